@@ -48,6 +48,15 @@ def shared_connection() -> Iterator[Connection]:
         yield _instances[os.getpid()]
 
 
+def filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
+    """With the optimizer on, a scan skips the rows that the query does not want."""
+    shared.execute("SET enable_optimizer = true")
+    try:
+        return shared.execute(query).fetchall()
+    finally:
+        shared.execute("SET enable_optimizer = false")
+
+
 if hasattr(os, "register_at_fork"):
     _reset = _lock._at_fork_reinit  # type: ignore[attr-defined]
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_reset)

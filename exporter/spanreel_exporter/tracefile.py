@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +21,27 @@ SPAN_COLUMNS = ", ".join(LINE_COLUMNS)
 def read_spans(path: Path) -> list[Span]:
     """In start order."""
     if path.suffix in (".jsonl", SPOOL_SUFFIX):
-        with _opening(path):
+        with opening(path):
             return sorted(read_lines(path), key=lambda span: span.start_ns)
     return [span_from_row(row, path) for row in read_rows(path, SPAN_COLUMNS)]
 
 
-def read_rows(path: Path, columns: str, where: str = "true") -> list[tuple[Any, ...]]:
+def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
     """Selects from a `.duckdb` file, in start order."""
-    from spanreel_exporter.database import attached, reading, shared_connection
+    from spanreel_exporter.database import attached, filtered, reading, shared_connection
 
     with (
-        _opening(path),
+        opening(path),
         shared_connection() as connection,
         attached(connection, path) as table,
         reading(path),
     ):
-        rows = connection.execute(f"SELECT start_ns, {columns} FROM {table} WHERE {where}").fetchall()
+        query = f"SELECT coalesce(start_ns, 0), {columns} FROM {table}"
+        rows = (
+            filtered(connection, f"{query} WHERE {where}") if where else connection.execute(query).fetchall()
+        )
     # Sorting here spares DuckDB a copy of every payload.
-    return [row[1:] for row in sorted(rows, key=lambda row: row[0] or 0)]
+    return [row[1:] for row in sorted(rows, key=itemgetter(0))]
 
 
 def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:
@@ -91,7 +95,8 @@ def _write_database(path: Path, spans: Iterable[Span]) -> None:
 
 
 @contextmanager
-def _opening(path: Path) -> Iterator[None]:
+def opening(path: Path) -> Iterator[None]:
+    """Gives a clear error for a file that can't be read."""
     try:
         if path.is_dir():
             raise TraceFileError(f"{path} is a folder, not a trace file.")

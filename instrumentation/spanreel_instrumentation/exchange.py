@@ -48,3 +48,10 @@ class Response:
             if key == name:
                 return value
         return ""
+
+    def headers_to_serve(self) -> list[tuple[str, str]]:
+        """With the length that the body has now. Scrubbing may have changed it."""
+        if not self.header("content-length"):
+            return self.headers
+        length = [] if self.failure else [("content-length", str(sum(map(len, self.chunks))))]
+        return [pair for pair in self.headers if pair[0] != "content-length"] + length

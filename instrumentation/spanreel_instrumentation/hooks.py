@@ -58,11 +58,17 @@ class Keeper(ToolPlanner, Protocol):
     def keep(self, run: "ToolRun") -> None: ...
 
 
+class Shortcut(Protocol):
+    def answer(self, url: str, body: bytes, user_agent: str) -> Response | None:
+        """The whole reply to a POST, after which the call is over. With None it takes the usual course."""
+
+
 class Interceptor(ToolPlanner, Protocol):
     """A session."""
 
     root: "OpenSpan"
     is_open: bool
+    shortcut: Shortcut | None
 
     def exempts(self, url: str, provider: str | None) -> bool:
         """Whether a request that is no LLM call passes untouched."""

@@ -23,7 +23,8 @@ class Patches:
         self._wanted: dict[str, list[tuple[str, Wrapper]]] = {}
         self._applied: dict[tuple[Any, str], tuple[Any, Any]] = {}
         self._awaited: set[str] = set()
-        self._users = 0
+        self._users: list[None] = []
+        """One item for each. As a list it can tell wrapt, without a call, whether the wrappers are on."""
         self._lock = threading.RLock()
 
     def wrap(self, module: str, *names: str) -> Callable[[Wrapper], Wrapper]:
@@ -35,7 +36,7 @@ class Patches:
 
     def acquire(self) -> None:
         with self._lock:
-            self._users += 1
+            self._users.append(None)
             try:
                 for name in self._wanted:
                     if module := sys.modules.get(name):
@@ -49,7 +50,7 @@ class Patches:
 
     def release(self) -> None:
         with self._lock:
-            self._users -= 1
+            self._users.pop()
             if self._users:
                 return
             for (owner, attribute), (original, ours) in list(self._applied.items()):
@@ -82,7 +83,7 @@ class Patches:
                 current = vars(owner).get(attribute, _INHERITED)
                 if (applied := self._applied.get((owner, attribute))) and _wraps(current, applied[1]):
                     continue
-                ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, lambda: self._users > 0)
+                ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)  # type: ignore[arg-type]
                 self._applied[owner, attribute] = current, ours
                 setattr(owner, attribute, ours)
 

@@ -132,6 +132,10 @@ class OpenSpan:
             if self.host:
                 self.host.end(self.end_ns)
 
+    def backdate(self, start_ns: int, end_ns: int, details: Callable[[], Attributes]) -> None:
+        """Ends a span that is made after the fact. No one is told."""
+        self.ended, self._details, self.start_ns, self.end_ns = True, details, start_ns, end_ns
+
     def discard(self, error: BaseException) -> None:
         """For a call that was stopped before it began. Only the host, which saw it start, hears of it."""
         self.ended = True

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError
 from spanreel_instrumentation.exchange import Response
@@ -30,6 +31,7 @@ from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
+from spanreel_replayer.shortcut import Shortcut
 from spanreel_replayer.steps import Steps
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
@@ -77,7 +79,11 @@ class Director:
             from spanreel_replayer.semantic import scorer_for
 
             scorer_for(options.semantic)  # a model is downloaded now, before replay goes offline
-        self._steps = Steps(ledger)
+        self.steps = Steps(ledger)
+        self.shortcut: hooks.Shortcut | None = None
+        if self.player and brief.activity == "replay" and not (self.budget or self.injector or options.live):
+            looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
+            self.shortcut = None if looks_closer else Shortcut(self, self.player)
         self._under_way: set[Call | ToolRun] = set()
         name = brief.branch or brief.name
         named = {attr.RUN_ID: brief.run_id, attr.RECORDING: name, attr.RUN_MODE: brief.activity}
@@ -138,7 +144,7 @@ class Director:
         clock.cancel_backoff()
         if self.budget and (breach := self.budget.breach()):
             raise self.halt(breach)
-        self._steps.number(call)
+        self.steps.number(call)
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -209,7 +215,7 @@ class Director:
             self._under_way.discard(span)
             if span.failed:
                 with self.ledger:
-                    self._steps.await_retry(span)
+                    self.steps.await_retry(span)
                 was_served = attr.REPLAYED in span.attributes or attr.FAULT in span.attributes
                 if was_served and not self.brief.options.simulate_latency:
                     clock.expect_backoff()

@@ -14,7 +14,6 @@ from spanreel_instrumentation.canonical import (
     parse_json,
     route_of,
 )
-from spanreel_instrumentation.dialects import DIALECTS
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Request
@@ -53,10 +52,9 @@ class Asked:
     def of_entry(cls, entry: Recorded) -> "Asked":
         if entry.category == "tool":
             return cls(entry.route, arguments=entry.content or "{}")
-        if dialect := DIALECTS.get(entry.dialect or ""):
-            return cls(
-                entry.route, Request("POST", entry.url or "", {}, (entry.content or "").encode()), dialect
-            )
+        if dialect := entry.dialect:
+            url = entry.attributes.get(attr.URL, "")
+            return cls(entry.route, Request("POST", url, {}, (entry.content or "").encode()), dialect)
         return cls.of_request(request_of(entry.attributes), None, attr.PROVIDER in entry.attributes)
 
     @property

@@ -8,14 +8,25 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from spanreel_exporter.files import LOCAL_STORE, private_folder
 from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, encode, read_lines
 from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
-from spanreel_instrumentation.tracing import OpenSpan, new_id
+from spanreel_instrumentation.tracing import new_id
 
 UNSAVED = LOCAL_STORE / "unsaved"
+
+
+class Ended(Protocol):
+    category: str
+
+    @property
+    def span(self) -> Span: ...
+
+    @property
+    def draft(self) -> Span: ...
 
 
 class Journal:
@@ -24,7 +35,7 @@ class Journal:
         self._name, self._durable, self._folder = name, durable, folder
         self._unsaved = UNSAVED.absolute()
         self._owner = None if folder else os.getpid()
-        self._ended: list[OpenSpan] = []
+        self._ended: list[Ended] = []
         self._spools: dict[int, Spool] = {}
         self._of_children: list[Span] | None = None
         self._making = threading.RLock()
@@ -52,7 +63,7 @@ class Journal:
                 return folder
         return Path(tempfile.mkdtemp(prefix="spanreel-"))
 
-    def add(self, ended: OpenSpan) -> None:
+    def add(self, ended: Ended) -> None:
         is_owner = self.is_owner
         if is_owner:
             self._ended.append(ended)

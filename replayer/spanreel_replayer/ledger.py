@@ -50,16 +50,22 @@ class Ledger:
         self._lock.release()
 
     def claim(self, position: int, step: int | None) -> None:
-        self._change("claims", position, step)
+        if self._log:
+            self._write(self._log, "claims", position, step)
+        self.claims[position] = step
 
     def count(self, name: str, by: int = 1) -> int:
         """Returns the value before."""
         before = self.counters[name]
-        self._change("counters", name, before + by)
+        if self._log:
+            self._write(self._log, "counters", name, before + by)
+        self.counters[name] = before + by
         return before
 
     def note(self, topic: str, item: Any) -> None:
-        self._change("notes", topic, item)
+        if self._log:
+            self._write(self._log, "notes", topic, item)
+        self.notes[topic].append(item)
 
     def share(self, log: Path) -> None:
         with self._lock:
@@ -76,11 +82,9 @@ class Ledger:
         with self:
             self._log = None
 
-    def _change(self, table: str, key: Any, value: Any) -> None:
-        if self._log:
-            with self._log.open("ab") as log:
-                self._offset += log.write(_line((table, key, value)))
-        self._apply(table, key, value)
+    def _write(self, path: Path, *change: Any) -> None:
+        with path.open("ab") as log:
+            self._offset += log.write(_line(change))
 
     def _apply(self, table: str, key: Any, value: Any) -> None:
         if table == "notes":

@@ -3,13 +3,16 @@ reconstructed from another tool's span, rewording. Call it while holding the led
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.canonical import Route, canonical_text
+from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
+from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
 from spanreel_replayer.forms import Asked, Forms
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from spanreel_replayer.semantic import Comparison
 
 Key = tuple[Route, str]
+_READ_AHEAD = 64
 
 
 @dataclass(slots=True)
@@ -41,16 +45,45 @@ class Matcher:
         self._lengths: dict[Recorded, int] = {}
         """How many messages each has, so that a long chat is not parsed again for every rewording."""
         self._raw: dict[Key, deque[Recorded]] = defaultdict(deque)
+        self._unread: dict[str | None, list[Recorded]] = defaultdict(list)
+        """The calls that are not yet in `_raw`, by their stored hash. Identical ones so go in together."""
         for entry in recording.calls:
-            if entry.content is not None and entry.category != "http":
-                self._raw[entry.route, entry.content].append(entry)
+            self._unread[entry.request_hash].append(entry)
+        if not recording.is_paged:
+            self._read_all()
 
-    def identical(self, route: Route, content: str) -> Match | None:
-        """The fast path, which parses nothing."""
+    def identical(self, route: Route, content: str) -> Recorded | None:
+        """The first unclaimed call with these very bytes. It parses nothing, once the call has been read."""
+        if self.volatile.is_declared:
+            return None
+        if self._unread and (route, content) not in self._raw:
+            with suppress(ValueError, RecursionError):
+                self._read(self._unread.pop(request_hash(route, parse_json(content)), ()))
+            if (route, content) not in self._raw:
+                self._read_all()
         waiting = self._raw.get((route, content))
         while waiting and waiting[0].position in self.claims:
             waiting.popleft()
-        return Match(waiting[0], identical=True) if waiting and not self.volatile.is_declared else None
+        return waiting[0] if waiting else None
+
+    def read_ahead(self, served: Recorded) -> None:
+        """Once calls come in their recorded order, the next ones are made ready together."""
+        calls, at = self.recording.calls, served.position
+        if calls[at - 1].position in self.claims and not calls[(at + 1) % len(calls)].is_ready:
+            with suppress(SpanreelError, ValueError):  # a damaged call says so when it is asked for
+                for entry in calls[at + 1 : at + 1 + _READ_AHEAD]:
+                    entry.make_ready()
+                    self._read(self._unread.pop(entry.request_hash, ()))
+
+    def _read_all(self) -> None:
+        self.recording.fetch_all()
+        unread, self._unread = chain.from_iterable(self._unread.values()), {}
+        self._read(sorted(unread, key=attrgetter("position")))
+
+    def _read(self, entries: Iterable[Recorded]) -> None:
+        for entry in entries:
+            if entry.category != "http" and (content := entry.content) is not None:
+                self._raw[entry.route, content].append(entry)
 
     def find(self, asked: Asked) -> Match | None:
         """The first unclaimed call that matches; with `allow_repeats`, else the last claimed one."""
@@ -123,6 +156,7 @@ class Matcher:
 
     def keys(self, category: str) -> dict[Recorded, Key]:
         if category not in self._keys:
+            self.recording.fetch_all()
             calls = [e for e in self.recording.calls if e.category == category and e.content is not None]
             self._keys[category] = {entry: self.forms.key(Asked.of_entry(entry)) for entry in calls}
         return self._keys[category]

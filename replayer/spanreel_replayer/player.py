@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.canonical import canonical_text, route_of
+from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
+from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
@@ -89,12 +90,13 @@ class Player:
         return self.explainer.unavailable(asked, step, match.entry)
 
     def _find(self, call: Call | ToolRun) -> Match | None:
+        entry = None
         if isinstance(call, ToolRun):
-            match = self.matcher.identical(("tool", call.tool.name), call.arguments_text)
-        else:
-            body = call.request.body.decode("utf-8", "surrogateescape") if call.dialect else ""
-            match = self.matcher.identical(route_of(call.request, call.dialect), body)
-        match = match or self.matcher.find(self.asked(call))
+            entry = self.matcher.identical(("tool", call.tool.name), call.arguments_text)
+        elif call.dialect:
+            body = call.request.body.decode("utf-8", "surrogateescape")
+            entry = self.matcher.identical(llm_route(call.dialect, call.request.url), body)
+        match = Match(entry, identical=True) if entry else self.matcher.find(self.asked(call))
         return self._foreign_run(call) if match is None and isinstance(call, ToolRun) else match
 
     def _foreign_run(self, run: ToolRun) -> Match | None:
@@ -146,7 +148,7 @@ class Player:
     def claim(self, match: Match, call: Call | ToolRun) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile
         self._ledger.claim(entry.position, step)
-        self.recording.read_ahead(entry)
+        self.matcher.read_ahead(entry)
         volatile.bind(match.pairs)
         if volatile.is_declared:
             reply = (
@@ -171,7 +173,7 @@ class Player:
             response = answer(attributes, call.dialect, call.request)
             plan.marks[attr.RECONSTRUCTED] = True
         else:
-            response = entry.response()
+            response = response_of(attributes)
         if replacements := self._replacements(entry):
             response = replace_in_response(response, replacements)
         elif match.identical:

@@ -2,8 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from spanreel_exporter.lines import mend_types
-from spanreel_exporter.schema import LINE_COLUMNS
+from spanreel_exporter.pages import Pages, Row
+from spanreel_exporter.schema import LINE_COLUMNS, TYPED_COLUMNS
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
-from spanreel_instrumentation.dialects import DIALECTS
+from spanreel_instrumentation.dialects import DIALECTS, Dialect
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.payloads import response_of
@@ -24,43 +24,39 @@ from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, pay
 _ID, _PARENT, _START, _END, _ATTRIBUTES, _PAYLOADS = map(
     list(LINE_COLUMNS).index, ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
 )
-_KEYS = (attr.CATEGORY, attr.STEP, attr.SCOPE_SPAN_ID, attr.SOURCE, attr.TOOL_NAME, attr.DIALECT, attr.URL)
-_KEY_COLUMNS = (
-    "category, step, scope_span_id, source, tool_name, "
-    f"""attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"', """
-    f"""payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
-)
+_KEYS = ("category", "step", "scope_span_id", "source", "tool_name", "request_hash")
+_KEY_ATTRIBUTES = [TYPED_COLUMNS[column][0] for column in _KEYS]
 _LARGE_FILE_BYTES = 512 << 10
-_READ_AHEAD = 64
 
 
 class Recorded:
-    """One span of a recording. `keys` finds it, and the rest of a database's row is parsed when needed."""
+    """One span of a recording. A database's row is parsed only as far as it is needed."""
 
+    span_id: str
+    parent_span_id: str | None
     category: str | None
     step: int | None
     scope_span_id: str | None
     source_name: str | None
     tool_name: str | None
-    dialect: str | None
-    url: str | None
-    content: str | None
-    """The request's body, or the tool's arguments."""
+    request_hash: str | None
+    position = -1
+    is_ready = False
 
-    def __init__(self, stored: Span | tuple[Any, ...], keys: Sequence[Any] = ()) -> None:
-        self._stored, self.position, self.is_ready = stored, -1, False
-        self._responses: list[Response] = []
-        self.span_id: str = stored.span_id if isinstance(stored, Span) else stored[_ID]
-        self.parent_span_id: str | None = (
-            stored.parent_span_id if isinstance(stored, Span) else stored[_PARENT]
+    def __init__(self, stored: Span | Row) -> None:
+        self._stored = stored
+        ids = (
+            (stored.span_id, stored.parent_span_id)
+            if isinstance(stored, Span)
+            else (stored[_ID], stored[_PARENT])
         )
-        if not keys:
-            is_tool = self.attributes.get(attr.CATEGORY) == "tool"
-            keys = [
-                *map(self.attributes.get, (*_KEYS, attr.TOOL_ARGUMENTS if is_tool else attr.REQUEST_BODY))
-            ]
-        self.category, self.step, self.scope_span_id, self.source_name = keys[:4]
-        self.tool_name, self.dialect, self.url, self.content = keys[4:]
+        self._know(*ids, *map(self.attributes.get, _KEY_ATTRIBUTES))
+
+    def _know(self, *keys: Any) -> None:
+        (
+            self.span_id, self.parent_span_id, self.category, self.step,
+            self.scope_span_id, self.source_name, self.tool_name, self.request_hash,
+        ) = keys  # fmt: skip
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -79,15 +75,27 @@ class Recorded:
         own = row.duration_ms if isinstance(row, Span) else ((row[_END] or 0) - (row[_START] or 0)) / 1e6
         return float(self.attributes.get(attr.RECORDED_DURATION, own))
 
+    @property
+    def content(self) -> str | None:
+        """The request's body, or the tool's arguments."""
+        return self.attributes.get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return DIALECTS.get(self.attributes.get(attr.DIALECT, ""))
+
+    @cached_property
+    def plain_reply(self) -> Response | None:
+        """A whole, successful reply that is served as it is stored. It is shared."""
+        if not self.is_intact or attr.RESPONSE_BODY not in self.attributes:
+            return None
+        reply = response_of(self.attributes)
+        reply.headers = reply.headers_to_serve()
+        return None if reply.status != 200 or reply.failure or attr.REDACTIONS in self.attributes else reply
+
     def make_ready(self) -> None:
         """Done for many calls in a row, this takes a third of the time that it takes amid an SDK's work."""
-        if not self.is_ready and self.is_intact and attr.RESPONSE_BODY in self.attributes:
-            self._responses.append(response_of(self.attributes))
-        self.is_ready = True
-
-    def response(self) -> Response:
-        """The caller's own copy."""
-        return self._responses.pop() if self._responses else response_of(self.attributes)
+        self.is_ready, _ = True, self.plain_reply
 
     @property
     def span(self) -> Span:
@@ -101,15 +109,27 @@ class Recorded:
             return "tool", self.tool_name or ""
         if self.category == "http":
             return "http", self.attributes.get(attr.HTTP_METHOD, "")
-        dialect = DIALECTS.get(self.dialect or "")
-        return llm_route(dialect, self.url or "") if dialect else ("llm",)
+        dialect = self.dialect
+        return llm_route(dialect, self.attributes.get(attr.URL, "")) if dialect else ("llm",)
 
     @property
     def label(self) -> str:
         return label_of(self.span)
 
 
-def _attributes_in(row: tuple[Any, ...]) -> Attributes:
+class _Paged(Recorded):
+    """One of a large file, which is fetched when more than its keys is needed."""
+
+    def __init__(self, pages: Pages, number: int, *keys: Any) -> None:
+        self._pages, self._number = pages, number
+        self._know(*keys)
+
+    @cached_property
+    def _stored(self) -> Span | Row:  # type: ignore[override]
+        return self._pages.row(self._number)
+
+
+def _attributes_in(row: Row) -> Attributes:
     try:
         return mend_types(from_json(row[_ATTRIBUTES]) | from_json(row[_PAYLOADS] or "{}"))
     except (ValueError, TypeError, AttributeError):
@@ -129,8 +149,16 @@ def http_label(method: str, url: str) -> str:
 
 class Recording:
     def __init__(self, path: Path | None) -> None:
-        self.entries = _read(path) if path else []
-        self._by_id = {entry.span_id: entry for entry in self.entries}
+        self._pages: Pages | None = None
+        self.entries: list[Recorded] = []
+        if path and path.suffix == ".duckdb" and path.is_file() and path.stat().st_size > _LARGE_FILE_BYTES:
+            self._pages = pages = Pages(path)
+            self.entries = [
+                _Paged(pages, *keys) for keys in pages.index(f"span_id, parent_span_id, {', '.join(_KEYS)}")
+            ]
+        elif path:
+            self.entries = _read(path)
+        self.is_paged = self._pages is not None
         self.calls = self._calls()
         for position, entry in enumerate(self.calls):
             entry.position = position
@@ -145,13 +173,14 @@ class Recording:
         twice = duplicates(entry.span for entry in calls)
         return [entry for entry in calls if entry.span_id not in twice]
 
-    def read_ahead(self, served: Recorded) -> None:
-        """Once calls come in their recorded order, the next ones are made ready together."""
-        served.is_ready, at = True, served.position
-        if self.calls[at - 1].is_ready and not self.calls[(at + 1) % len(self.calls)].is_ready:
-            with suppress(ValueError):  # a damaged call says so when it is asked for
-                for entry in self.calls[at + 1 : at + 1 + _READ_AHEAD]:
-                    entry.make_ready()
+    def fetch_all(self) -> None:
+        """Call it before looking into every entry."""
+        if self._pages:
+            self._pages.fetch_all()
+
+    @cached_property
+    def _by_id(self) -> dict[str, Recorded]:
+        return {entry.span_id: entry for entry in self.entries}
 
     def _ancestors(self, entry: Recorded) -> Iterator[Recorded]:
         for _ in self.entries:  # bounded, since a damaged file may hold a loop
@@ -209,10 +238,6 @@ class Recording:
 
 
 def _read(path: Path) -> list[Recorded]:
-    """Of a large file, only what finds a call is parsed."""
-    if path.suffix == ".duckdb" and path.exists() and path.stat().st_size > _LARGE_FILE_BYTES:
-        rows, keys_at = read_rows(path, f"{SPAN_COLUMNS}, {_KEY_COLUMNS}"), len(LINE_COLUMNS)
-        return [Recorded(row, row[keys_at:]) for row in rows]
     stored = read_rows(path, SPAN_COLUMNS) if path.suffix == ".duckdb" else read_spans(path)
     entries = [Recorded(each) for each in stored]
     try:

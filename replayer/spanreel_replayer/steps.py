@@ -12,16 +12,19 @@ class Steps:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._failed: dict[object, list[tuple[int, int]]] = defaultdict(list)
+        self.awaiting_retry = 0
 
     def number(self, call: Call | ToolRun) -> None:
         if call.category == "http":
             return
-        failed = self._failed.get(_identity(call)) if self._failed else None
+        failed = self._failed.get(_identity(call)) if self.awaiting_retry else None
+        self.awaiting_retry -= bool(failed)
         step, attempt = failed.pop(0) if failed else (self._ledger.count("steps"), -1)
         call.attributes[attr.STEP], call.attributes[attr.ATTEMPT] = step, attempt + 1
 
     def await_retry(self, call: Call | ToolRun) -> None:
         if attr.STEP in call.attributes:
+            self.awaiting_retry += 1
             self._failed[_identity(call)].append((call.attributes[attr.STEP], call.attributes[attr.ATTEMPT]))
 
 

@@ -94,7 +94,7 @@ class Script:
 class _Director(Director):
     def __init__(self, brief: Brief, script: Script) -> None:
         super().__init__(brief, Ledger(), Journal(brief.name, durable=False))
-        self.script = script
+        self.script, self.shortcut = script, None  # the script has a say in every call
         self._tool_runs = Counter[str]()
 
     def plan(self, call: Call) -> Plan:

@@ -223,7 +223,7 @@ def test_any_text_survives_in_any_path(chat, name):
 
 def test_a_large_recording_is_read_as_needed_in_any_order(chat, monkeypatch):
     monkeypatch.setattr("spanreel_replayer.recording._LARGE_FILE_BYTES", 0)
-    monkeypatch.setattr("spanreel_replayer.recording._READ_AHEAD", 2)
+    monkeypatch.setattr("spanreel_replayer.matching._READ_AHEAD", 2)
     double = spanreel.tool(lambda number: 2 * number)
     for session, order in ((spanreel.session("run"), range(8)), (chat.replay(), [5, 0, 1, 2, 3, 7, 6, 4])):
         with session:

@@ -19,7 +19,7 @@ from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.dialects import find_dialect
 from spanreel_instrumentation.errors import SpanreelError, internal_fault
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request, Response
-from spanreel_instrumentation.hooks import Interceptor, Plan
+from spanreel_instrumentation.hooks import Interceptor, Plan, Shortcut
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.settings import instrumented, process_settings, settings_for
@@ -113,6 +113,15 @@ def run_sync(steps: Coroutine[Any, Any, Any]) -> Any:
 def is_telemetry() -> bool:
     """Whether an OpenTelemetry exporter is at work, or the application has asked not to be traced."""
     return bool(context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY))
+
+
+def shortcut() -> Shortcut | None:
+    """A seam may try this before `exchange`."""
+    try:
+        session = hooks.current_session()
+    except SpanreelError:
+        return None
+    return session.shortcut if session and sending.get() != "captured" else None
 
 
 async def exchange(adapter: Adapter) -> Any:
@@ -241,10 +250,7 @@ class Playback:
         self._response, self._plan, self._adapter = response, plan, adapter
         self.status = response.status or 0
         self.reason = responses.get(self.status, "")
-        self.headers = response.headers
-        if method != "HEAD" and response.header("content-length"):  # scrubbing may have changed it
-            length = [] if response.failure else [("content-length", str(sum(map(len, response.chunks))))]
-            self.headers = [pair for pair in self.headers if pair[0] != "content-length"] + length
+        self.headers = response.headers if method == "HEAD" else response.headers_to_serve()
 
     async def start(self) -> Any:
         if self._response.status is None:

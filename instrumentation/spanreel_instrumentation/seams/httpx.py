@@ -13,7 +13,7 @@ import wrapt
 
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request
-from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, run_sync, seams
+from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, run_sync, seams, shortcut
 
 _IN_PROCESS = frozenset({"ASGITransport", "WSGITransport", "_TestClientTransport"})
 _USUAL_ERRORS = {"connect": "ConnectError", "timeout": "ReadTimeout"}
@@ -44,11 +44,21 @@ class _Transport(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
 
     def handle_request(self, request: Any) -> Any:
         __tracebackhide__ = True
-        return run_sync(exchange(_Httpx(request, False, *self._self_parts)))
+        return self._answer(request) or run_sync(exchange(_Httpx(request, False, *self._self_parts)))
 
     async def handle_async_request(self, request: Any) -> Any:
         __tracebackhide__ = True
-        return await exchange(_Httpx(request, True, *self._self_parts))
+        return self._answer(request) or await exchange(_Httpx(request, True, *self._self_parts))
+
+    def _answer(self, request: Any) -> Any:
+        httpx, way = self._self_parts[1], shortcut()
+        if way is None or request.method != "POST" or not isinstance(request.stream, httpx.ByteStream):
+            return None
+        reply = way.answer(str(request.url), request.read(), request.headers.get("user-agent", ""))
+        if reply is None:
+            return None
+        stream = _stream_class(httpx, _Whole)(reply.chunks)
+        return httpx.Response(reply.status, headers=_raw_headers(reply.headers), stream=stream)
 
 
 def _header_pairs(headers: Any) -> list[tuple[str, str]]:
@@ -148,6 +158,18 @@ class _Served:
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return aiter(self._playback)
+
+
+class _Whole:
+    def __init__(self, chunks: list[bytes]) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._chunks)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self._chunks:
+            yield chunk
 
 
 class _Tapped:

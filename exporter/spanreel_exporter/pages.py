@@ -1,0 +1,57 @@
+"""A large trace file whose rows are fetched when needed, and stay as they were when it was opened."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from spanreel_exporter.tracefile import SPAN_COLUMNS, opening, read_rows
+from spanreel_instrumentation.errors import TraceFileError
+
+Row = tuple[Any, ...]
+_PAGE_ROWS = 512
+
+
+class Pages:
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self._rows: dict[int, Row] = {}
+        with opening(path):
+            self._version, self._content = self._version_now(), path.read_bytes()
+
+    def index(self, columns: str) -> list[Row]:
+        """For every span in start order, the number that `row` takes and then `columns`."""
+        return self._select(f"rowid, {columns}")
+
+    def row(self, number: int) -> Row:
+        """With `SPAN_COLUMNS`."""
+        if number not in self._rows:
+            first = number - number % _PAGE_ROWS
+            self._fetch(f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
+        return self._rows[number]
+
+    def fetch_all(self) -> None:
+        """Quicker than going page by page."""
+        if self._content:
+            self._fetch("")
+            self._content = b""
+
+    def _fetch(self, where: str) -> None:
+        self._rows.update((row[-1], row) for row in self._select(f"{SPAN_COLUMNS}, rowid", where))
+
+    def _select(self, columns: str, where: str = "") -> list[Row]:
+        try:
+            rows = read_rows(self._path, columns, where)
+            if self._version_now() == self._version:
+                return rows
+        except TraceFileError:
+            if self._version_now() == self._version:
+                raise
+        with tempfile.TemporaryDirectory(prefix="spanreel-") as folder:
+            (earlier := Path(folder, self._path.name)).write_bytes(self._content)
+            return read_rows(earlier, columns, where)
+
+    def _version_now(self) -> tuple[int, ...]:
+        if not self._path.exists():
+            return ()
+        status = self._path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,93 @@
+"""Replays the usual call with the least work: the recorded bytes again, in a session with nothing to decide.
+
+It must leave just what the director would. Any doubt sends the call there.
+"""
+
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation import timing, tool_links
+from spanreel_instrumentation.canonical import llm_route
+from spanreel_instrumentation.describe import endpoint_attributes
+from spanreel_instrumentation.dialects import Dialect, find_dialect
+from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.providers import provider_name
+from spanreel_instrumentation.sinks import sinks
+from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_replayer.player import Player, of_the_call, replay_marks
+from spanreel_replayer.recording import Recorded
+from spanreel_replayer.sleeping import cancel_backoff
+
+if TYPE_CHECKING:
+    from spanreel_replayer.director import Director
+
+
+class Shortcut:
+    def __init__(self, director: "Director", player: Player) -> None:
+        self._director, self._player = director, player
+
+    def answer(self, url: str, body: bytes, user_agent: str) -> Response | None:
+        director, player, start_ns = self._director, self._player, timing.wall_clock_ns()
+        dialect = find_dialect("POST", url, body)
+        if dialect is None or sinks or director.settings.tracer() or director.steps.awaiting_retry:
+            return None
+        with director.ledger as ledger:
+            try:
+                entry = player.matcher.identical(llm_route(dialect, url), body.decode())
+                reply = entry and entry.plain_reply
+            except (SpanreelError, ValueError):
+                return None
+            if not (entry and reply):
+                return None
+            step = ledger.count("steps")
+            ledger.claim(entry.position, step)
+            player.matcher.read_ahead(entry)
+        cancel_backoff()
+        end_ns = max(start_ns, timing.wall_clock_ns())
+        call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, copy_context())
+        director.journal.add(call)
+        if entry.attributes.get(attr.TOOL_NAMES):
+            tool_links.offer(call.opened)
+        return reply
+
+
+@dataclass(slots=True)
+class _Answered:
+    """What it takes to make the call's span when someone looks."""
+
+    director: "Director"
+    entry: Recorded
+    dialect: Dialect
+    url: str
+    user_agent: str
+    step: int
+    start_ns: int
+    end_ns: int
+    context: Context
+    _opened: OpenSpan | None = None
+    category: str = "llm"
+
+    @property
+    def opened(self) -> OpenSpan:
+        self._opened = self._opened or self.context.copy().run(self._open)
+        return self._opened
+
+    def _open(self) -> OpenSpan:
+        dialect, settings = self.dialect, self.director.settings
+        provider = provider_name(self.url, self.user_agent, dialect, settings.options.providers)
+        known = endpoint_attributes(self.url, dialect, provider) | {attr.STEP: self.step, attr.ATTEMPT: 0}
+        known |= replay_marks(self.entry)
+        opened = OpenSpan(dialect.operation, self.category, settings, self.director, known, for_host=False)
+        opened.backdate(self.start_ns, self.end_ns, partial(of_the_call, self.entry))
+        return opened
+
+    @property
+    def span(self) -> Span:
+        return self.opened.span
+
+    draft = span
