@@ -5,15 +5,18 @@ A run goes on after a fault. It keeps one input for each line that raised, in .s
 
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import atheris
 
 FINDINGS = Path(".spanreel/fuzz")
+DOCUMENT = re.compile(rb"[{\[].*")
 ODD_VALUES = (None, True, -1, 2**64, 1e400, "", "x", "\ud800", "\0", [], [None], [[]], {}, {"type": 1})
 
 
@@ -32,11 +35,13 @@ def changed(value, rng):
 
 
 def mutate(data, max_size, seed):
-    if (rng := random.Random(seed)).random() < 0.6:
-        try:
-            return json.dumps(changed(json.loads(data), rng)).encode()[:max_size]
-        except (ValueError, RecursionError):
-            pass
+    """Half the time it changes a value in one of the JSON documents, of which a stream has many."""
+    if seed % 2 and (documents := list(DOCUMENT.finditer(data))):
+        rng = random.Random(seed)
+        found = rng.choice(documents)
+        with suppress(ValueError, RecursionError):
+            new = json.dumps(changed(json.loads(found[0]), rng), separators=(",", ":")).encode()
+            return (data[: found.start()] + new + data[found.end() :])[:max_size]
     return atheris.Mutate(data, max_size)
 
 
@@ -45,7 +50,7 @@ def fuzz(name, seconds, corpus):
     with atheris.instrument_imports(include=packages):
         from tests.fuzz.targets import TARGETS
     target, seeds = TARGETS[name]
-    for number, seed in enumerate(seeds()):
+    for number, seed in enumerate(seeds := seeds()):
         Path(corpus, str(number)).write_bytes(seed)
 
     def attempt(data):
@@ -58,6 +63,8 @@ def fuzz(name, seconds, corpus):
                 path.write_bytes(data)
 
     flags = [f"-max_total_time={seconds}", "-timeout=20", "-verbosity=0", "-print_final_stats=1"]
+    # A custom mutator lifts libFuzzer's own limit on growth, and it would spend its time on the slowest inputs.
+    flags += [f"-max_len={max(map(len, seeds)) + 200}", "-entropic_scale_per_exec_time=1"]
     atheris.Setup(
         [name, corpus, *flags, f"-artifact_prefix={FINDINGS}/{name}-"], attempt, custom_mutator=mutate
     )

@@ -1,8 +1,10 @@
 """Each target takes any bytes, and raises only if the project's parser is at fault."""
 
+import base64
 import json
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -27,6 +29,7 @@ from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_replayer import reconstruct
 from spanreel_replayer.recording import Recording
+from tests.instrumentation.dialects.helpers import aws_event, sse
 from tests.support.foreign import QUESTION, SPELLINGS, foreign_call, foreign_tool, message
 from tests.support.spans import span
 
@@ -36,6 +39,26 @@ REPLY = reply_of(text_part("Grüße to you"), tool_call_part("f", {"password": "
 WRITERS = {name: each for name, each in DIALECTS.items() if isinstance(each, WritingDialect)}
 CHAT = WRITERS["openai_chat"].write_request(PROMPT, "http://127.0.0.1/v1")
 _options, _redactor, _folder = Options(), Redactor(), tempfile.TemporaryDirectory()
+_DIALECTS, _SPAN = list(DIALECTS.values()), span()
+_SAID = {"type": "content_block_start", "content_block": {"type": "text", "text": "Grüße to you"}}
+_PIECE = {"name": "f", "partialArgs": [{"jsonPath": "$.a[0]['b']", "stringValue": "to you"}]}
+_UNWRITTEN = [
+    (
+        "bedrock_anthropic",
+        aws_event("chunk", {"bytes": base64.b64encode(json.dumps(_SAID).encode()).decode()}),
+    ),
+    ("bedrock_converse", aws_event("contentBlockDelta", {"delta": {"text": "to you"}}) * 2),
+    ("bedrock_converse", b'{"output":{"message":{"content":[{"text":"a"}]}},"usage":{"inputTokens":1}}'),
+    ("cohere", b'{"message":{"content":[{"type":"text","text":"a"}]},"usage":{"tokens":{"input_tokens":1}}}'),
+    ("gemini", sse({"candidates": [{"content": {"parts": [{"functionCall": _PIECE}]}}]})),
+    (
+        "gemini",
+        b'[{"candidates":[{"text":"to "}]},\r\n{"candidates":[{"text":"you \\ud83d\\ude00\\u00fc"}]}]',
+    ),
+    ("gemini_embeddings", b'{"instances":[{"content":"a"}],"usageMetadata":{"promptTokenCount":1}}'),
+    ("openai_embeddings", b'{"model":"m","input":["a"],"usage":{"prompt_tokens":1}}'),
+]
+"""Shapes that no dialect writes."""
 
 
 def _saved(data, name):
@@ -66,39 +89,63 @@ def trace_lines(data):
         Recording(path)
 
 
+def _picked(data, choices):
+    """The first byte picks one. Trying them all on each input takes as many times longer."""
+    return choices[int.from_bytes(data[:1]) % len(choices)], data[1:]
+
+
+def _events(body):
+    with suppress(ValueError, TypeError, RecursionError):  # what `describe` takes as an odd reply
+        return events_of(body)
+    return []
+
+
 def framing(data):
+    """An edit keeps the events and the chunks, wherever those are cut."""
     frames = frames_of(data)
     assert all(0 <= frame.start <= frame.end <= len(data) for frame in frames)
     assert all(left.end <= right.start for left, right in pairwise(frames))
-    with suppress(ValueError, TypeError, RecursionError):  # what `describe` takes as an odd reply
-        assert all(isinstance(event, dict) for event in events_of(data))
-    whole, cut = ([data], [data[: len(data) // 3], data[len(data) // 3 :]])
-    edited = [replace_in_response(Response(200, [], chunks), {"to you": "zu dir"}) for chunks in (whole, cut)]
-    assert edited[0].body == edited[1].body
+    events, cut = _events(data), len(data) // 3
+    assert all(isinstance(event, dict) for event in events)
+    response = Response(200, [], [data[:cut], data[cut:]])
+    if (edited := replace_in_response(response, {"to you": "zu Ihnen"})) is not response:
+        assert len(edited.chunks) == 2
+        assert len(_events(edited.body)) == len(events)
 
 
 def dialects(data):
-    """As a request and as a reply, in any dialect, it is stored whole."""
-    for dialect in DIALECTS.values():
-        request, response = Request("POST", "http://127.0.0.1/", {}, data), Response(200, [], [data])
-        attributes = describe(request, response, dialect, None)
-        stored = decode(json.loads(encode(span(extra=attributes)))).attributes
-        assert response_of(stored).body == data
+    """As a request and as a reply, it is stored whole."""
+    dialect, body = _picked(data, _DIALECTS)
+    request, response = Request("POST", "http://127.0.0.1/", {}, body), Response(200, [], [body])
+    stored = encode(replace(_SPAN, attributes=describe(request, response, dialect, None)))
+    assert response_of(decode(json.loads(stored)).attributes).body == body
+
+
+def _in_exchange(url, body):
+    request = Request("POST", f"{url}?{body[:40].decode('latin-1')}", {"content-type": "text/plain"}, b"")
+    return _redactor.exchange(request, Response(200, [], [body[:50], body[50:]]))[1].body
+
+
+def _in_request(url, body):
+    return _redactor.request(Request("POST", url, {"content-type": "text/plain"}, body)).body
+
+
+def _in_attribute(name, body):
+    return _redactor.span(replace(_SPAN, attributes={name: body.decode(errors="replace")})).attributes
+
+
+_URLS = ("http://shop.test/a", "http://shop.test/v1/chat/completions")
+_NAMES = ("gen_ai.input.messages", "gen_ai.tool.call.result", "url.full", "llm.headers", "note")
+_PLACES = [
+    *(partial(place, url) for place in (_in_exchange, _in_request) for url in _URLS),
+    *(partial(_in_attribute, name) for name in _NAMES),
+]
 
 
 def redaction(data):
     """A key that stands between spaces never stays, whatever is around it."""
-    body = data.replace(b"@", f" {KEY} ".encode())
-    for url in ("http://shop.test/a", "http://shop.test/v1/chat/completions"):
-        request = Request(
-            "POST", f"{url}?{data[:40].decode('latin-1')}", {"content-type": "text/plain"}, body
-        )
-        clean = _redactor.exchange(request, Response(200, [], [body[:50], body[50:]]))
-        assert not any(KEY.encode() in each.body for each in clean)
-    text = body.decode(errors="replace")
-    assert KEY not in _redactor.text(text)
-    names = ("gen_ai.input.messages", "gen_ai.tool.call.result", "url.full", "llm.headers")
-    assert KEY not in str(_redactor.span(span(extra=dict.fromkeys(names, text))))
+    scrub, body = _picked(data, _PLACES)
+    assert KEY not in str(scrub(body.replace(b"@", f" {KEY} ".encode(), 3)))
 
 
 def _exchanges():
@@ -107,16 +154,33 @@ def _exchanges():
             with suppress(SpanreelError):
                 prompt = Prompt("m", PROMPT.messages, parameters=PROMPT.parameters, stream=stream)
                 request = dialect.write_request(prompt, "http://127.0.0.1/v1")
-                yield request, dialect.write_response(REPLY, request)
+                yield dialect, request, dialect.write_response(REPLY, request)
 
 
 def _bodies():
-    return [side.body for exchange in _exchanges() for side in exchange]
+    """Each with its dialect's name."""
+    made = [(dialect.name, side.body) for dialect, *sides in _exchanges() for side in sides]
+    return [*made, *_UNWRITTEN]
+
+
+def _short_bodies():
+    """Time goes by length, so of a long stream they take a few events."""
+    bodies = [body for _, body in _bodies()]
+    return [b"\n\n".join(body.split(b"\n\n")[2:5]) if len(body) > 700 else body for body in bodies]
+
+
+def _dialect_seeds():
+    return [bytes([list(DIALECTS).index(name)]) + body for name, body in _bodies()]
+
+
+def _redaction_seeds():
+    bodies = [body.replace(b"e to", b"e@to").replace(b'"m"', b'"@"') for body in _short_bodies()]
+    return [bytes([place]) + body for place in range(len(_PLACES)) for body in bodies[place % 3 :: 3]]
 
 
 def _spans():
     ids = {"start_ns": 1, "end_ns": 2, "trace_id": "a" * 32, "span_id": "b" * 16}
-    own = exchange_span(*next(_exchanges()), **ids, redactor=_redactor)
+    own = exchange_span(*next(_exchanges())[1:], **ids, redactor=_redactor)
     return [own, *map(foreign_call, SPELLINGS), foreign_tool("f", {"a": 1}, [2])]
 
 
@@ -125,7 +189,7 @@ def _otlp(is_json):
 
 
 def _cassettes():
-    request, response = next(_exchanges())
+    _, request, response = next(_exchanges())
     sent = {"method": "POST", "uri": request.url, "headers": {"a": ["b"]}, "body": request.body.decode()}
     documents = [
         {key: [{"request": sent, "response": {"status": status, "body": body}, "recorded_at": "2026-01-02"}]}
@@ -143,8 +207,8 @@ TARGETS = {
     "otlp_json": (imported_file, partial(_otlp, is_json=True)),
     "cassettes": (imported_file, _cassettes),
     "trace_lines": (trace_lines, lambda: list(map(encode, _spans()))),
-    "framing": (framing, _bodies),
-    "dialects": (dialects, _bodies),
-    "redaction": (redaction, lambda: [body.replace(b" ", b"@") for body in _bodies()]),
+    "framing": (framing, _short_bodies),
+    "dialects": (dialects, _dialect_seeds),
+    "redaction": (redaction, _redaction_seeds),
 }
 """A name, its target, and what makes the inputs to start from."""

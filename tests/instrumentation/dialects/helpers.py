@@ -1,4 +1,6 @@
 import json
+import struct
+import zlib
 
 from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.exchange import Response
@@ -25,3 +27,11 @@ def reply_in(name, body, status=200, headers=()):
 
 def sse(*events):
     return b"".join(b"data: %b\n\n" % json.dumps(event, ensure_ascii=False).encode() for event in events)
+
+
+def aws_event(kind, payload, header=b":event-type"):
+    headers = bytes([len(header)]) + header + struct.pack("!BH", 7, len(kind)) + kind.encode()
+    data = json.dumps(payload).encode()
+    prelude = struct.pack("!II", 16 + len(headers) + len(data), len(headers))
+    message = prelude + struct.pack("!I", zlib.crc32(prelude)) + headers + data
+    return message + struct.pack("!I", zlib.crc32(message))

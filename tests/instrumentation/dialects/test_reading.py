@@ -2,14 +2,12 @@
 
 import base64
 import json
-import struct
-import zlib
 
 import pytest
 
 from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.model import Usage, text_part, tool_call_part
-from tests.instrumentation.dialects.helpers import BASE_URL, prompt_at, reply_in, sse
+from tests.instrumentation.dialects.helpers import BASE_URL, aws_event, prompt_at, reply_in, sse
 
 HI = [{"role": "user", "content": "hi"}]
 CHAT = {"model": "m", "messages": HI}
@@ -216,14 +214,6 @@ def test_a_cohere_stream():
     )
     assert (reply.parts, reply.usage) == ([text_part("a"), tool_call_part("f", {}, "c")], Usage(3))
     assert reply.messages[0]["finish_reason"] == "tool_call"
-
-
-def aws_event(kind, payload, header=b":event-type"):
-    headers = bytes([len(header)]) + header + struct.pack("!BH", 7, len(kind)) + kind.encode()
-    data = json.dumps(payload).encode()
-    prelude = struct.pack("!II", 16 + len(headers) + len(data), len(headers))
-    message = prelude + struct.pack("!I", zlib.crc32(prelude)) + headers + data
-    return message + struct.pack("!I", zlib.crc32(message))
 
 
 def test_a_converse_stream():
