@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import AnyStr
 
-_SSE_START = re.compile(rb"\s*(?:data:|event:|id:|retry:|:)")
+_AWS_OVERHEAD = 16  # two lengths and two checksums
+_SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data:|event:|id:|retry:|:)")
 _OBJECT_START = re.compile(rb"\s*\{")
-_LINE = re.compile(rb"(?:data: ?)?([^\r\n]*)")
+_LINE = re.compile(rb"(?:(?:\A\xef\xbb\xbf)?data: ?)?([^\r\n]*)")
 _WRAPPED = re.compile(rb'"bytes": ?"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"')
 _PART_NAME = re.compile(rb'; name="([^"]*)"')
 _STRUCTURE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}]')
@@ -39,7 +40,7 @@ class _AwsFrame(Frame):
         if wrapper := self.wrapper:
             before, after = wrapper.string[: wrapper.start(1)], wrapper.string[wrapper.end(1) :]
             document = before + base64.b64encode(document) + after
-        prelude = struct.pack(">II", 16 + len(self.headers) + len(document), len(self.headers))
+        prelude = struct.pack(">II", _AWS_OVERHEAD + len(self.headers) + len(document), len(self.headers))
         return _with_crc(_with_crc(prelude) + self.headers + document)
 
 
@@ -93,18 +94,26 @@ def _array_frames(body: bytes) -> list[Frame]:
     return [Frame(start, end, body[start:end]) for start, end in pairwise([*cuts, len(body)])]
 
 
-def _aws_frames(body: bytes) -> list[Frame]:
-    frames: list[Frame] = []
+def aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The headers and the payload of each whole message. botocore reads these too, but may not be there."""
     start = 0
-    while start + 16 <= len(body):
+    while start + _AWS_OVERHEAD <= len(body):
         size, headers_size = struct.unpack_from(">II", body, start)
         payload_start, end = start + 12 + headers_size, start + size
         if not payload_start + 4 <= end <= len(body):
-            break
-        payload = body[payload_start : end - 4]
+            return
+        yield body[start + 12 : payload_start], body[payload_start : end - 4]
+        start = end
+
+
+def _aws_frames(body: bytes) -> list[Frame]:
+    frames: list[Frame] = []
+    start = 0
+    for headers, payload in aws_messages(body):
+        end = start + _AWS_OVERHEAD + len(headers) + len(payload)
         wrapper = _WRAPPED.search(payload) if payload.startswith((b'{"bytes"', b'{"p"')) else None
         document = base64.b64decode(wrapper[1]) if wrapper else payload
-        frames.append(_AwsFrame(start, end, document, body[start + 12 : payload_start], wrapper))
+        frames.append(_AwsFrame(start, end, document, headers, wrapper))
         start = end
     return [*frames, Frame(start, len(body), body[start:])]
 

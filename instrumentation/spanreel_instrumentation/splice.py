@@ -38,7 +38,8 @@ _TOKEN = re.compile(
     rf'"({_STRING})(?:"(\s*:)?|\\?\Z)|{_NUMBER}|[][{{}},]|(true|false|null|NaN|-?Infinity)|(\S)', re.S
 )
 _JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[-\d"{[tfnNI])')
-_ESCAPE = re.compile(r'\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u[0-9a-f]{4}|\\(?-i:["\\/bfnrt])', re.I)
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = re.compile(rf'\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u{_HEX}{{4}}|\\["\\/bfnrt]')
 # A stream's events each have their own value for these, so they are no parts of one text.
 _LABEL = re.compile(r"(?:.*_)?(?:id|at|type)|.*Id|model|object|role|event|obfuscation|p")
 _INDEX = re.compile(rb'ndex": ?(\d+)')

@@ -94,23 +94,17 @@ def _picked(data, choices):
     return choices[int.from_bytes(data[:1]) % len(choices)], data[1:]
 
 
-def _events(body):
-    with suppress(ValueError, TypeError, RecursionError):  # what `describe` takes as an odd reply
-        return events_of(body)
-    return []
-
-
 def framing(data):
     """An edit keeps the events and the chunks, wherever those are cut."""
     frames = frames_of(data)
     assert all(0 <= frame.start <= frame.end <= len(data) for frame in frames)
     assert all(left.end <= right.start for left, right in pairwise(frames))
-    events, cut = _events(data), len(data) // 3
+    events, cut = events_of(data), len(data) // 3
     assert all(isinstance(event, dict) for event in events)
     response = Response(200, [], [data[:cut], data[cut:]])
     if (edited := replace_in_response(response, {"to you": "zu Ihnen"})) is not response:
         assert len(edited.chunks) == 2
-        assert len(_events(edited.body)) == len(events)
+        assert len(events_of(edited.body)) == len(events)
 
 
 def dialects(data):

@@ -107,3 +107,14 @@ def test_text_is_replaced_in_real_replies(wire_file):
             if len(text) >= 30 and text.lstrip()[0] not in "[{" and not old.isdigit():
                 result = replace_in_response(response, {old: NEW})
                 assert last_text(dialect, result) == text.replace(old, NEW), conversation["id"]
+
+
+@pytest.mark.parametrize("escape", [rb"\ud83d\udeu0", rb"\ud8xy\ude00", rb"\U00e9", rb"\ud83d\Ude00"])
+def test_a_broken_escape_stays_and_the_value_after_it_is_replaced(escape):
+    assert replaced(b'{"a":"%b old"}' % escape, {"old": "new"}) == b'{"a":"%b new"}' % escape
+
+
+def test_a_value_split_across_events_is_found_after_a_byte_order_mark():
+    mark = "\ufeff".encode()
+    body = replaced(mark + sse({"text": "ol"}, {"text": "d."}), {"old": "new"})
+    assert body == mark + sse({"text": "new"}, {"text": "."})

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pydantic_core import from_json
 
 from spanreel_instrumentation.exchange import Request, Response
+from spanreel_instrumentation.framing import aws_messages, is_aws_stream
 from spanreel_instrumentation.model import Json
 
 DONE = b"data: [DONE]\n\n"
@@ -23,7 +24,7 @@ def events_of(body: bytes) -> list[dict[str, Json]]:
             return [from_json(body)]
         except ValueError:  # several values, or a torn one
             pass
-    if body.startswith(b"\0"):
+    if is_aws_stream(body):
         values = list(_aws_events(body))
     else:
         text = body.decode("utf-8-sig", "replace").lstrip()
@@ -36,7 +37,7 @@ def events_of(body: bytes) -> list[dict[str, Json]]:
 
 def _json_values(text: str) -> Iterator[Json]:
     position = 0
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
             value, position = _decoder.raw_decode(text, gap.end())
             yield value
@@ -61,19 +62,21 @@ def _server_sent_events(text: str) -> list[Json]:
 
 def _aws_events(body: bytes) -> Iterator[Json]:
     """Gives `{event type: payload}`, but the model's own event where InvokeModel wraps one."""
-    from botocore.eventstream import EventStreamBuffer, ParserError
-
-    buffer = EventStreamBuffer()
-    buffer.add_data(body)
-    with suppress(ParserError):
-        for message in buffer:
-            headers, payload = message.headers, json.loads(message.payload or b"{}")
-            if error_type := headers.get(":exception-type") or headers.get(":error-code"):
-                yield {"error": {"message": headers.get(":error-message"), **payload, "code": error_type}}
+    for headers, data in aws_messages(body):
+        with suppress(ValueError, TypeError, RecursionError):  # an odd event costs only itself
+            payload = json.loads(data or b"{}")
+            if code := _aws_header(headers, b":exception-type") or _aws_header(headers, b":error-code"):
+                yield {"error": {"message": _aws_header(headers, b":error-message"), **payload, "code": code}}
             elif "bytes" in payload:
                 yield json.loads(base64.b64decode(payload["bytes"]))
             else:
-                yield {headers.get(":event-type"): payload}
+                yield {_aws_header(headers, b":event-type"): payload}
+
+
+def _aws_header(headers: bytes, name: bytes) -> str | None:
+    """A text header is its name, the type 7 and its value. The name and the value follow their lengths."""
+    _, found, after = headers.partition(bytes([len(name), *name, 7]))
+    return after[2 : 2 + int.from_bytes(after[:2])].decode(errors="replace") if found else None
 
 
 def encode(value: Json) -> bytes:

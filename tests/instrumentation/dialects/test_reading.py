@@ -2,10 +2,12 @@
 
 import base64
 import json
+import sys
 
 import pytest
 
 from spanreel_instrumentation.dialects import DIALECTS, find_dialect
+from spanreel_instrumentation.dialects.framing import events_of
 from spanreel_instrumentation.model import Usage, text_part, tool_call_part
 from tests.instrumentation.dialects.helpers import BASE_URL, aws_event, prompt_at, reply_in, sse
 
@@ -231,6 +233,22 @@ def test_a_converse_stream():
     assert reply_in("bedrock_converse", body[:-3]).parts == whole.parts[:1]
     failure = aws_event("throttlingException", {"message": "No"}, b":exception-type")
     assert reply_in("bedrock_converse", body + failure).error_type == "throttlingException"
+
+
+def test_an_aws_stream_is_read_without_botocore(monkeypatch):
+    monkeypatch.setitem(sys.modules, "botocore.eventstream", None)
+    assert reply_in("bedrock_converse", aws_event("contentBlockDelta", {"delta": {"text": "a"}})).text == "a"
+
+
+@pytest.mark.parametrize("odd", [7, {"bytes": "a"}, {"bytes": None}, {"bytes": "bm8="}])
+def test_an_odd_aws_event_costs_only_itself(odd):
+    said = aws_event("contentBlockDelta", {"delta": {"text": "a"}})
+    assert reply_in("bedrock_converse", said + aws_event("chunk", odd) + said).text == "aa"
+
+
+@pytest.mark.parametrize("body", [b'\0\0\0\0\0\0\0\0e"\xdfi', b"[" * 5000], ids=["empty message", "deep"])
+def test_a_body_that_only_starts_like_a_stream_has_no_events(body):
+    assert events_of(body) == []
 
 
 def test_anthropic_inside_bedrock():
