@@ -14,8 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from spanreel_instrumentation.dates import parse_time, to_ns
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import did_you_mean
-from spanreel_instrumentation.prices import Rates, Rule
 from spanreel_instrumentation.providers import provider_named
+from spanreel_instrumentation.rates import Rates, Rule
 
 
 def _since_ns(value: object) -> int:

@@ -11,7 +11,8 @@ from pydantic_core import PydanticCustomError
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
-from spanreel_instrumentation.values import class_name, dump, find_class, load, marked, plain, unmarked
+from spanreel_instrumentation.typed_values import class_name, dump, find_class, load, marked, unmarked
+from spanreel_instrumentation.values import plain
 
 _REQUESTS_RESPONSE = "requests.models:Response"
 _RESPONSES = ("httpx:Response", "httpx2:Response", _REQUESTS_RESPONSE)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from pydantic import TypeAdapter
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import hooks, raised, tool_links, values
+from spanreel_instrumentation import hooks, raised, tool_links, typed_values, values
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.settings import process_settings
@@ -55,7 +55,7 @@ class ToolRun(OpenSpan):
 
     def _replay(self, recorded: Attributes) -> None:
         if attr.TOOL_OUTCOME in recorded:
-            self.outcome = values.unmarked(json.loads(recorded[attr.TOOL_OUTCOME]))
+            self.outcome = typed_values.unmarked(json.loads(recorded[attr.TOOL_OUTCOME]))
         else:  # plain JSON needs no second copy, and other tools' spans have only this
             self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": recorded[attr.TOOL_RESULT]}
         self.end(lambda: self._with_digest(recorded))
@@ -98,7 +98,7 @@ class ToolRun(OpenSpan):
 
     def _load(self, stored: Json) -> Any:
         try:
-            return values.load(stored, self.tool.namespace)
+            return typed_values.load(stored, self.tool.namespace)
         except (SpanreelError, ValueError, TypeError, KeyError) as error:
             raise self._halt(
                 SpanreelError(f"Can't rebuild the result of {self.tool.name}: {error}.")
@@ -142,7 +142,7 @@ class ToolRun(OpenSpan):
     def _capture(self, value: Any) -> tuple[Json, Json]:
         """At once, since the caller may change the value afterwards."""
         try:
-            return values.plain(value), values.dump(value)
+            return values.plain(value), typed_values.dump(value)
         except Exception as error:
             self._unstorable = "it refers to itself" if isinstance(error, RecursionError) else str(error)
             return f"<{type(value).__name__}>", None
@@ -154,7 +154,7 @@ class ToolRun(OpenSpan):
         attributes: Attributes = {attr.COMPLETE: "abandoned" not in outcome and not self._unstorable}
         if not self._unstorable:
             attributes[attr.TOOL_RESULT] = scrub(result)
-            if (stored := _json_text(values.marked(**outcome))) != f'{{"$value":{result}}}':
+            if (stored := _json_text(typed_values.marked(**outcome))) != f'{{"$value":{result}}}':
                 attributes[attr.TOOL_OUTCOME] = scrub(stored)
         self.end(lambda: self._with_digest(attributes))
         if self._keeper:

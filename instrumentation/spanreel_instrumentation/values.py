@@ -1,53 +1,35 @@
-"""Python values as JSON: plainly, to show and compare, or with their types, to bring them back.
+"""Python values as plain JSON, to show and compare."""
 
-Bringing one back imports nothing and calls no constructor or validator of the user's: a trace file is data.
-"""
-
-import base64
 import dataclasses
 import io
 import re
-import sys
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import cache, reduce
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
-from pydantic import AnyUrl, BaseModel, TypeAdapter
+from pydantic import AnyUrl, BaseModel
 
-from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import is_credential_field
 
-_TAG = "$type"
-_SCALARS = (str, int, float, bool, type(None))
-_LEAVES = (datetime, date, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
-_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
-_BINARY = {"bytes": bytes, "bytearray": bytearray}
+TAG = "$type"
+SCALARS = (str, int, float, bool, type(None))
+LEAVES = (datetime, date, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
 _PARTS_DEPTH = 8  # objects that all refer to each other have very many paths
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a mock's
 _FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
 def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
     """Takes anything. Equal values give equal JSON in every process."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     name = type(value).__name__
     if id(value) in inside or len(inside) > 100 or name in _FRAMEWORK_CONTEXTS:
@@ -65,9 +47,9 @@ def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
         return value.decode("utf-8", "backslashreplace")
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, (*_LEAVES, str, int, float, PurePath, AnyUrl)):
+    if isinstance(value, (*LEAVES, str, int, float, PurePath, AnyUrl)):
         return str(value)
-    if (fields := _fields(value)) is not None:
+    if (fields := fields_of(value)) is not None:
         return plain(fields, inside)
     if hasattr(type(value), "__array__"):  # their repr leaves out the middle
         return plain(value.__array__().tolist(), inside)
@@ -76,7 +58,7 @@ def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
     if has_no_repr(value):
         state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
         public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
-        return {_TAG: name, **plain(public, inside)}
+        return {TAG: name, **plain(public, inside)}
     return _ADDRESS.sub("", repr(value))
 
 
@@ -98,135 +80,13 @@ def state_of(value: Any, with_parts: bool = True) -> dict[str, Any]:
 
 
 def _is_data(value: Any) -> bool:
-    kinds = (*_SCALARS, *_LEAVES, bytes, list, tuple, set, frozenset, dict, Enum, BaseModel)
+    kinds = (*SCALARS, *LEAVES, bytes, list, tuple, set, frozenset, dict, Enum, BaseModel)
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
+def fields_of(value: Any) -> dict[str, Any] | None:
     if isinstance(value, BaseModel):
         return {**value.__dict__, **(value.model_extra or {})}
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
-
-
-def dump(value: Any) -> Json:
-    """Raises SpanreelError for a value that `load` could not bring back."""
-    kind: Any = type(value)
-    if kind in _SCALARS:
-        return value
-    if kind is list:
-        return [dump(item) for item in value]
-    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
-        return {key: dump(item) for key, item in value.items()}
-    if kind in _COLLECTIONS.values():
-        return marked(type=kind.__name__, items=[dump(item) for item in value])
-    if kind in _MAPPINGS.values():
-        return marked(type=kind.__name__, items=[_dump_entry(*entry) for entry in value.items()])
-    if kind is defaultdict and value.default_factory in _FACTORIES.values():
-        return marked(type="defaultdict", factory=value.default_factory.__name__, items=dump(dict(value)))
-    if kind in _BINARY.values():
-        with suppress(UnicodeDecodeError):  # as text, so that secrets in it are found
-            return marked(type=kind.__name__, text=value.decode())
-        return marked(type=kind.__name__, base64=base64.b64encode(value).decode())
-    leaf: Any = Path if isinstance(value, Path) else kind
-    if leaf in _LEAVES:
-        zone = getattr(getattr(value, "tzinfo", None), "key", None)
-        return marked(type=leaf.__name__, value=_adapter(leaf).dump_python(value, mode="json"), zone=zone)
-    if isinstance(value, Enum | AnyUrl):
-        return marked(
-            type=class_name(kind), value=dump(value.value) if isinstance(value, Enum) else str(value)
-        )
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return marked(type=class_name(kind), fields=dump(dict(zip(value._fields, value, strict=True))))
-    if isinstance(value, BaseModel):
-        return marked(type=class_name(kind), state=dump(value.__getstate__()))
-    if (fields := _fields(value)) is not None:
-        return marked(type=class_name(kind), fields=dump(getattr(value, "__dict__", {}) | fields))
-    raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
-
-
-def _dump_entry(key: Any, item: Any) -> Json:
-    """Under its name if it has one, where `redact_keys` finds it."""
-    return {key: dump(item)} if type(key) is str and key != _TAG else [dump(key), dump(item)]
-
-
-def marked(**parts: Json) -> dict[str, Json]:
-    """Our own field names start with $, so that `redact_keys=["state"]` means only the user's."""
-    return {f"${name}": part for name, part in parts.items()}
-
-
-def unmarked(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.removeprefix("$"): part for name, part in stored.items()}
-
-
-def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
-    """`namespace` has the tool's globals, for classes whose module goes by another name in this run."""
-    if isinstance(stored, list):
-        return [load(item, namespace) for item in stored]
-    if not isinstance(stored, dict):
-        return stored
-    parts = {key: load(item, namespace) for key, item in stored.items()}
-    if (tag := parts.get(_TAG)) is None:
-        return parts
-    parts = unmarked(parts)
-    if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](parts["items"])
-    if tag in _MAPPINGS:
-        return _MAPPINGS[tag](dict(e.popitem() if isinstance(e, dict) else e for e in parts["items"]))
-    if tag in _BINARY:
-        return _BINARY[tag](parts["text"].encode() if "text" in parts else base64.b64decode(parts["base64"]))
-    if tag == "defaultdict":
-        return defaultdict(_FACTORIES[parts["factory"]], parts["items"])
-    for leaf in _LEAVES:
-        if tag == leaf.__name__:
-            value = _adapter(leaf).validate_python(parts["value"])
-            return value.astimezone(ZoneInfo(parts["zone"])) if leaf is datetime and parts["zone"] else value
-    return _instance(find_class(tag, namespace), tag, parts)
-
-
-def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
-    if kind is None:
-        raise SpanreelError(f"its type {tag} is not loaded; import it at the top of the tool's module")
-    if issubclass(kind, Enum | AnyUrl):
-        return kind(parts["value"])
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return tuple.__new__(kind, [parts["fields"][name] for name in kind._fields])
-    if issubclass(kind, BaseModel):
-        model = object.__new__(kind)
-        model.__setstate__(parts["state"])
-        return model
-    if not dataclasses.is_dataclass(kind):
-        raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
-    instance: Any = object.__new__(kind)  # type: ignore[arg-type]
-    for name, item in parts["fields"].items():
-        object.__setattr__(instance, name, item)
-    return instance
-
-
-def class_name(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def find_class(name: str, namespace: Mapping[str, Any]) -> Any:
-    module, _, qualified = name.partition(":")
-    first, *rest = qualified.split(".")
-    for names in (namespace, getattr(sys.modules.get(module), "__dict__", {})):
-        found = names.get(qualified.rpartition("<locals>.")[2]) if "<locals>" in qualified else None
-        found = found or reduce(
-            lambda owner, part: getattr(owner, "__dict__", {}).get(part), rest, names.get(first)
-        )
-        if not (isinstance(found, type) and found.__qualname__ == qualified):
-            continue
-        if module not in sys.modules or found.__module__ in (module, "__main__") or module == "__main__":
-            return found
-    # Local and generic classes have no name to look up. The latest one is the live one.
-    found, seen, waiting = None, set(), deque([object])
-    while waiting:
-        for kind in type.__subclasses__(waiting.popleft()):
-            if id(kind) not in seen:
-                seen.add(id(kind))
-                waiting.append(kind)
-                if kind.__qualname__ == qualified and kind.__module__ == module:
-                    found = kind
-    return found
