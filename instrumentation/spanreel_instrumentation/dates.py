@@ -1,4 +1,4 @@
-"""Moments as people type them."""
+"""Moments and durations as people type them."""
 
 import re
 from contextlib import suppress
@@ -8,9 +8,8 @@ from zoneinfo import ZoneInfo
 from spanreel_instrumentation.errors import SpanreelError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_AGE = re.compile(
-    r"-?(\d+(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)( ago)?",
-    re.IGNORECASE,
+_DURATION = re.compile(
+    r"\s*(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*"
 )
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DAYS_BACK = {"today": 0, "yesterday": 1}
@@ -34,6 +33,12 @@ def parse_time(value: str | date, *, end_of_day: bool = False) -> datetime:
         ) from None
 
 
+def seconds_in(text: str) -> float | None:
+    """For a duration such as `7d` or `90 minutes`."""
+    found = _DURATION.fullmatch(text.lower())
+    return float(found[1]) * _SECONDS[found[2][0]] if found else None
+
+
 def to_ns(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
 
@@ -48,8 +53,8 @@ def _read(text: str) -> tuple[date, tzinfo]:
         return now, UTC
     if text.lower() in _DAYS_BACK:
         return now.date() - timedelta(days=_DAYS_BACK[text.lower()]), UTC
-    if age := _AGE.fullmatch(text):
-        return now - timedelta(seconds=float(age[1]) * _SECONDS[age[2][0].lower()]), UTC
+    if (age := seconds_in(text.lower().removeprefix("-").removesuffix(" ago"))) is not None:
+        return now - timedelta(seconds=age), UTC
     zone: tzinfo = UTC
     if named := re.fullmatch(r"(.*\d) ?(?:(?i:utc|gmt|z)|([A-Z][A-Za-z_/-]{2,}))", text):
         text, zone = named[1], ZoneInfo(named[2]) if named[2] else UTC

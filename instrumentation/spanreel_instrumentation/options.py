@@ -13,11 +13,11 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
+from spanreel_instrumentation.dates import seconds_in
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.project import project_settings
 
 Mode = Literal["auto", "record", "replay", "extend", "passthrough"]
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _NEAR_A_PRESET = re.compile(
     r"(?i)(?:credit[-_ ]?)?(e-?mail|card|uuid|timestamp)(?:[-_ ]?(?:number|address))?e?s?"
 )
@@ -26,8 +26,8 @@ _NEAR_A_PRESET = re.compile(
 def _seconds(value: Any) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, str) and (found := re.fullmatch(r"\s*([\d.]+)\s*([smhdw])\s*", value.lower())):
-        return float(found[1]) * _UNITS[found[2]]
+    if isinstance(value, str) and (seconds := seconds_in(value)) is not None:
+        return seconds
     return value
 
 

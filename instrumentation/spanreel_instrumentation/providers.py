@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.options import did_you_mean
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.dialects.base import Dialect
@@ -143,9 +143,8 @@ def provider_named(name: str) -> Provider:
     word = name.strip().lower().replace("-", "_")
     if provider := PROVIDERS.get(_ALIASES.get(word, word)):
         return provider
-    nearest = get_close_matches(word, [*PROVIDERS, *_ALIASES], n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known providers: {', '.join(PROVIDERS)}."
-    raise SpanreelError(f"Unknown provider {name!r}. {hint}")
+    hint = did_you_mean(word, [*PROVIDERS, *_ALIASES]) or f" Known providers: {', '.join(PROVIDERS)}."
+    raise SpanreelError(f"Unknown provider {name!r}.{hint}")
 
 
 @lru_cache(maxsize=1024)

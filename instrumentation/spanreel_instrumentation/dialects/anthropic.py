@@ -15,10 +15,10 @@ from spanreel_instrumentation.dialects.reading import (
     nest,
     parse_arguments,
     provider_tool,
+    read_turns,
     rest,
     result_of,
     result_part,
-    split_results,
     start_prompt,
     text_parts,
     total,
@@ -74,9 +74,7 @@ class _Messages(Dialect):
         prompt.stream = prompt.stream or bool(self.framing_in_url(url))
         extra = prompt.extra
         prompt.system = content_parts(extra.pop("system", None), _read_block)
-        for turn in extra.pop("messages", ()):
-            parts = content_parts(turn.get("content"), _read_block)
-            prompt.messages += split_results(turn.get("role") or "user", parts, rest(turn, "role", "content"))
+        prompt.messages = read_turns(extra.pop("messages", ()), _read_block)
         prompt.tools = [
             function_tool(tool, "input_schema")
             if tool.get("type") in (None, "custom")

@@ -14,10 +14,10 @@ from spanreel_instrumentation.dialects.reading import (
     nest,
     parse_arguments,
     provider_tool,
+    read_turns,
     rest,
     result_of,
     result_part,
-    split_results,
     take_parameters,
     total,
 )
@@ -45,9 +45,7 @@ class BedrockConverse(Dialect):
         extra = rest(body)
         prompt = Prompt(self.model_in_url(url), stream=bool(self.framing_in_url(url)), extra=extra)
         prompt.system = content_parts(extra.pop("system", None), _read_block)
-        for turn in extra.pop("messages", ()):
-            parts = content_parts(turn.get("content"), _read_block)
-            prompt.messages += split_results(turn.get("role") or "user", parts, rest(turn, "role", "content"))
+        prompt.messages = read_turns(extra.pop("messages", ()), _read_block)
         inference = rest(extra.pop("inferenceConfig", {}))
         prompt.parameters = take_parameters(inference, _PARAMETERS)
         nest(extra, "inferenceConfig", inference)

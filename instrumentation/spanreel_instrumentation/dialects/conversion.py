@@ -15,35 +15,11 @@ from spanreel_instrumentation.dialects.writing import (
 from spanreel_instrumentation.model import Json, Part, Prompt
 
 _HARMLESS = {
-    *(
-        "stream_options",
-        "store",
-        "user",
-        "metadata",
-        "labels",
-        "safety_identifier",
-        "service_tier",
-        "serviceTier",
-    ),
-    *(
-        "keep_alive",
-        "anthropic_version",
-        "deployment",
-        "prompt_cache_key",
-        "prompt_cache_retention",
-        "include",
-    ),
-    *(
-        "cache_control",
-        "cachePoint",
-        "item_id",
-        "status",
-        "developer",
-        "finish_reason",
-        "filename",
-        "mime_type",
-    ),
-}
+    "stream_options", "store", "user", "metadata", "labels", "safety_identifier", "service_tier",
+    "serviceTier", "keep_alive", "anthropic_version", "deployment", "prompt_cache_key",
+    "prompt_cache_retention", "include", "cache_control", "cachePoint", "item_id", "status", "developer",
+    "finish_reason", "filename", "mime_type",
+}  # fmt: skip
 """Keys and types for billing, caching and bookkeeping, which don't change what the model is asked."""
 _CORE = ("type", "id", "name", "content", "arguments", "response", "modality", "uri", "file_id")
 

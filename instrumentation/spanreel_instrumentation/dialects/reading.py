@@ -136,6 +136,15 @@ def split_results(role: str, parts: list[Part], extra: Fields) -> list[Message]:
     return messages or [{**extra, "role": role, "parts": []}]
 
 
+def read_turns(turns: Iterable[Fields], read_block: Callable[[Fields], Part]) -> list[Message]:
+    """For APIs that have tool results among the blocks of a turn's `content`."""
+    messages: list[Message] = []
+    for turn in turns:
+        parts = content_parts(turn.get("content"), read_block)
+        messages += split_results(turn.get("role") or "user", parts, rest(turn, "role", "content"))
+    return messages
+
+
 def function_tool(fields: Fields, schema_key: str = "parameters") -> Fields:
     tool = {**rest(fields, schema_key), "type": "function", "name": fields.get("name") or ""}
     if fields.get(schema_key) is not None:
