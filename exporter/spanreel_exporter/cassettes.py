@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import io
 import re
 import zlib
 from contextlib import suppress
@@ -10,7 +9,7 @@ from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from spanreel_exporter.documents import GZIP_MAGIC, MAX_RECORD_BYTES, check_size, gunzip, read_whole
+from spanreel_exporter.documents import GZIP_MAGIC, Bodies
 from spanreel_exporter.foreign.values import ODD_DATA
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import parse_time, to_ns
@@ -32,7 +31,8 @@ def cassette_spans(document: Any, redactor: Redactor, undated_ns: int) -> list[S
         raise SpanreelError(
             "It is neither OTLP traces nor a cassette: it has no resourceSpans or interactions."
         )
-    calls = [_read(number, interaction, redactor) for number, interaction in enumerate(lists[0], start=1)]
+    bodies = Bodies()
+    calls = [_read(number, each, redactor, bodies) for number, each in enumerate(lists[0], start=1)]
     if calls and _is_cut(lists[0][-1], is_ruby="http_interactions" in document):
         raise SpanreelError(f"Interaction {len(calls)} is cut or damaged: it has no 'recorded_at'.")
     if all("recorded_at" in interaction for interaction in lists[0]):  # cassetter sorts its file by URL
@@ -59,16 +59,16 @@ def _hash(value: Any) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
-def _read(number: int, interaction: Any, redactor: Redactor) -> Span:
+def _read(number: int, interaction: Any, redactor: Redactor, bodies: Bodies) -> Span:
     try:
         sent, received = interaction["request"], interaction["response"]
-        headers, body = _message(sent)
+        headers, body = _message(sent, bodies)
         joined = {name: ", ".join(value for key, value in headers if key == name) for name, _ in headers}
         request = Request(sent["method"].upper(), _text(sent["uri"]), joined, body)
         if not re.fullmatch("[A-Z-]+", request.method):
             raise ValueError(f"{request.method!r} is no HTTP method.")
         status = received["status_code"] if "status_code" in received else received["status"]
-        headers, body = _message(received)
+        headers, body = _message(received, bodies)
         response = Response(int(status["code"] if isinstance(status, dict) else status), headers, [body])
         when = _time_ns(interaction.get("recorded_at") or response.header("date"))
         return exchange_span(
@@ -92,7 +92,7 @@ def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _message(message: dict[str, Any]) -> tuple[list[tuple[str, str]], bytes]:
+def _message(message: dict[str, Any], bodies: Bodies) -> tuple[list[tuple[str, str]], bytes]:
     headers = [
         (_text(name).lower(), _text(value))
         for name, values in (message.get("headers") or {}).items()
@@ -100,7 +100,7 @@ def _message(message: dict[str, Any]) -> tuple[list[tuple[str, str]], bytes]:
     ]
     body = _stored_body(message)
     if encoding := dict(headers).get("content-encoding"):
-        body = _decompressed(body, encoding.lower())
+        body = _decompressed(body, encoding.lower(), bodies)
     return [(name, value) for name, value in headers if name not in _TRANSPORT_HEADERS], body
 
 
@@ -134,21 +134,17 @@ def _bytes(body: Any) -> bytes:
     return (body if isinstance(body, str) else to_json(body)).encode(errors="replace")
 
 
-def _decompressed(body: bytes, encoding: str) -> bytes:
+def _decompressed(body: bytes, encoding: str, bodies: Bodies) -> bytes:
     """Many recorders store the body decompressed and leave the header in place."""
     if body.startswith(GZIP_MAGIC):
-        return read_whole(gunzip(io.BytesIO(body)))
+        return bodies.gunzip(body)
     if encoding in ("gzip", "identity") or _is_text(body):
         return body
     if encoding != "deflate":
         raise ValueError(
             f"its body is compressed with {encoding}. Record it with decode_compressed_response."
         )
-    inflater = zlib.decompressobj()
-    check_size(len(body := inflater.decompress(body, MAX_RECORD_BYTES + 1)))
-    if not inflater.eof:
-        raise EOFError("its compressed body is cut.")
-    return body
+    return bodies.inflate(body)
 
 
 def _is_text(body: bytes) -> bool:

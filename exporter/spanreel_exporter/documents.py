@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +12,12 @@ from typing import Any, BinaryIO, ClassVar
 import yaml
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import MAX_DEPTH
 
 MAX_RECORD_BYTES = 256 << 20
-"""Of what is held at once: a cassette, one of its bodies, a JSON document or line, a protobuf span."""
-MAX_DEPTH = 200
+"""Of what is held at once: a cassette, its unpacked bodies, a JSON document or line, a protobuf span."""
 MAX_EXPANSION = 500
-"""How many times its own size gzip or YAML aliases may make a file, once that passes `_HARMLESS_BYTES`."""
+"""How many times its own size compression or repetition may make input, once that passes `_HARMLESS_BYTES`."""
 GZIP_MAGIC = b"\x1f\x8b"
 _HARMLESS_BYTES = 32 << 20
 _NODE_BYTES = 4  # what a value takes in JSON beyond its own text
@@ -25,15 +26,20 @@ _BUFFER_BYTES = 1 << 16
 
 def check_size(size: int) -> None:
     if size > MAX_RECORD_BYTES:
-        raise SpanreelError(f"It is larger than {MAX_RECORD_BYTES >> 20} MB, the limit for one record.")
+        raise SpanreelError(f"It is larger than {MAX_RECORD_BYTES >> 20} MiB, the limit for one record.")
 
 
-def read_whole(stream: BinaryIO) -> bytes:
-    check_size(len(data := stream.read(MAX_RECORD_BYTES + 1)))
-    return data
+def read_whole(stream: BinaryIO, start: bytes = b"") -> bytes:
+    """In pieces, as one read would reserve the whole limit for the smallest file."""
+    data = io.BytesIO()
+    data.write(start)
+    while piece := stream.read(_BUFFER_BYTES):
+        data.write(piece)
+        check_size(data.tell())
+    return data.getvalue()
 
 
-def _check_expansion(size: int, stored_size: int, cause: str) -> None:
+def check_expansion(size: int, stored_size: int, cause: str) -> None:
     if size > max(_HARMLESS_BYTES, MAX_EXPANSION * stored_size):
         raise SpanreelError(f"{cause} it more than {MAX_EXPANSION} times its size, which is the limit.")
 
@@ -47,12 +53,41 @@ class _Unpacked(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = self._file.readinto(memoryview(buffer)[:_BUFFER_BYTES])
-        _check_expansion(self._file.tell(), self._packed.tell(), "Unpacking makes")
+        check_expansion(self._file.tell(), self._packed.tell(), "Unpacking makes")
         return count
 
 
 def gunzip(packed: BinaryIO) -> io.BufferedReader:
     return io.BufferedReader(_Unpacked(packed), _BUFFER_BYTES)
+
+
+class Bodies:
+    """Unpacks one cassette's bodies. They are all held at once, so the limits are for their sum."""
+
+    def __init__(self) -> None:
+        self._packed_bytes = self._bytes = 0
+
+    def gunzip(self, packed: bytes) -> bytes:
+        stream = gzip.GzipFile(fileobj=io.BytesIO(packed))
+        return self._joined(iter(lambda: stream.read(_BUFFER_BYTES), b""), len(packed))
+
+    def inflate(self, packed: bytes) -> bytes:
+        inflater, stream = zlib.decompressobj(), io.BytesIO(packed)
+        # Deflate grows a thousandfold at most, which bounds a piece.
+        pieces = iter(lambda: b"" if inflater.eof else stream.read(1024), b"")
+        body = self._joined(map(inflater.decompress, pieces), len(packed))
+        if not inflater.eof:
+            raise EOFError("its compressed body is cut.")
+        return body
+
+    def _joined(self, pieces: Iterator[bytes], packed_bytes: int) -> bytes:
+        self._packed_bytes += packed_bytes
+        body = io.BytesIO()
+        for piece in pieces:
+            self._bytes += body.write(piece)
+            check_expansion(self._bytes, self._packed_bytes, "Unpacking makes")
+            check_size(self._bytes)
+        return body.getvalue()
 
 
 @contextmanager
@@ -114,5 +149,5 @@ def _measure(data: bytes) -> None:
             sizes[anchor] = size - start
         elif isinstance(event, yaml.AliasEvent):
             size += sizes.get(event.anchor, 0)
-            _check_expansion(size, len(data), "YAML aliases make")
+            check_expansion(size, len(data), "YAML aliases make")
             check_size(size)

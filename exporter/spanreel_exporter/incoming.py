@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from spanreel_exporter.schema import FORMAT_KEY
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.span import Span, to_json
 
 _OWN_FILE = re.compile(rb'PAR1|.{8}DUCK|\{"%b"' % FORMAT_KEY.encode(), re.DOTALL)
 _OTLP_KEY = re.compile(rb'"resource_?(?:spans|logs|metrics)"', re.IGNORECASE)
@@ -38,7 +39,7 @@ class Reader:
                 for spans in self._spans(path, stream):
                     self.count += len(spans)
                     # A step at a time over many spans is faster than a span at a time.
-                    yield from [self._line(span) for span in list(map(normalise, spans))]
+                    yield from map(self._line, list(map(normalise, spans)))
         except TraceFileError:
             raise
         except RecursionError:
@@ -85,13 +86,15 @@ class Reader:
         """Each line, unless the first is only the start of a document."""
         is_first = True
         for number, line in enumerate(iter(lambda: stream.readline(documents.MAX_RECORD_BYTES + 1), b""), 1):
+            if not is_first:
+                self._place = f", line {number}"
+            documents.check_size(len(line))
             if not (content := line.removeprefix(codecs.BOM_UTF8).strip()):
                 continue
             if is_first and not content.endswith(b"}"):
-                line = b"\n" * (number - 1) + content + b"\n" + documents.read_whole(stream)
+                line = documents.read_whole(stream, b"\n" * (number - 1) + content + b"\n")
             else:
                 self._place = f", line {number}"
-            documents.check_size(len(line))
             is_first = False
             yield line
 
@@ -99,9 +102,20 @@ class Reader:
         decoded = otlp.decode_request(request, is_json)
         if decoded.rejected:
             raise SpanreelError(f"The span {decoded.first_rejected} has an invalid id or time.")
+        if len(decoded.spans) > documents.MAX_EXPANSION:
+            documents.check_expansion(
+                _shared_bytes(decoded.spans), len(request), "Storing each span with its resource makes"
+            )
         return decoded.spans
 
     def _cassette(self, path: Path, document: object) -> list[Span]:
         from spanreel_exporter.cassettes import cassette_spans
 
         return cassette_spans(document, self._redactor, path.stat().st_mtime_ns)
+
+
+def _shared_bytes(spans: list[Span]) -> int:
+    """A request holds a resource or a scope once, and a trace file holds it with every span."""
+    shared = [part for span in spans for part in (span.resource, span.scope)]
+    uses = Counter(map(id, shared))
+    return sum(uses.pop(id(part)) * len(to_json(part)) for part in shared if id(part) in uses)

@@ -126,8 +126,8 @@ class Receiver:
                         held += len(chunk)
                         self._held_bytes += len(chunk)
                         self._check_size(held)
-                        if self._held_bytes > _BODIES_IN_MEMORY * self._max_body_bytes:
-                            raise _try_later("Too many requests are waiting.")
+                        if self._held_bytes > (most := _BODIES_IN_MEMORY * self._max_body_bytes):
+                            raise _try_later(f"Too many requests are waiting: over {most:,} bytes.")
                         body.write(chunk)
             except (TimeoutError, ClientDisconnect):
                 raise _try_later(f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
@@ -151,15 +151,16 @@ class Receiver:
 
     def _traces(self, body: bytes, is_json: bool) -> Message:
         decoded, lines = decode_request(body, is_json), bytearray()
+        most = _MAX_GROWTH * max(self._max_body_bytes, MAX_BODY_BYTES)
         for span in decoded.spans:
             try:
                 lines += self._writer.encode(self._intake.prepare(span))
             except Exception:
                 decoded.rejected += 1
                 internal_fault("storing a received span")
-            if len(lines) > _MAX_GROWTH * max(self._max_body_bytes, MAX_BODY_BYTES):
+            if len(lines) > most:
                 raise HTTPException(
-                    413, "The spans are too large with their resources. Send smaller batches."
+                    413, f"The spans are over {most:,} bytes with their resources. Send smaller batches."
                 )
         try:
             if lines:

@@ -1,6 +1,5 @@
 """A user's TOML file of prices."""
 
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from spanreel_instrumentation.dates import parse_time, to_ns
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import parse_toml, read_small
 from spanreel_instrumentation.options import did_you_mean
 from spanreel_instrumentation.providers import provider_named
 from spanreel_instrumentation.rates import Rates, Rule
@@ -82,7 +82,7 @@ class PriceFile(BaseModel):
 
 def read_price_file(path: Path) -> PriceFile:
     try:
-        return _parse(path.read_text("utf-8-sig"))
+        return _parse(read_small(path, "a price file"))
     except OSError as error:
         raise SpanreelError(f"Can't read the prices in {path}: {error.strerror}.") from None
     except ValidationError as error:
@@ -92,8 +92,8 @@ def read_price_file(path: Path) -> PriceFile:
 
 
 @lru_cache(maxsize=8)
-def _parse(text: str) -> PriceFile:
-    return PriceFile.model_validate(tomllib.loads(text))
+def _parse(data: bytes) -> PriceFile:
+    return PriceFile.model_validate(parse_toml(data))
 
 
 def _problem(error: ValidationError) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import parse_toml, read_small
 
 _PATH_OPTIONS = ("dir", "traces", "prices")
 
@@ -20,10 +21,8 @@ def project_settings(start: Path) -> Mapping[str, Any]:
 
 @lru_cache(maxsize=16)
 def _read_settings(path: Path, modified_ns: int) -> Mapping[str, Any]:
-    import tomllib
-
     try:
-        tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {})
+        tools = parse_toml(read_small(path, "a file of options")).get("tool", {})
     except (OSError, ValueError) as error:
         raise SpanreelError(f"Can't read {path}: {error}") from None
     if not (isinstance(tools, dict) and isinstance(table := tools.get("spanreel", {}), dict)):

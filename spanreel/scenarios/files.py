@@ -16,9 +16,9 @@ from spanreel.scenarios.model import Agent, Checks, Model, RunBudget, Scenario, 
 from spanreel_exporter.documents import load_yaml
 from spanreel_exporter.files import replacing
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import read_small
 from spanreel_instrumentation.options import did_you_mean
 
-MAX_BYTES = 4 << 20
 _SHOWN_MISTAKES = 5
 _SHAPE_UNDER: dict[str, type[Shape]] = {
     **{"agent": Agent, "judge": Model, "budget": RunBudget, "tools": Tool, "steps": Step, "turns": Step},
@@ -77,9 +77,7 @@ class _Document:
         if not path.is_file():
             others = (str(other) for other in path.parent.glob("*") if other.suffix in SCENARIO_SUFFIXES)
             raise SpanreelError(f"There is no scenario file {path}.{did_you_mean(str(path), others)}")
-        if path.stat().st_size > MAX_BYTES:
-            raise SpanreelError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a scenario.")
-        text = path.read_bytes()
+        text = read_small(path, "a scenario")
         try:
             self.data = load_yaml(text)
         except (SpanreelError, ValueError) as error:

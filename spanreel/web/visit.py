@@ -7,15 +7,19 @@ from urllib.parse import unquote, urlencode
 
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
+from starlette.types import Message
 
 from spanreel.web.console import Console
 from spanreel.web.jobs import Jobs
 from spanreel.web.rendering import render
 from spanreel.web.snapshot import Library
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import MAX_TEXT_BYTES
 
 Model = TypeVar("Model", bound=BaseModel)
 View = Callable[["Visit"], Response]
@@ -65,6 +69,21 @@ def see(url: str) -> Response:
     return RedirectResponse(url, 303)
 
 
+async def _form(request: Request) -> FormData:
+    """Starlette limits each field at most, and not their sum."""
+    size = 0
+
+    async def receive() -> Message:
+        nonlocal size
+        message = await request.receive()
+        size += len(message.get("body", b""))
+        if size > MAX_TEXT_BYTES:
+            raise HTTPException(413, f"The form is larger than {MAX_TEXT_BYTES >> 20} MiB, the limit")
+        return message
+
+    return await Request(request.scope, receive).form(max_files=0, max_part_size=MAX_TEXT_BYTES)
+
+
 class Routes(list[Route]):
     """Views run in worker threads, as they wait on DuckDB."""
 
@@ -76,7 +95,7 @@ class Routes(list[Route]):
 
     def _add(self, path: str, method: str, view: View) -> View:
         async def endpoint(request: Request) -> Response:
-            given = await request.form(max_files=0) if method == "POST" else request.query_params
+            given = await _form(request) if method == "POST" else request.query_params
             # A browser sends every line break in a form as CRLF.
             values = {name: str(value).replace("\r\n", "\n") for name, value in given.items()}
             return await run_in_threadpool(view, Visit(request, values))

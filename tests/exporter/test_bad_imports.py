@@ -56,7 +56,7 @@ BAD = {
     "gzip bomb": (gzip.compress(b" " * (40 << 20)), "more than 500 times its size"),
     "huge span": (
         b"\x0a\xff\xff\xff\xff\x03\x12\xff\xff\xff\xff\x02\x12\xff\xff\xff\xff\x01",
-        "larger than 256 MB",
+        "larger than 256 MiB",
     ),
 }
 

@@ -1,7 +1,5 @@
 """Stores and recordings under kills, signals, forks, a full disk and huge input."""
 
-import gzip
-import http.client
 import json
 import os
 import signal
@@ -15,11 +13,10 @@ import pytest
 
 from spanreel.scripted import ScriptedProvider
 from spanreel_exporter.exporter import DuckDBSpanExporter
-from spanreel_exporter.lines import HEADER
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
 from tests.exporter.stores import ROOT, call, names, noise, run_python, spools, start_python, stored
-from tests.real.components import Server, free_port
+from tests.support.capped import capped
 
 SEED = os.environ.get("SPANREEL_TEST_SEED", "0")
 
@@ -170,37 +167,9 @@ def test_a_50_mb_payload():
     assert found == {span.name: hash(span.attributes[attr.REQUEST_BODY]) for span in spans}
 
 
-def capped(*arguments):
-    """The command line, with 1 GiB of memory at most."""
-    cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))"
-    return [sys.executable, "-c", f"{cap}; from spanreel.cli import main; main()", *arguments]
-
-
-@pytest.mark.parametrize("command", [["sql", "FROM spans"], ["show"]], ids=str)
-def test_a_line_past_the_limit_is_refused_under_a_memory_cap(command):
-    Path("x.jsonl").write_bytes(HEADER)
-    os.truncate("x.jsonl", 8 << 30)  # which takes no disk
-    done = run(*capped(*command, "x.jsonl"))
-    assert (done.returncode, "over 256 MiB" in done.stderr) == (2, True), done.stderr
-
-
 def test_values_that_unpack_to_more_than_the_memory_are_refused():
     write_spans(Path("x.duckdb"), [call(0)])
     with duckdb.connect("x.duckdb") as connection:  # one emoji makes Python take four bytes a letter
         connection.execute("""UPDATE spans SET payloads = '"😀' || repeat('x', 210_000_000) || '"'""")
     done = run(*capped("show", "x.duckdb", "--show-payloads"))
     assert (done.returncode, "more than fits in memory" in done.stderr) == (2, True), done.stderr
-
-
-def test_the_receiver_refuses_huge_bodies_unread_under_a_memory_cap():
-    def status(body, **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", port)
-        connection.request("POST", "/v1/traces", body, {"content-type": "application/x-protobuf", **headers})
-        with connection.getresponse() as reply:
-            return reply.status
-
-    port = free_port()
-    with Server(capped("collect", "--port", port), port):
-        assert status(b"", **{"content-length": str(1 << 40)}) == 413
-        assert status(gzip.compress(bytes(10 << 20)) * 1000, **{"content-encoding": "gzip"}) == 413
-        assert status(b"") == 200

@@ -12,6 +12,7 @@ from typing import Any
 
 from spanreel_exporter.files import LOCAL_STORE, private_folder, replacing
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import read_small
 
 COMMANDS = LOCAL_STORE / "commands"
 LASTING_OPTIONS = (
@@ -56,8 +57,8 @@ def remembered(recording: Path) -> Command | None:
     """
     for project in (Path.cwd(), *recording.resolve().parents):
         path = project / COMMANDS / f"{key_of(recording, project)}.json"
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            stored, found = json.loads(path.read_bytes()), path.stat()
+        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError, SpanreelError):
+            stored, found = json.loads(read_small(path, "a command")), path.stat()
             if (found.st_ino, found.st_uid) == (stored["inode"], _user_id()):
                 folder = (project / stored["folder"]).resolve()
                 return Command(stored["arguments"], folder, stored["flags"], stored["made_the_recording"])

@@ -132,7 +132,7 @@ def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise SpanreelError(f"There is no report at {path}.")
     if path.stat().st_size > MAX_BYTES:
-        raise SpanreelError(f"{path} is over {MAX_BYTES >> 20} MB, which no report is.")
+        raise SpanreelError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a report.")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import read_small
 
 app = typer.Typer()
 
@@ -39,7 +40,7 @@ def collect(
     flags |= {"auto_push": auto_push, "payloads": payloads}
     options = load_options(flags={**flags, "redact": redact or None, "redact_keys": redact_keys or None})
     if token_file:
-        token = token_file.read_text("utf-8-sig", errors="replace")
+        token = read_small(token_file, "a token file").decode("utf-8-sig", errors="replace")
     if token is not None:
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):

@@ -8,6 +8,7 @@ import typer
 from spanreel.cli import reading
 from spanreel.cli.output import Format, FormatOption, print_rows, print_text, progress
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.inputs import read_small
 
 app = typer.Typer()
 TABLE_ROWS = 1000
@@ -61,6 +62,6 @@ def _query_text(query: str) -> str:
     if query != "-" and not is_file:
         return query
     try:
-        return (Path(query).read_bytes() if is_file else sys.stdin.buffer.read()).decode("utf-8-sig")
+        return read_small(Path(query) if is_file else sys.stdin.buffer, "a query").decode("utf-8-sig")
     except UnicodeDecodeError:
         raise SpanreelError(f"The query in {query if is_file else 'standard input'} is not UTF-8.") from None
