@@ -53,11 +53,7 @@ def _edges(rules: Sequence[Rule]) -> tuple[str, ...]:
             second % DAY_SECONDS for rule in rules for second in (rule.from_second, rule.until_second)
         },
     }
-    steps = {
-        value: " ".join(f"WHEN {value} >= {edge} THEN {edge}" for edge in sorted(found - {0}, reverse=True))
-        for value, found in edges.items()
-    }
-    return tuple(f"CASE {cases} END" for cases in steps.values() if cases)
+    return tuple(f"{value} >= {edge}" for value, found in edges.items() for edge in sorted(found - {0}))
 
 
 def _estimates(query: Callable[[str], Rows], book: PriceBook, model: Model, instead: Model | None) -> str:

@@ -31,7 +31,8 @@ WITH ${other_prices}batches AS (
     WHERE $window
     GROUP BY ${batch_positions}batch
 ),
-priced AS (
+-- Or else the planner copies the long formulas into each sum below.
+priced AS MATERIALIZED (
 $priced
 )
 SELECT
