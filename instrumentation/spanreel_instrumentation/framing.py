@@ -53,7 +53,7 @@ def is_line_stream(body: bytes) -> bool:
 
 
 def is_aws_stream(body: bytes) -> bool:
-    return body[:1] == b"\0" and body[:12] == _with_crc(body[:8])
+    return body[:1] == b"\0" and len(body) >= 12 and _has_crc(body[:12])
 
 
 def is_array_stream(body: bytes) -> bool:
@@ -102,6 +102,8 @@ def aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
         payload_start, end = start + 12 + headers_size, start + size
         if not payload_start + 4 <= end <= len(body):
             return
+        if not _has_crc(body[start:end]) and not is_aws_stream(body[end : end + 12]):
+            return  # its length is wrong, and a cut there would hide a secret that lies across it
         yield body[start + 12 : payload_start], body[payload_start : end - 4]
         start = end
 
@@ -116,6 +118,10 @@ def _aws_frames(body: bytes) -> list[Frame]:
         frames.append(_AwsFrame(start, end, document, headers, wrapper))
         start = end
     return [*frames, Frame(start, len(body), body[start:])]
+
+
+def _has_crc(data: bytes) -> bool:
+    return zlib.crc32(data[:-4]) == int.from_bytes(data[-4:])
 
 
 def _with_crc(data: bytes) -> bytes:

@@ -79,9 +79,11 @@ def _dump_response(response: Any) -> Json:
 
 def _load_response(stored: Json) -> Any:
     kind = find_class(stored["class"], {}) if stored["class"] in _RESPONSES else None
+    if kind is None:  # the tool imports its HTTP library itself, and has not run
+        return None
     if stored["class"] != _REQUESTS_RESPONSE:
-        return kind and kind(stored["status"], text=stored["text"])
-    response = kind and kind()
+        return kind(stored["status"], text=stored["text"])
+    response = kind()
     vars(response).update(
         status_code=stored["status"], raw=io.BytesIO(stored["text"].encode()), encoding="utf-8"
     )

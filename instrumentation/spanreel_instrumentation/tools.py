@@ -101,12 +101,15 @@ class Tool:
             if run.is_answered():
                 yield from run.items()
                 return run.result()
-            items, sent = function(*args, **kwargs), None
+            items, sent, thrown = function(*args, **kwargs), None, None
             try:
                 while True:
                     with run:
-                        item = items.send(sent)
-                    sent = yield run.produce(item)
+                        item = items.send(sent) if thrown is None else items.throw(thrown)
+                    try:
+                        sent, thrown = (yield run.produce(item)), None
+                    except Exception as error:
+                        thrown = error
             except StopIteration as stop:
                 return run.finish(stop.value)
             finally:
@@ -123,12 +126,15 @@ class Tool:
                     yield item
                 run.result()
                 return
-            items, sent = function(*args, **kwargs), None
+            items, sent, thrown = function(*args, **kwargs), None, None
             try:
                 while True:
                     with run:
-                        item = await items.asend(sent)
-                    sent = yield run.produce(item)
+                        item = await (items.asend(sent) if thrown is None else items.athrow(thrown))
+                    try:
+                        sent, thrown = (yield run.produce(item)), None
+                    except Exception as error:
+                        thrown = error
             except StopAsyncIteration:
                 run.finish(None)
             finally:

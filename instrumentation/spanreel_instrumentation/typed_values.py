@@ -42,6 +42,8 @@ def dump(value: Any) -> Json:
         return [dump(item) for item in value]
     if kind is dict and TAG not in value and all(type(key) is str for key in value):
         return {key: dump(item) for key, item in value.items()}
+    if kind is deque and value.maxlen is not None:
+        return marked(type="deque", items=dump(list(value)), maxlen=value.maxlen)
     if kind in _COLLECTIONS.values():
         return marked(type=kind.__name__, items=[dump(item) for item in value])
     if kind in _MAPPINGS.values():
@@ -93,6 +95,8 @@ def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
     if (tag := parts.get(TAG)) is None:
         return parts
     parts = unmarked(parts)
+    if tag == "deque":
+        return deque(parts["items"], parts.get("maxlen"))
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](parts["items"])
     if tag in _MAPPINGS:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -52,14 +53,18 @@ def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
     if (fields := fields_of(value)) is not None:
         return plain(fields, inside)
     if hasattr(type(value), "__array__"):  # their repr leaves out the middle
-        return plain(value.__array__().tolist(), inside)
+        with suppress(Exception):
+            return plain(value.__array__().tolist(), inside)
+        with suppress(Exception):  # a tensor on a GPU, or with a gradient, refuses to become an array
+            return plain(value.tolist(), inside)
     if isinstance(value, io.BytesIO | io.StringIO) and not value.closed:
         return plain(value.getvalue(), inside)
-    if has_no_repr(value):
-        state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
-        public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
-        return {TAG: name, **plain(public, inside)}
-    return _ADDRESS.sub("", repr(value))
+    if not has_no_repr(value):
+        with suppress(Exception):  # a broken repr must not fail the call
+            return _ADDRESS.sub("", repr(value))
+    state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
+    public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
+    return {TAG: name, **plain(public, inside)}
 
 
 def has_no_repr(value: Any) -> bool:

@@ -63,7 +63,7 @@ def fuzz(name, seconds, corpus):
                 path.write_bytes(data)
 
     flags = [f"-max_total_time={seconds}", "-timeout=20", "-verbosity=0", "-print_final_stats=1"]
-    # A custom mutator lifts libFuzzer's own limit on growth, and it would spend its time on the slowest inputs.
+    # A custom mutator lifts the limit on growth, and the time would go to the slowest inputs.
     flags += [f"-max_len={max(map(len, seeds)) + 200}", "-entropic_scale_per_exec_time=1"]
     atheris.Setup(
         [name, corpus, *flags, f"-artifact_prefix={FINDINGS}/{name}-"], attempt, custom_mutator=mutate

@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from spanreel_instrumentation.dialects import find_dialect
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.splice import replace_in_response
+from tests.instrumentation.dialects.helpers import aws_event, sse
 from tests.support import data
 from tests.support.streams import FRAMINGS, cut, stream, streamed_text
 
@@ -17,10 +19,6 @@ prose = st.text('xyz "\\\n/é😀:,', max_size=12)
 
 def replaced(body, replacements):
     return replace_in_response(Response(200, chunks=[body]), replacements).body
-
-
-def sse(*events):
-    return b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events)
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
@@ -118,3 +116,17 @@ def test_a_value_split_across_events_is_found_after_a_byte_order_mark():
     mark = "\ufeff".encode()
     body = replaced(mark + sse({"text": "ol"}, {"text": "d."}), {"old": "new"})
     assert body == mark + sse({"text": "new"}, {"text": "."})
+
+
+def test_a_value_is_found_across_the_end_that_a_damaged_aws_message_claims():
+    damaged = aws_event("chunk", {"text": "a"}).replace(b'"a"', b'"%b"' % OLD.encode())
+    assert replaced(damaged, {OLD: "new"}) == damaged.replace(OLD.encode(), b"new")
+
+
+def test_the_aws_messages_after_one_with_a_wrong_checksum_are_still_edited():
+    old, new = (
+        aws_event("chunk", {"bytes": base64.b64encode(b'{"text":"%b"}' % text).decode()})
+        for text in (b"old", b"new")
+    )
+    damaged = aws_event("chunk", {"n": 1})[:-4] + bytes(4)
+    assert replaced(damaged + old, {"old": "new"}) == damaged + new

@@ -139,7 +139,7 @@ def test_a_call_that_ended_in_a_passing_failure_blocks_saving_unless_asked(chat,
 def test_an_expired_recording_is_stale_in_replay_and_recorded_again_in_auto(chat):
     with chat.record():
         chat.ask()
-    with chat.replay(ttl="1h"):
+    with chat.replay(ttl="1 hour"):
         chat.ask()
     assert "stale" in chat.miss(chat.ask, ttl=1e-6)
     with spanreel.session("run", ttl=1e-6) as run:

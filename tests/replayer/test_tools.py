@@ -5,7 +5,8 @@ import functools
 import io
 import threading
 import uuid
-from collections import OrderedDict, defaultdict, namedtuple
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -256,7 +257,25 @@ class Guarded:
         self._value = value
 
 
-@pytest.mark.parametrize("wrap", [Slotted, Guarded, io.StringIO, lambda text: Guarded(Slotted(text))])
+class Unprintable(Slotted):
+    def __repr__(self):
+        raise RuntimeError("detached from its database")
+
+
+class Tensor:
+    def __init__(self, value):
+        self._value = value
+
+    def __array__(self):
+        raise TypeError("it is on a GPU")
+
+    def tolist(self):
+        return [self._value]
+
+
+@pytest.mark.parametrize(
+    "wrap", [Slotted, Guarded, Unprintable, Tensor, io.StringIO, lambda text: Guarded(Slotted(text))]
+)
 def test_a_change_inside_an_argument_is_a_mismatch(chat, wrap):
     send = spanreel.tool(lambda letter: "sent")
     for session in (chat.record(), chat.replay()):
@@ -287,6 +306,56 @@ def test_an_http_error_comes_back_with_its_response(chat, client):
             fetch()
         response = raised.value.response
         assert (response.status_code, response.json()) == (404, {"error": "no such order"})
+
+
+def test_an_http_error_keeps_its_class_where_requests_is_not_imported(chat, monkeypatch):
+    @spanreel.tool
+    def fetch():
+        error = OutOfStock("lamp", 0)
+        error.response = requests.Response()
+        raise error
+
+    with chat.record(), pytest.raises(OutOfStock):
+        fetch()
+    monkeypatch.setattr(requests.Response, "__qualname__", "Gone")  # so that no class has the stored name
+    with chat.replay(), pytest.raises(OutOfStock) as raised:
+        fetch()
+    assert raised.value.response is None
+
+
+def test_a_deque_keeps_its_limit(chat):
+    latest = spanreel.tool(lambda limit: deque([1, 2], limit))
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert [repr(latest(2)), repr(latest(None))] == ["deque([1, 2], maxlen=2)", "deque([1, 2])"]
+
+
+async def test_an_error_thrown_into_a_generator_reaches_it(chat):
+    undone = []
+
+    @contextmanager
+    @spanreel.tool
+    def transaction():
+        try:
+            yield
+        except KeyError:
+            undone.append("sync")
+            raise
+
+    @asynccontextmanager
+    @spanreel.tool
+    async def async_transaction():
+        try:
+            yield
+        except KeyError:
+            undone.append("async")
+            raise
+
+    for session in (chat.record(), chat.replay()):
+        with session, pytest.raises(KeyError), transaction():
+            async with async_transaction():
+                raise KeyError
+    assert undone == ["sync", "async"]
 
 
 def test_validation_errors_and_exception_groups_keep_their_parts(chat):
