@@ -17,7 +17,7 @@ from spanreel_instrumentation.inputs import MAX_DEPTH
 MAX_RECORD_BYTES = 256 << 20
 """Of what is held at once: a cassette, its unpacked bodies, a JSON document or line, a protobuf span."""
 MAX_EXPANSION = 500
-"""How many times its own size compression or repetition may make input, once that passes `_HARMLESS_BYTES`."""
+"""How many times its own size packing or repetition may make input, once that passes `_HARMLESS_BYTES`."""
 GZIP_MAGIC = b"\x1f\x8b"
 _HARMLESS_BYTES = 32 << 20
 _NODE_BYTES = 4  # what a value takes in JSON beyond its own text

@@ -94,8 +94,8 @@ def _array_frames(body: bytes) -> list[Frame]:
     return [Frame(start, end, body[start:end]) for start, end in pairwise([*cuts, len(body)])]
 
 
-def aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The headers and the payload of each whole message. botocore reads these too, but may not be there."""
+def _aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The headers and the payload of each whole message. botocore's parser does not say where one lies."""
     start = 0
     while start + _AWS_OVERHEAD <= len(body):
         size, headers_size = struct.unpack_from(">II", body, start)
@@ -111,7 +111,7 @@ def aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _aws_frames(body: bytes) -> list[Frame]:
     frames: list[Frame] = []
     start = 0
-    for headers, payload in aws_messages(body):
+    for headers, payload in _aws_messages(body):
         end = start + _AWS_OVERHEAD + len(headers) + len(payload)
         wrapper = _WRAPPED.search(payload) if payload.startswith((b'{"bytes"', b'{"p"')) else None
         document = base64.b64decode(wrapper[1]) if wrapper else payload

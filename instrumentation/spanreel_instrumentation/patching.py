@@ -23,7 +23,7 @@ class Patches:
         self._wanted: dict[str, list[tuple[str, Wrapper]]] = {}
         self._applied: dict[tuple[Any, str], tuple[Any, Any]] = {}
         self._awaited: set[str] = set()
-        self._users: list[None] = []
+        self._users: Any = []
         """One item for each. As a list it can tell wrapt, without a call, whether the wrappers are on."""
         self._lock = threading.RLock()
 
@@ -83,7 +83,7 @@ class Patches:
                 current = vars(owner).get(attribute, _INHERITED)
                 if (applied := self._applied.get((owner, attribute))) and _wraps(current, applied[1]):
                     continue
-                ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)  # type: ignore[arg-type]
+                ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)
                 self._applied[owner, attribute] = current, ours
                 setattr(owner, attribute, ours)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pydantic_core import from_json
 
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.framing import aws_messages, is_aws_stream
+from spanreel_instrumentation.framing import is_aws_stream
 from spanreel_instrumentation.model import Json
 
 DONE = b"data: [DONE]\n\n"
@@ -62,21 +62,22 @@ def _server_sent_events(text: str) -> list[Json]:
 
 def _aws_events(body: bytes) -> Iterator[Json]:
     """Gives `{event type: payload}`, but the model's own event where InvokeModel wraps one."""
-    for headers, data in aws_messages(body):
-        with suppress(ValueError, TypeError, RecursionError):  # an odd event costs only itself
-            payload = json.loads(data or b"{}")
-            if code := _aws_header(headers, b":exception-type") or _aws_header(headers, b":error-code"):
-                yield {"error": {"message": _aws_header(headers, b":error-message"), **payload, "code": code}}
-            elif "bytes" in payload:
-                yield json.loads(base64.b64decode(payload["bytes"]))
-            else:
-                yield {_aws_header(headers, b":event-type"): payload}
+    from botocore.eventstream import EventStreamBuffer
+
+    buffer = EventStreamBuffer()
+    buffer.add_data(body)
+    with suppress(Exception):  # the parser raises all kinds of errors at a damaged message
+        for message in buffer:
+            with suppress(ValueError, TypeError, RecursionError):  # an odd event costs only itself
+                yield _aws_event(message.headers, json.loads(message.payload or b"{}"))
 
 
-def _aws_header(headers: bytes, name: bytes) -> str | None:
-    """A text header is its name, the type 7 and its value. The name and the value follow their lengths."""
-    _, found, after = headers.partition(bytes([len(name), *name, 7]))
-    return after[2 : 2 + int.from_bytes(after[:2])].decode(errors="replace") if found else None
+def _aws_event(headers: dict[str, Json], payload: Json) -> Json:
+    if code := headers.get(":exception-type") or headers.get(":error-code"):
+        return {"error": {"message": headers.get(":error-message"), **payload, "code": code}}
+    if "bytes" in payload:
+        return json.loads(base64.b64decode(payload["bytes"]))
+    return {headers.get(":event-type"): payload}
 
 
 def encode(value: Json) -> bytes:

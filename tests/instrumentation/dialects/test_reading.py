@@ -2,7 +2,6 @@
 
 import base64
 import json
-import sys
 
 import pytest
 
@@ -233,11 +232,6 @@ def test_a_converse_stream():
     assert reply_in("bedrock_converse", body[:-3]).parts == whole.parts[:1]
     failure = aws_event("throttlingException", {"message": "No"}, b":exception-type")
     assert reply_in("bedrock_converse", body + failure).error_type == "throttlingException"
-
-
-def test_an_aws_stream_is_read_without_botocore(monkeypatch):
-    monkeypatch.setitem(sys.modules, "botocore.eventstream", None)
-    assert reply_in("bedrock_converse", aws_event("contentBlockDelta", {"delta": {"text": "a"}})).text == "a"
 
 
 @pytest.mark.parametrize("odd", [7, {"bytes": "a"}, {"bytes": None}, {"bytes": "bm8="}])
