@@ -11,8 +11,7 @@ from spanreel_analytics.rows import Engine, sql_file
 from spanreel_analytics.selection import ALL_TIME, GROUPS, Window, grouping, unknown_group
 from spanreel_analytics.significance import Sample, compare_means, compare_shares, holm
 from spanreel_analytics.text_drift import answer_findings, prompt_findings
-from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.options import did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 
 Row = dict[str, Any]
 

@@ -15,8 +15,8 @@ from spanreel_exporter.sources import Source, has_traces
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
-from spanreel_instrumentation.errors import SpanreelError, TraceFileError
-from spanreel_instrumentation.options import Options, did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
+from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.prices import Prices
 from spanreel_instrumentation.span import Span, payload_digest, run_digest
 

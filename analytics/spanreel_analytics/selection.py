@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_exporter.schema import quote
 from spanreel_instrumentation.dates import parse_time
-from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.options import did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 
 _PERIODS = {
     "hour": "date_trunc('hour', started_at)",

@@ -26,17 +26,11 @@ class Pages:
         """With `SPAN_COLUMNS`."""
         if number not in self._rows:
             first = number - number % _PAGE_ROWS
-            self._fetch(f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
+            page = self._select(
+                f"{SPAN_COLUMNS}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}"
+            )
+            self._rows.update((row[-1], row[:-1]) for row in page)
         return self._rows[number]
-
-    def fetch_all(self) -> None:
-        """Quicker than going page by page."""
-        if self._content:
-            self._fetch("")
-            self._content = b""
-
-    def _fetch(self, where: str) -> None:
-        self._rows.update((row[-1], row) for row in self._select(f"{SPAN_COLUMNS}, rowid", where))
 
     def _select(self, columns: str, where: str = "") -> list[Row]:
         try:

@@ -8,9 +8,10 @@
     * BudgetExceeded
 """
 
+import difflib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 logger = logging.getLogger("spanreel")
@@ -69,3 +70,8 @@ def internal_fault(activity: str) -> None:
     if activity not in _reported:
         _reported.add(activity)
         logger.exception("Spanreel failed while %s. The application is not affected.", activity)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

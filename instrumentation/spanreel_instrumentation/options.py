@@ -1,11 +1,10 @@
 """Every option, defined once. Precedence: argument, CLI flag, SPANREEL_* variable, pyproject.toml."""
 
 import ast
-import difflib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
 from spanreel_instrumentation.dates import seconds_in
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.project import project_settings
 
 Mode = Literal["auto", "record", "replay", "extend", "passthrough"]
@@ -183,8 +182,3 @@ def _spend_nothing(options: Options) -> Options:
                 f"{name} makes live calls, which mode replay, set by flag or variable, forbids."
             )
     return options.model_copy(update={"mode": "replay"})
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -11,9 +11,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from spanreel_instrumentation.dates import parse_time, to_ns
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.inputs import parse_toml, read_small
-from spanreel_instrumentation.options import did_you_mean
 from spanreel_instrumentation.providers import provider_named
 from spanreel_instrumentation.rates import Rates, Rule
 

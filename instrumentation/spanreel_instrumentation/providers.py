@@ -8,8 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.options import did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.dialects.base import Dialect

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.model import Json, Message, Prompt, text_of, text_part
-from spanreel_instrumentation.options import did_you_mean
 
 _PARAMETERS = ("temperature", "top_p", "max_tokens", "tool_choice", "response_format")
 _FORMATS = ("text", "json", "json_object", "json_schema", "object")

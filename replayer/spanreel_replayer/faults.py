@@ -22,9 +22,8 @@ from pydantic import (
     ValidationError,
 )
 
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.loading import load_function
-from spanreel_instrumentation.options import did_you_mean
 
 __all__ = [
     "context_length_exceeded",

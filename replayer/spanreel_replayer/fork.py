@@ -1,8 +1,8 @@
 """Which calls of a replay run live: those past a fork, or those of a kind."""
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.options import Options, did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
+from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recording import Recorded, Recording

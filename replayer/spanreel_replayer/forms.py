@@ -53,8 +53,9 @@ class Asked:
         if entry.category == "tool":
             return cls(entry.route, arguments=entry.content or "{}")
         if dialect := entry.dialect:
-            url = entry.attributes.get(attr.URL, "")
-            return cls(entry.route, Request("POST", url, {}, (entry.content or "").encode()), dialect)
+            return cls(
+                entry.route, Request("POST", entry.url or "", {}, (entry.content or "").encode()), dialect
+            )
         return cls.of_request(request_of(entry.attributes), None, attr.PROVIDER in entry.attributes)
 
     @property

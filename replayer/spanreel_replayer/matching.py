@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
@@ -47,10 +46,11 @@ class Matcher:
         self._raw: dict[Key, deque[Recorded]] = defaultdict(deque)
         self._unread: dict[str | None, list[Recorded]] = defaultdict(list)
         """The calls that are not yet in `_raw`, by their stored hash. Identical ones so go in together."""
+        is_read = all(entry.is_ready for entry in recording.calls)
         for entry in recording.calls:
-            self._unread[entry.request_hash].append(entry)
-        if not recording.is_paged:
-            self._read_all()
+            self._unread[None if is_read else entry.request_hash].append(entry)
+        if is_read:
+            self._read(None)
 
     def identical(self, route: Route, content: str) -> Recorded | None:
         """The first unclaimed call with these very bytes. It parses nothing, once the call has been read."""
@@ -58,9 +58,7 @@ class Matcher:
             return None
         if self._unread and (route, content) not in self._raw:
             with suppress(ValueError, RecursionError):
-                self._read(self._unread.pop(request_hash(route, parse_json(content)), ()))
-            if (route, content) not in self._raw:
-                self._read_all()
+                self._read(request_hash(route, parse_json(content)) if route[0] == "llm" else None)
         waiting = self._raw.get((route, content))
         while waiting and waiting[0].position in self.claims:
             waiting.popleft()
@@ -73,17 +71,16 @@ class Matcher:
             with suppress(SpanreelError, ValueError):  # a damaged call says so when it is asked for
                 for entry in calls[at + 1 : at + 1 + _READ_AHEAD]:
                     entry.make_ready()
-                    self._read(self._unread.pop(entry.request_hash, ()))
+                    self._read(entry.request_hash)
 
-    def _read_all(self) -> None:
-        self.recording.fetch_all()
-        unread, self._unread = chain.from_iterable(self._unread.values()), {}
-        self._read(sorted(unread, key=attrgetter("position")))
-
-    def _read(self, entries: Iterable[Recorded]) -> None:
-        for entry in entries:
-            if entry.category != "http" and (content := entry.content) is not None:
-                self._raw[entry.route, content].append(entry)
+    def _read(self, stored_hash: str | None) -> None:
+        entries = self._unread.get(stored_hash, ())
+        if len(entries) == 1:  # its page is quicker to fetch than the keys of all
+            entries[0].make_ready()
+        readable = [entry for entry in entries if entry.category != "http" and entry.content is not None]
+        for entry in readable:
+            self._raw[entry.route, entry.content or ""].append(entry)
+        self._unread.pop(stored_hash, None)
 
     def find(self, asked: Asked) -> Match | None:
         """The first unclaimed call that matches; with `allow_repeats`, else the last claimed one."""
@@ -156,7 +153,6 @@ class Matcher:
 
     def keys(self, category: str) -> dict[Recorded, Key]:
         if category not in self._keys:
-            self.recording.fetch_all()
             calls = [e for e in self.recording.calls if e.category == category and e.content is not None]
             self._keys[category] = {entry: self.forms.key(Asked.of_entry(entry)) for entry in calls}
         return self._keys[category]

@@ -13,11 +13,11 @@ from typing import Any
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects import DIALECTS, Dialect, ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.conversion import losses
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.model import Prompt, Reply
-from spanreel_instrumentation.options import Options, did_you_mean
+from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.providers import Provider, provider_at, provider_named
 from spanreel_instrumentation.span import Attributes, Span

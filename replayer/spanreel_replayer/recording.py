@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from spanreel_exporter.lines import mend_types
 from spanreel_exporter.pages import Pages, Row
-from spanreel_exporter.schema import LINE_COLUMNS, TYPED_COLUMNS
+from spanreel_exporter.schema import LINE_COLUMNS
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
@@ -24,8 +24,17 @@ from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, pay
 _ID, _PARENT, _START, _END, _ATTRIBUTES, _PAYLOADS = map(
     list(LINE_COLUMNS).index, ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
 )
-_KEYS = ("category", "step", "scope_span_id", "source", "tool_name", "request_hash")
-_KEY_ATTRIBUTES = [TYPED_COLUMNS[column][0] for column in _KEYS]
+_KEYS = {
+    "step": attr.STEP,
+    "scope_span_id": attr.SCOPE_SPAN_ID,
+    "tool_name": attr.TOOL_NAME,
+    "dialect_name": attr.DIALECT,
+    "url": attr.URL,
+}
+_KEY_NAMES = ("span_id", "parent_span_id", *_KEYS, "content")
+_KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name,
+    attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
+    payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
 _LARGE_FILE_BYTES = 512 << 10
 
 
@@ -34,29 +43,28 @@ class Recorded:
 
     span_id: str
     parent_span_id: str | None
-    category: str | None
     step: int | None
     scope_span_id: str | None
-    source_name: str | None
     tool_name: str | None
-    request_hash: str | None
+    dialect_name: str | None
+    url: str | None
+    content: str | None
+    """The request's body, or the tool's arguments."""
     position = -1
     is_ready = False
 
     def __init__(self, stored: Span | Row) -> None:
         self._stored = stored
-        ids = (
-            (stored.span_id, stored.parent_span_id)
-            if isinstance(stored, Span)
-            else (stored[_ID], stored[_PARENT])
-        )
-        self._know(*ids, *map(self.attributes.get, _KEY_ATTRIBUTES))
+        self.category: str | None = self.attributes.get(attr.CATEGORY)
+        self.source_name: str | None = self.attributes.get(attr.SOURCE)
+        self.request_hash: str | None = self.attributes.get(attr.REQUEST_HASH)
+        vars(self).update(zip(_KEY_NAMES, self._own_keys(), strict=True))
 
-    def _know(self, *keys: Any) -> None:
-        (
-            self.span_id, self.parent_span_id, self.category, self.step,
-            self.scope_span_id, self.source_name, self.tool_name, self.request_hash,
-        ) = keys  # fmt: skip
+    def _own_keys(self) -> Row:
+        row, get = self._stored, self.attributes.get
+        ids = (row.span_id, row.parent_span_id) if isinstance(row, Span) else (row[_ID], row[_PARENT])
+        content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
+        return *ids, *map(get, _KEYS.values()), content
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -76,13 +84,8 @@ class Recorded:
         return float(self.attributes.get(attr.RECORDED_DURATION, own))
 
     @property
-    def content(self) -> str | None:
-        """The request's body, or the tool's arguments."""
-        return self.attributes.get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
-
-    @property
     def dialect(self) -> Dialect | None:
-        return DIALECTS.get(self.attributes.get(attr.DIALECT, ""))
+        return DIALECTS.get(self.dialect_name or "")
 
     @cached_property
     def plain_reply(self) -> Response | None:
@@ -95,7 +98,7 @@ class Recorded:
 
     def make_ready(self) -> None:
         """Done for many calls in a row, this takes a third of the time that it takes amid an SDK's work."""
-        self.is_ready, _ = True, self.plain_reply
+        _, self.is_ready = self.plain_reply, True
 
     @property
     def span(self) -> Span:
@@ -110,23 +113,46 @@ class Recorded:
         if self.category == "http":
             return "http", self.attributes.get(attr.HTTP_METHOD, "")
         dialect = self.dialect
-        return llm_route(dialect, self.attributes.get(attr.URL, "")) if dialect else ("llm",)
+        return llm_route(dialect, self.url or "") if dialect else ("llm",)
 
     @property
     def label(self) -> str:
         return label_of(self.span)
 
 
-class _Paged(Recorded):
-    """One of a large file, which is fetched when more than its keys is needed."""
+class _LargeFile(Pages):
+    def entries(self) -> list[Recorded]:
+        return [_Paged(self, *row) for row in self.index("category, source, request_hash")]
 
-    def __init__(self, pages: Pages, number: int, *keys: Any) -> None:
-        self._pages, self._number = pages, number
-        self._know(*keys)
+    @cached_property
+    def keys(self) -> dict[int, Row]:
+        return {row[0]: row[1:] for row in self.index(_KEY_COLUMNS)}
+
+
+class _Paged(Recorded):
+    """One of a large file. Whoever looks at the keys of one that is not fetched will look at them all."""
+
+    def __init__(
+        self,
+        file: _LargeFile,
+        number: int,
+        category: str | None,
+        source: str | None,
+        request_hash: str | None,
+    ) -> None:
+        self._file, self._number = file, number
+        self.category, self.source_name, self.request_hash = category, source, request_hash
 
     @cached_property
     def _stored(self) -> Span | Row:  # type: ignore[override]
-        return self._pages.row(self._number)
+        return self._file.row(self._number)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _KEY_NAMES:
+            raise AttributeError(name)
+        keys = self._own_keys() if self.is_ready else self._file.keys[self._number]
+        vars(self).update(zip(_KEY_NAMES, keys, strict=True))
+        return vars(self)[name]
 
 
 def _attributes_in(row: Row) -> Attributes:
@@ -149,16 +175,7 @@ def http_label(method: str, url: str) -> str:
 
 class Recording:
     def __init__(self, path: Path | None) -> None:
-        self._pages: Pages | None = None
-        self.entries: list[Recorded] = []
-        if path and path.suffix == ".duckdb" and path.is_file() and path.stat().st_size > _LARGE_FILE_BYTES:
-            self._pages = pages = Pages(path)
-            self.entries = [
-                _Paged(pages, *keys) for keys in pages.index(f"span_id, parent_span_id, {', '.join(_KEYS)}")
-            ]
-        elif path:
-            self.entries = _read(path)
-        self.is_paged = self._pages is not None
+        self.entries = _read(path) if path else []
         self.calls = self._calls()
         for position, entry in enumerate(self.calls):
             entry.position = position
@@ -172,11 +189,6 @@ class Recording:
 
         twice = duplicates(entry.span for entry in calls)
         return [entry for entry in calls if entry.span_id not in twice]
-
-    def fetch_all(self) -> None:
-        """Call it before looking into every entry."""
-        if self._pages:
-            self._pages.fetch_all()
 
     @cached_property
     def _by_id(self) -> dict[str, Recorded]:
@@ -238,6 +250,8 @@ class Recording:
 
 
 def _read(path: Path) -> list[Recorded]:
+    if path.suffix == ".duckdb" and path.is_file() and path.stat().st_size > _LARGE_FILE_BYTES:
+        return _LargeFile(path).entries()
     stored = read_rows(path, SPAN_COLUMNS) if path.suffix == ".duckdb" else read_spans(path)
     entries = [Recorded(each) for each in stored]
     try:

@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 
 from spanreel.scenarios.model import Model
 from spanreel_instrumentation.dialects import DIALECTS, WritingDialect
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import Prompt, Reply, text_part
-from spanreel_instrumentation.options import did_you_mean
 from spanreel_instrumentation.providers import provider_at, provider_named
 from spanreel_replayer.override import auth_headers_of, base_url_of
 

@@ -15,9 +15,8 @@ from spanreel.scenarios.fields import Shape, spellings
 from spanreel.scenarios.model import Agent, Checks, Model, RunBudget, Scenario, Step, Tool
 from spanreel_exporter.documents import load_yaml
 from spanreel_exporter.files import replacing
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.inputs import read_small
-from spanreel_instrumentation.options import did_you_mean
 
 _SHOWN_MISTAKES = 5
 _SHAPE_UNDER: dict[str, type[Shape]] = {

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from spanreel.scenarios.expectations.tools import json_type
 from spanreel.scenarios.runs import as_text
 from spanreel.scenarios.stage import ToolError
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.model import Json
-from spanreel_instrumentation.options import did_you_mean
 
 KINDS = ("null", "wrong_type", "empty", "missing_key", "extreme_number", "long_text", "error")
 Place = tuple[str | int, ...]

@@ -17,8 +17,8 @@ from spanreel_exporter.lines import SPOOL_SUFFIX, encode
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.spool import Spool
 from spanreel_exporter.tracefile import SUFFIXES, read_rows, read_spans, write_spans
-from spanreel_instrumentation.errors import SpanreelError, TraceFileError
-from spanreel_instrumentation.options import Options, did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
+from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
 
 _FILE_NAME = re.compile(r"(.+)-(\d{8}T\d{12})\.(?:duckdb|spool)")

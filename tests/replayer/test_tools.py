@@ -308,7 +308,7 @@ def test_an_http_error_comes_back_with_its_response(chat, client):
         assert (response.status_code, response.json()) == (404, {"error": "no such order"})
 
 
-def test_an_http_error_keeps_its_class_where_requests_is_not_imported(chat, monkeypatch):
+def test_an_http_error_keeps_its_class_where_requests_is_not_imported(chat, request):
     @spanreel.tool
     def fetch():
         error = OutOfStock("lamp", 0)
@@ -317,7 +317,8 @@ def test_an_http_error_keeps_its_class_where_requests_is_not_imported(chat, monk
 
     with chat.record(), pytest.raises(OutOfStock):
         fetch()
-    monkeypatch.setattr(requests.Response, "__qualname__", "Gone")  # so that no class has the stored name
+    request.addfinalizer(lambda: setattr(requests.Response, "__qualname__", "Response"))
+    requests.Response.__qualname__ = "Gone"  # so that no class has the stored name
     with chat.replay(), pytest.raises(OutOfStock) as raised:
         fetch()
     assert raised.value.response is None
@@ -355,7 +356,7 @@ async def test_an_error_thrown_into_a_generator_reaches_it(chat):
         with session, pytest.raises(KeyError), transaction():
             async with async_transaction():
                 raise KeyError
-    assert undone == ["sync", "async"]
+    assert undone == ["async", "sync"]
 
 
 def test_validation_errors_and_exception_groups_keep_their_parts(chat):
