@@ -103,8 +103,12 @@ class Call(OpenSpan):
     def _settle(self, failure: Failure | None) -> None:
         response = self.response
         arrived = str(sum(map(len, response.chunks))) == response.header("content-length")
-        if self._decode and response.header("content-encoding"):
-            _decompress(response, self._decode, whole=failure is None)
+        decode, self._decode = (
+            self._decode,
+            None,
+        )  # it holds the client's own objects, and a session holds this
+        if decode and response.header("content-encoding"):
+            _decompress(response, decode, whole=failure is None)
         if failure and failure.kind == "abandoned" and (arrived or self._stream_ended()):
             failure = None
         response.failure = failure

@@ -20,7 +20,7 @@ _SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai")
 
 def measure(call: OpenSpan) -> None:
     """For a live LLM call that has ended."""
-    histograms = _histograms(call.settings.meter_provider or metrics.get_meter_provider())
+    histograms = _histograms(call.settings.meter_provider or _global_provider())
     other = getattr(call.covering, "instrumentation_scope", None)
     if histograms is None or (other and other.name.startswith(_SCOPES_THAT_MEASURE)):
         return
@@ -33,6 +33,15 @@ def measure(call: OpenSpan) -> None:
     for kind, name in (("input", attr.INPUT_TOKENS), ("output", attr.OUTPUT_TOKENS)):
         if name in attributes:
             tokens.record(attributes[name], {**dimensions, attr.TOKEN_TYPE: kind})
+
+
+def _global_provider() -> metrics.MeterProvider:
+    """Asking again while none is set would search the environment, for every call."""
+    is_unset = getattr(metrics._internal, "_METER_PROVIDER", True) is None
+    return _first_provider() if is_unset else metrics.get_meter_provider()
+
+
+_first_provider = cache(metrics.get_meter_provider)
 
 
 @cache

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, unquote_plus
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import payloads, secrets
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.framing import apply_edits, form_parts, rechunk
+from spanreel_instrumentation.framing import apply_edits, form_parts, is_line_stream, rechunk
 from spanreel_instrumentation.scrubbing import Scrubber, may_hold_credential_field
 from spanreel_instrumentation.secrets import (
     PLACEHOLDER,
@@ -64,29 +64,42 @@ class Redactor:
         return self._scrubber.originals
 
     def request(self, request: Request) -> Request:
-        self._scrubber.refresh()
-        url, headers = self._head(request)
-        content_type = headers.get("content-type", "")
-        [body] = self._body([request.body], request.url, content_type, is_reply=False)
-        if body is not request.body and "content-length" in headers:
-            headers["content-length"] = str(len(body))
-        return Request(request.method, url, headers, body)
+        return self._with_clean_body(self._with_clean_head(request), request.url)
 
     def exchange(self, request: Request, response: Response) -> tuple[Request, Response]:
-        clean = self.request(request)
-        headers, failure = response.headers, response.failure
+        clean, headers, failure = self._with_clean_head(request), response.headers, response.failure
         by_name = dict(headers)
         if named := _named_headers(tuple(by_name), self._scrubber.keys):
             headers = [
                 (name, self._header(name, value) if name in named else value) for name, value in headers
             ]
-        if self._may_change("\n".join([value for _, value in headers])):
+            response = Response(response.status, headers, response.chunks, response.chunk_times_ms, failure)
+        values = "\n".join([value for _, value in headers])
+        if not failure and _is_llm_url(request.url) and self._is_plainly_clean(request, values, response):
+            return clean, response
+        clean = self._with_clean_body(clean, request.url)
+        if self._may_change(values):
             headers = [(name, self._text(value)) for name, value in headers]
         if failure:
             failure = replace(failure, message=self._text(failure.message))
         chunks = self._body(response.chunks, request.url, by_name.get("content-type", ""), is_reply=True)
         scrubbed = Response(response.status, headers, response.chunks, response.chunk_times_ms, failure)
         return clean, with_chunks(scrubbed, chunks)
+
+    def _is_plainly_clean(self, request: Request, header_values: str, response: Response) -> bool:
+        """One look at the usual exchange, of two JSON objects, takes half as long as one at each part."""
+        asked, reply = request.body, response.body
+        if asked[:1] != b"{" or reply[:1] != b"{" or is_line_stream(asked) or is_line_stream(reply):
+            return False
+        whole = b"\n".join((asked, reply, header_values.encode(errors="replace")))
+        return not (self._scrubber.may_change(whole) or may_hold_credential_field(whole, llm=True))
+
+    def _with_clean_body(self, request: Request, url: str) -> Request:
+        headers = request.headers
+        [body] = self._body([request.body], url, headers.get("content-type", ""), is_reply=False)
+        if body is not request.body and "content-length" in headers:
+            headers["content-length"] = str(len(body))
+        return Request(request.method, request.url, headers, body)
 
     def text(self, text: str) -> str:
         self._scrubber.refresh()
@@ -130,8 +143,9 @@ class Redactor:
         """The brackets make a lone string or number a document."""
         return self._text(f"[{text}]")[1:-1] if self._may_change(text) else text
 
-    def _head(self, request: Request) -> tuple[str, dict[str, str]]:
-        """The URL and headers, which are mostly those of the call before."""
+    def _with_clean_head(self, request: Request) -> Request:
+        """The URL and headers are mostly those of the call before."""
+        self._scrubber.refresh()
         given, url, headers = self._last_head
         if given != (request.url, request.headers, self._scrubber.credentials):
             named = _named_headers(tuple(request.headers), self._scrubber.keys)
@@ -140,7 +154,7 @@ class Redactor:
             if self._may_change("\n".join(headers.values())):
                 headers = {name: self._text(value) for name, value in headers.items()}
             self._last_head = (request.url, dict(request.headers), self._scrubber.credentials), url, headers
-        return url, dict(headers)
+        return Request(request.method, url, dict(headers), request.body)
 
     def _header(self, name: str, value: str) -> str:
         if name in _URL_HEADERS and name not in self._scrubber.keys:

@@ -41,7 +41,7 @@ _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 # A request may carry the credentials of a remote MCP server or of a search index.
 _CREDENTIAL_HOLDERS = ("headers", "authentication")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key")
-_LLM_FIELD_HINTS = (b'"authoriz', b'"authentic', b'"api_k', b'"headers')
+_LLM_FIELD_HINT = re.compile(rb'"(?:authoriz|authentic|api_k|headers)')
 _CREDENTIAL_FIELD_HINTS = (b"token", b"secret", b"verifier", b"password", b"key", b"authorization")
 _AMBIGUOUS_FIELDS = ("token", "secret", "authorization")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|(?=\D*\d)\S{20,}")
@@ -200,7 +200,7 @@ class Scrubber:
 
 def may_hold_credential_field(data: bytes, *, llm: bool) -> bool:
     if llm:
-        return any(map(data.__contains__, _LLM_FIELD_HINTS))
+        return bool(_LLM_FIELD_HINT.search(data))
     return any(map(data.lower().__contains__, _CREDENTIAL_FIELD_HINTS))
 
 

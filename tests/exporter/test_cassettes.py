@@ -155,7 +155,8 @@ def cassette(body, **headers):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "body"), [("gzip", gzip.compress(b"hi")), ("deflate", zlib.compress(b"hi")), ("br", b"hi")]
+    ("encoding", "body"),
+    [("gzip", gzip.compress(b"hi", mtime=0)), ("deflate", zlib.compress(b"hi")), ("br", b"hi")],
 )
 def test_a_body_is_stored_decompressed(encoding, body):
     [span] = read_spans(imported(cassette(body, **{"Content-Encoding": [encoding]})))
@@ -166,7 +167,7 @@ def test_a_body_is_stored_decompressed(encoding, body):
     ("encoding", "body", "cause"),
     [
         ("br", b"\x8b\x00\x80hi\x03", "compressed with br"),
-        ("gzip", gzip.compress(b"hi" * 99)[:-9], "ended before"),
+        ("gzip", gzip.compress(b"hi" * 99, mtime=0)[:-9], "ended before"),
         ("deflate", zlib.compress(b"hi" * 99)[:-5], "is cut"),
     ],
 )

@@ -42,7 +42,7 @@ def find_dialect(method: str, url: str, body: bytes) -> Dialect | None:
     """The path picks the dialect, and the body's keys confirm it: any service may have an `/api/chat`."""
     if method == "POST":
         for dialect, keys in _candidates(url):
-            if all(map(body.__contains__, keys)):
+            if -1 not in map(body.find, keys):  # quicker than `in`, which first tries to read a number
                 return dialect
     return None
 
