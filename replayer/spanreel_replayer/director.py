@@ -10,7 +10,7 @@ from typing import Literal
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError
+from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.options import Options
@@ -175,26 +175,33 @@ class Director:
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
         with self.ledger:
-            self._begin(run)
-            if self.injector:
-                run.delay_s = self.injector.delay_s(run)
-                if failure := self.injector.tool_failure(run):
-                    run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000
-                    return None
-            match = self._look_up(run)
-            if not (match and self.player) or (self.fork and self.fork.falls_inside(match.entry)):
-                if attr.FAULT in run.attributes:
-                    run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
-                self._under_way.add(run)
+            try:
+                return self._plan_tool(run)
+            except TraceFileError as error:  # a large recording is read as it is needed
+                raise self.halt(error) from None
+
+    def _plan_tool(self, run: ToolRun) -> Attributes | None:
+        __tracebackhide__ = True
+        self._begin(run)
+        if self.injector:
+            run.delay_s = self.injector.delay_s(run)
+            if failure := self.injector.tool_failure(run):
+                run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000
                 return None
-            self.player.claim(match, run)
-            run.attributes |= replay_marks(match.entry)
-            if match.entry.source_name:
-                run.attributes[attr.RECONSTRUCTED] = True
-            if self.brief.options.simulate_latency:
-                run.delay_s += run.attributes[attr.RECORDED_DURATION] / 1000
-            self._replay_inside(self.player, match, run)
-            return self.player.tool_outcome(match)
+        match = self._look_up(run)
+        if not (match and self.player) or (self.fork and self.fork.falls_inside(match.entry)):
+            if attr.FAULT in run.attributes:
+                run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
+            self._under_way.add(run)
+            return None
+        self.player.claim(match, run)
+        run.attributes |= replay_marks(match.entry)
+        if match.entry.source_name:
+            run.attributes[attr.RECONSTRUCTED] = True
+        if self.brief.options.simulate_latency:
+            run.delay_s += run.attributes[attr.RECORDED_DURATION] / 1000
+        self._replay_inside(self.player, match, run)
+        return self.player.tool_outcome(match)
 
     def _replay_inside(self, player: Player, match: Match, run: ToolRun) -> None:
         """The calls that the tool made count as replayed with it, and keep later steps at their numbers."""

@@ -1,6 +1,7 @@
 """The form in which two calls are compared, given the matching options."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,6 +94,7 @@ class Forms:
         self._by_messages = options.match == "messages"
         self._ignored = [_parse_path(path) for path in options.ignore_fields]
         self._keeps_parameters = options.match_parameters
+        self._compares_all = self._keeps_parameters and not (self._by_messages or self._ignored)
 
     def body(self, asked: Asked) -> Json:
         """The content, without the fields that are not compared."""
@@ -127,6 +129,23 @@ class Forms:
         """The model is left out of the route, so that a changed one shows up in a diff."""
         route = (*asked.route[:2], asked.route[3]) if asked.dialect else asked.route
         return route, canonical_text(self.form(asked))
+
+    def keys(self, entries: Iterable[Recorded]) -> dict[Recorded, tuple[Route, str]]:
+        """A miss needs those of a whole recording, most of which are a JSON body alone, on a known route."""
+        found: dict[Recorded, tuple[Route, str]] = {}
+        routes: dict[object, Route] = {}
+        for entry in entries:
+            endpoint = entry.dialect_name, entry.url
+            if endpoint in routes:
+                try:
+                    found[entry] = routes[endpoint], canonical_text(parse_json(entry.content or ""))
+                    continue
+                except (ValueError, RecursionError):
+                    pass
+            found[entry] = self.key(asked := Asked.of_entry(entry))
+            if self._compares_all and asked.category == "llm" and asked.dialect and not asked.route[2]:
+                routes[endpoint] = found[entry][0]
+        return found
 
 
 def neutral_form(prompt: Prompt) -> Json:

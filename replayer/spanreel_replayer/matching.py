@@ -9,11 +9,11 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
+from spanreel_replayer.bulk import in_bulk
 from spanreel_replayer.forms import Asked, Forms
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recording import Recorded, Recording
@@ -47,8 +47,9 @@ class Matcher:
         self._unread: dict[str | None, list[Recorded]] = defaultdict(list)
         """The calls that are not yet in `_raw`, by their stored hash. Identical ones so go in together."""
         is_read = all(entry.is_ready for entry in recording.calls)
-        for entry in recording.calls:
-            self._unread[None if is_read else entry.request_hash].append(entry)
+        with in_bulk():
+            for entry in recording.calls:
+                self._unread[None if is_read else entry.request_hash].append(entry)
         if is_read:
             self._read(None)
 
@@ -123,7 +124,7 @@ class Matcher:
 
     def _changes_model(self, entry: Recorded, pairs: Pairs) -> bool:
         """The date in a model's name is no timestamp."""
-        in_name = self.volatile.split(entry.attributes.get(attr.REQUEST_MODEL, ""))[1]
+        in_name = self.volatile.split(entry.model or "")[1]
         return any(pairs.get(value, value) != value for value in in_name)
 
     def rewordings(self, asked: Asked) -> Iterator[Match]:
@@ -153,15 +154,17 @@ class Matcher:
 
     def keys(self, category: str) -> dict[Recorded, Key]:
         if category not in self._keys:
-            calls = [e for e in self.recording.calls if e.category == category and e.content is not None]
-            self._keys[category] = {entry: self.forms.key(Asked.of_entry(entry)) for entry in calls}
+            with in_bulk():
+                calls = [e for e in self.recording.calls if e.category == category and e.content is not None]
+                self._keys[category] = self.forms.keys(calls)
         return self._keys[category]
 
     def _index(self, category: str, *, blanked: bool) -> dict[Key, list[Recorded]]:
         if (category, blanked) not in self._indexes:
             index = self._indexes[category, blanked] = defaultdict(list)
-            for entry, (route, text) in self.keys(category).items():
-                index[route, self.volatile.split(text)[0] if blanked else text].append(entry)
+            with in_bulk():
+                for entry, key in self.keys(category).items():
+                    index[(key[0], self.volatile.split(key[1])[0]) if blanked else key].append(entry)
         return self._indexes[category, blanked]
 
     @cached_property

@@ -126,15 +126,16 @@ class Explainer:
     ) -> tuple[Recorded, float] | None:
         matcher = self.matcher
         route, text = matcher.forms.key(asked)
-        texts = {entry: (key[1], text) for entry, key in matcher.keys(asked.category).items()}
+        keys, taken = matcher.keys(asked.category), matcher.claims if unclaimed_only else ()
+        free = [entry for entry in keys if entry.position not in taken]
+        texts = {entry: (keys[entry][1], text) for entry in free if keys[entry][0] == route}
         for entry in matcher.reconstructable if asked.prompt else ():
-            old, new = matcher.compared(entry, asked)
-            texts[entry] = canonical_text(old), canonical_text(new)
-        entries = [entry for entry in texts if not (unclaimed_only and entry.position in matcher.claims)]
-        keys = matcher.keys(asked.category)
-        entries = [entry for entry in entries if entry not in keys or keys[entry][0] == route] or entries
-        shortlist = heapq.nlargest(_SHORTLIST, entries, key=lambda entry: shared_ends(*texts[entry]))
-        shortlist += [entry for entry in entries if entry.step == step][:_SHORTLIST]
+            if entry.position not in taken:
+                old, new = matcher.compared(entry, asked)
+                texts[entry] = canonical_text(old), canonical_text(new)
+        texts = texts or {entry: (keys[entry][1], text) for entry in free}
+        shortlist = heapq.nlargest(_SHORTLIST, texts, key=lambda entry: shared_ends(*texts[entry]))
+        shortlist += [entry for entry in texts if entry.step == step][:_SHORTLIST]
         scores = {entry: similarity(*texts[entry]) for entry in shortlist}
         return max(scores.items(), key=lambda item: (item[1], item[0].step == step), default=None)
 

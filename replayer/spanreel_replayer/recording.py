@@ -20,19 +20,13 @@ from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, payload_digest
+from spanreel_replayer.bulk import in_bulk
 
 _ID, _PARENT, _START, _END, _ATTRIBUTES, _PAYLOADS = map(
     list(LINE_COLUMNS).index, ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
 )
-_KEYS = {
-    "step": attr.STEP,
-    "scope_span_id": attr.SCOPE_SPAN_ID,
-    "tool_name": attr.TOOL_NAME,
-    "dialect_name": attr.DIALECT,
-    "url": attr.URL,
-}
-_KEY_NAMES = ("span_id", "parent_span_id", *_KEYS, "content")
-_KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name,
+_KEYS = (attr.STEP, attr.SCOPE_SPAN_ID, attr.TOOL_NAME, attr.REQUEST_MODEL, attr.DIALECT, attr.URL)
+_KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
     payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
 _LARGE_FILE_BYTES = 512 << 10
@@ -46,6 +40,7 @@ class Recorded:
     step: int | None
     scope_span_id: str | None
     tool_name: str | None
+    model: str | None
     dialect_name: str | None
     url: str | None
     content: str | None
@@ -58,13 +53,18 @@ class Recorded:
         self.category: str | None = self.attributes.get(attr.CATEGORY)
         self.source_name: str | None = self.attributes.get(attr.SOURCE)
         self.request_hash: str | None = self.attributes.get(attr.REQUEST_HASH)
-        vars(self).update(zip(_KEY_NAMES, self._own_keys(), strict=True))
+        self._read_keys()
 
-    def _own_keys(self) -> Row:
+    def set_keys(self, *keys: Any) -> None:
+        """In the order of `_KEY_COLUMNS`."""
+        self.span_id, self.parent_span_id, self.step, self.scope_span_id, self.tool_name = keys[:5]
+        self.model, self.dialect_name, self.url, self.content = keys[5:]
+
+    def _read_keys(self) -> None:
         row, get = self._stored, self.attributes.get
         ids = (row.span_id, row.parent_span_id) if isinstance(row, Span) else (row[_ID], row[_PARENT])
         content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
-        return *ids, *map(get, _KEYS.values()), content
+        self.set_keys(*ids, *map(get, _KEYS), content)
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -117,16 +117,19 @@ class Recorded:
 
     @property
     def label(self) -> str:
-        return label_of(self.span)
+        known = None if self.category == "http" else self.tool_name or self.model
+        return str(known or label_of(self.span))
 
 
 class _LargeFile(Pages):
-    def entries(self) -> list[Recorded]:
-        return [_Paged(self, *row) for row in self.index("category, source, request_hash")]
-
     @cached_property
-    def keys(self) -> dict[int, Row]:
-        return {row[0]: row[1:] for row in self.index(_KEY_COLUMNS)}
+    def entries(self) -> dict[int, Recorded]:
+        return {row[0]: _Paged(self, *row) for row in self.index("category, source, request_hash")}
+
+    @in_bulk()
+    def read_keys(self) -> None:
+        for number, *keys in self.index(_KEY_COLUMNS):
+            self.entries[number].set_keys(*keys)
 
 
 class _Paged(Recorded):
@@ -148,10 +151,12 @@ class _Paged(Recorded):
         return self._file.row(self._number)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _KEY_NAMES:
+        if name not in Recorded.__annotations__:
             raise AttributeError(name)
-        keys = self._own_keys() if self.is_ready else self._file.keys[self._number]
-        vars(self).update(zip(_KEY_NAMES, keys, strict=True))
+        if self.is_ready:
+            self._read_keys()
+        else:
+            self._file.read_keys()
         return vars(self)[name]
 
 
@@ -249,9 +254,10 @@ class Recording:
         return next(([json.loads(noted[attr.INPUT])] for noted in groups if attr.INPUT in noted), [])
 
 
+@in_bulk()
 def _read(path: Path) -> list[Recorded]:
     if path.suffix == ".duckdb" and path.is_file() and path.stat().st_size > _LARGE_FILE_BYTES:
-        return _LargeFile(path).entries()
+        return list(_LargeFile(path).entries.values())
     stored = read_rows(path, SPAN_COLUMNS) if path.suffix == ".duckdb" else read_spans(path)
     entries = [Recorded(each) for each in stored]
     try:

@@ -73,11 +73,13 @@ def report_of(director: Director, spans: list[Span]) -> Report:
         report.faults = [FiredFault(**noted) for noted in ledger.notes["faults"]]
         if director.budget:
             report.budget = director.budget.use
-    for entry in unused(director):
+    left = unused(director)
+    fix = _unused_fix(director) if left else ""
+    for entry in left:
         category = entry.category or ""
         summary = f"{called(category, entry.label, entry.step)} was recorded, but never asked for."
         matters = category != "http" and not brief.options.allow_unused
-        miss = Miss("unused", summary, _unused_fix(director)) if matters else None
+        miss = Miss("unused", summary, fix) if matters else None
         report.calls.append(
             CallResult("missing", category, entry.label, entry.step, entry.span_id, miss=miss)
         )

@@ -19,7 +19,7 @@ from inspect import getattr_static
 from pathlib import Path
 from pkgutil import resolve_name
 
-ROUNDS = 7
+ROUNDS = 15
 CALLS = {"plain": 500, "200 chunks": 30, "50 messages": 100}
 PEERS = {
     "official": (

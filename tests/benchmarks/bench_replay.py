@@ -94,7 +94,8 @@ def per_call(provider, tools):
             with TOOLS[tool](name, "record"):
                 load.ask(range(size))
             provider.requests.clear()
-            rounds = 1 if tool == "vcrpy" and size > 100 else 3 if size > 1000 else 21 if size == 10 else 7
+            slow = size > {"vcrpy": 100, "cassetter": 1000}.get(tool, 1000 if stream else size)
+            rounds = (1 if tool == "vcrpy" else 3) if slow else 21 if size == 10 or tool == "Spanreel" else 7
             count = min(size, {"vcrpy": 10, "cassetter": 100}.get(tool, 500))
             starts = [random.Random(seed).randint(0, size - count) for seed in range(rounds)]
             samples = [range(start, start + count) for start in starts]
@@ -118,15 +119,17 @@ def whole_session(load):
 
 
 def miss(load):
-    costs = []
-    for _ in range(3):
+    """With the opening of the recording."""
+    ratios = []
+    for _ in range(7):
+        before, start = load.bare_call(250), time.process_time()
         with suppress(spanreel.ReplayMismatch), spanreel.session("10000-False.duckdb", "replay"):
-            start = time.process_time()
             try:
                 load.ask(["five"])
             finally:
-                costs.append(time.process_time() - start)
-    print(f"A miss among 10,000 calls: {median(costs) / load.bare_call(500):.0f} bare calls")
+                cost = time.process_time() - start
+        ratios.append(cost / ((before + load.bare_call(250)) / 2))
+    print(f"A miss among 10,000 calls: {median(ratios):.0f} bare calls")
 
 
 def tool_call(load):
@@ -135,7 +138,7 @@ def tool_call(load):
         return {"order": order, "status": "shipped", "items": ["lamp", "desk"]}
 
     ratios = []
-    for mode in ["record"] + ["replay"] * 5:
+    for mode in ["record"] + ["replay"] * 9:
         with spanreel.session("tool.duckdb", mode):
             each = cpu(lambda: [look_up(number) for number in range(1000)]) / 1000
         ratios.append(each / load.bare_call(300))
