@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.trace import format_span_id, format_trace_id
 
 from spanreel_exporter.intake import Intake, from_sdk
 from spanreel_exporter.store import Store
@@ -61,12 +62,15 @@ class DuckDBSpanExporter(SpanExporter):
         lost = writer.lost
         for readable in spans:
             try:
-                span = from_sdk(readable)
-                twin = twins.take(span) if span.scope.get("name") == SCOPE_NAME else None
+                scope, ids = readable.instrumentation_scope, readable.context
+                is_own = scope and scope.name == SCOPE_NAME
+                twin = (
+                    twins.take(format_trace_id(ids.trace_id), format_span_id(ids.span_id)) if is_own else None
+                )
                 if twin is None:
-                    writer.add(writer.encode(self._intake.prepare(span)))
-                elif _joined(twin, span) != twin:
-                    writer.add(writer.encode(_joined(twin, self._intake.prepare(span))))
+                    writer.add(writer.encode(self._intake.prepare(from_sdk(readable))))
+                elif _adds_to(twin, readable):
+                    writer.add(writer.encode(_joined(twin, self._intake.prepare(from_sdk(readable)))))
             except Exception:
                 writer.lost += 1
                 internal_fault("storing a span")
@@ -101,17 +105,26 @@ class _Twins:
 
     def remember(self, span: Span, size: int) -> None:
         with self._lock:
-            self.take(span)
+            self.take(span.trace_id, span.span_id)
             self._spans[span.trace_id, span.span_id] = span, size
             self._size += size
             while self._size > _TWIN_BYTES and self._spans:
                 self._size -= self._spans.popitem(last=False)[1][1]
 
-    def take(self, copy: Span) -> Span | None:
+    def take(self, trace_id: str, span_id: str) -> Span | None:
         with self._lock:
-            span, size = self._spans.pop((copy.trace_id, copy.span_id), (None, 0))
+            span, size = self._spans.pop((trace_id, span_id), (None, 0))
             self._size -= size
         return span
+
+
+def _adds_to(twin: Span, copy: ReadableSpan) -> bool:
+    return bool(
+        set(copy.attributes or ()).difference(twin.attributes)
+        or set(copy.resource.attributes).difference(twin.resource)
+        or {event.name for event in copy.events}.difference(event["name"] for event in twin.events)
+        or (copy.links and not twin.links)
+    )
 
 
 def _joined(twin: Span, copy: Span) -> Span:

@@ -31,9 +31,12 @@ _ITEM_TYPES: dict[str, set[type]] = {
 }
 
 
-def encode(span: Span) -> bytes:
-    attributes = span.attributes.copy()
-    payloads = {name: attributes.pop(name) for name in sorted(attr.PAYLOADS.intersection(attributes))}
+def encode(span: Span, *, is_draft: bool = False) -> bytes:
+    """A draft is for `read_lines` alone, which does not need the payloads apart."""
+    attributes, payloads = span.attributes, {}
+    if not is_draft:
+        attributes = attributes.copy()
+        payloads = {name: attributes.pop(name) for name in sorted(attr.PAYLOADS.intersection(attributes))}
     line = {
         "name": span.name,
         "payloads": payloads or None,

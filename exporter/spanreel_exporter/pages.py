@@ -8,7 +8,7 @@ from spanreel_exporter.tracefile import SPAN_COLUMNS, opening, read_rows
 from spanreel_instrumentation.errors import TraceFileError
 
 Row = tuple[Any, ...]
-_PAGE_ROWS = 512
+_PAGE_ROWS = 1024  # fetching these takes less than twice as long as fetching one
 
 
 class Pages:

@@ -23,6 +23,10 @@ _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanre
 
 
 class Call(OpenSpan):
+    _live_response: Response | None = None
+    _clean: tuple[Request, Response] | None = None
+    _decode: Decoder | None = None
+
     def __init__(
         self,
         request: Request,
@@ -37,9 +41,6 @@ class Call(OpenSpan):
         self.request, self.dialect, self.provider = request, dialect, provider
         self.response = self.served = Response()
         self.plan = Plan()
-        self._live_response: Response | None = None
-        self._clean: tuple[Request, Response] | None = None
-        self._decode: Decoder | None = None
         if not session and (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
             self.attributes[attr.ATTEMPT] = int(retries)
 
@@ -103,10 +104,7 @@ class Call(OpenSpan):
     def _settle(self, failure: Failure | None) -> None:
         response = self.response
         arrived = str(sum(map(len, response.chunks))) == response.header("content-length")
-        decode, self._decode = (
-            self._decode,
-            None,
-        )  # it holds the client's own objects, and a session holds this
+        decode, self._decode = self._decode, None  # it holds the client's own objects
         if decode and response.header("content-encoding"):
             _decompress(response, decode, whole=failure is None)
         if failure and failure.kind == "abandoned" and (arrived or self._stream_ended()):

@@ -30,6 +30,14 @@ def new_id(bits: int) -> str:
 
 
 class OpenSpan:
+    # What most spans never change is not set on each: a session holds on to them all.
+    ended = False
+    sampled = True
+    host: trace.Span | None = None
+    covering: Any = None
+    _resource: Any = None
+    _span: Span | None = None
+
     def __init__(
         self,
         name: str,
@@ -44,9 +52,7 @@ class OpenSpan:
         self.kind = "client" if category in ("llm", "http") else "internal"
         self.attributes = attributes
         self.events: list[dict[str, Any]] = []
-        self.ended = False
         self._details: Callable[[], Attributes] = dict
-        self._span: Span | None = None
         self.scope = scope = current_scope.get()
         if session and (scope is None or scope.session is not session):
             self.scope = scope = session.root
@@ -56,11 +62,6 @@ class OpenSpan:
         self.trace_id: str = scope.trace_id if scope else new_id(128)
         self.span_id: str = new_id(64)
         self.parent_span_id: str | None = scope.span_id if scope else None
-        self.sampled = True
-        self.host: trace.Span | None = None
-        self.covering: Any = None
-        self._resource: Any = None
-        self._host_has: Attributes = {}
         if tracer := settings.tracer():
             self._join_host(tracer, for_host)
 

@@ -69,7 +69,7 @@ class Journal:
             self._ended.append(ended)
         is_worth_a_spool = ended.category in CALL_CATEGORIES or (self._spools and ended.category != "session")
         if (self._durable and is_worth_a_spool) or not is_owner:
-            line, pid = encode(ended.draft if is_owner else ended.span), os.getpid()
+            line, pid = encode(ended.draft if is_owner else ended.span, is_draft=is_owner), os.getpid()
             # The owner has the span in memory if the disk is full. A child may have outlived the session.
             with suppress(OSError if is_owner else FileNotFoundError):
                 if pid not in self._spools:

@@ -1,7 +1,7 @@
 """Finds the recorded call for a request. The chain: raw bytes, canonical form, volatile values, messages
 reconstructed from another tool's span, rewording. Call it while holding the ledger."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from spanreel_replayer.semantic import Comparison
 
 Key = tuple[Route, str]
-_READ_AHEAD = 64
+_READ_AHEAD = 256
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class Matcher:
         self._indexes: dict[tuple[str, bool], dict[Key, list[Recorded]]] = {}
         self._lengths: dict[Recorded, int] = {}
         """How many messages each has, so that a long chat is not parsed again for every rewording."""
-        self._raw: dict[Key, deque[Recorded]] = defaultdict(deque)
+        self._raw: dict[Key, list[Recorded]] = defaultdict(list)
         self._unread: dict[str | None, list[Recorded]] = defaultdict(list)
         """The calls that are not yet in `_raw`, by their stored hash. Identical ones so go in together."""
         is_read = all(entry.is_ready for entry in recording.calls)
@@ -62,14 +62,14 @@ class Matcher:
                 self._read(request_hash(route, parse_json(content)) if route[0] == "llm" else None)
         waiting = self._raw.get((route, content))
         while waiting and waiting[0].position in self.claims:
-            waiting.popleft()
+            del waiting[0]
         return waiting[0] if waiting else None
 
     def read_ahead(self, served: Recorded) -> None:
         """Once calls come in their recorded order, the next ones are made ready together."""
         calls, at = self.recording.calls, served.position
         if calls[at - 1].position in self.claims and not calls[(at + 1) % len(calls)].is_ready:
-            with suppress(SpanreelError, ValueError):  # a damaged call says so when it is asked for
+            with in_bulk(), suppress(SpanreelError, ValueError):  # a damaged call says so when asked for
                 for entry in calls[at + 1 : at + 1 + _READ_AHEAD]:
                     entry.make_ready()
                     self._read(entry.request_hash)
@@ -78,9 +78,9 @@ class Matcher:
         entries = self._unread.get(stored_hash, ())
         if len(entries) == 1:  # its page is quicker to fetch than the keys of all
             entries[0].make_ready()
-        readable = [entry for entry in entries if entry.category != "http" and entry.content is not None]
-        for entry in readable:
-            self._raw[entry.route, entry.content or ""].append(entry)
+        for entry in entries:
+            if entry.category != "http" and entry.content is not None:
+                self._raw[entry.route, entry.content].append(entry)
         self._unread.pop(stored_hash, None)
 
     def find(self, asked: Asked) -> Match | None:

@@ -47,6 +47,8 @@ class Recorded:
     """The request's body, or the tool's arguments."""
     position = -1
     is_ready = False
+    plain_reply: Response | None = None
+    """Once ready: a whole, successful reply that is served as it is stored. It is shared."""
 
     def __init__(self, stored: Span | Row) -> None:
         self._stored = stored
@@ -87,18 +89,17 @@ class Recorded:
     def dialect(self) -> Dialect | None:
         return DIALECTS.get(self.dialect_name or "")
 
-    @cached_property
-    def plain_reply(self) -> Response | None:
-        """A whole, successful reply that is served as it is stored. It is shared."""
-        if not self.is_intact or attr.RESPONSE_BODY not in self.attributes:
-            return None
-        reply = response_of(self.attributes)
-        reply.headers = reply.headers_to_serve()
-        return None if reply.status != 200 or reply.failure or attr.REDACTIONS in self.attributes else reply
-
     def make_ready(self) -> None:
         """Done for many calls in a row, this takes a third of the time that it takes amid an SDK's work."""
-        _, self.is_ready = self.plain_reply, True
+        if self.is_ready:
+            return
+        attributes = self.attributes
+        if attr.RESPONSE_BODY in attributes and self.is_intact:
+            reply = response_of(attributes)
+            reply.headers = reply.headers_to_serve()
+            if reply.status == 200 and not reply.failure and attr.REDACTIONS not in attributes:
+                self.plain_reply = reply
+        self.is_ready = True
 
     @property
     def span(self) -> Span:
@@ -150,13 +151,15 @@ class _Paged(Recorded):
     def _stored(self) -> Span | Row:  # type: ignore[override]
         return self._file.row(self._number)
 
+    def make_ready(self) -> None:
+        if not self.is_ready:
+            super().make_ready()
+            self._read_keys()
+
     def __getattr__(self, name: str) -> Any:
         if name not in Recorded.__annotations__:
             raise AttributeError(name)
-        if self.is_ready:
-            self._read_keys()
-        else:
-            self._file.read_keys()
+        self._file.read_keys()
         return vars(self)[name]
 
 

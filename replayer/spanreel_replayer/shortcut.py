@@ -39,10 +39,11 @@ class Shortcut:
         with director.ledger as ledger:
             try:
                 entry = player.matcher.identical(llm_route(dialect, url), body.decode())
-                reply = entry and entry.plain_reply
+                if entry:
+                    entry.make_ready()
             except (SpanreelError, ValueError):
                 return None
-            if not (entry and reply):
+            if not (entry and (reply := entry.plain_reply)):
                 return None
             step = ledger.count("steps")
             ledger.claim(entry.position, step)
