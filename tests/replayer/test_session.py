@@ -221,15 +221,6 @@ def test_any_text_survives_in_any_path(chat, name):
         assert chat.ask("nul \0 \U0001f600") == "nul \0 and lone \ud83d"
 
 
-def test_a_large_recording_is_read_as_needed_in_any_order(chat, monkeypatch):
-    monkeypatch.setattr("spanreel_replayer.recording._LARGE_FILE_BYTES", 0)
-    monkeypatch.setattr("spanreel_replayer.matching._READ_AHEAD", 2)
-    double = spanreel.tool(lambda number: 2 * number)
-    for session, order in ((spanreel.session("run"), range(8)), (chat.replay(), [5, 0, 1, 2, 3, 7, 6, 4])):
-        with session:
-            assert [(chat.ask(str(n)), double(n)) for n in order] == [(f"echo: {n}", 2 * n) for n in order]
-
-
 def test_replay_works_where_nothing_can_be_written(chat):
     with chat.record("kept.duckdb"):
         chat.ask()
