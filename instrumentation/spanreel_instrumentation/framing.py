@@ -35,13 +35,15 @@ class _AwsFrame(Frame):
     headers: bytes
     wrapper: re.Match[bytes] | None
     """InvokeModel wraps each of the model's events in base64."""
+    damage: int
+    """How its checksum is off. A message that the SDK refused must still be refused after an edit."""
 
     def holding(self, document: bytes) -> bytes:
         if wrapper := self.wrapper:
             before, after = wrapper.string[: wrapper.start(1)], wrapper.string[wrapper.end(1) :]
             document = before + base64.b64encode(document) + after
         prelude = struct.pack(">II", _AWS_OVERHEAD + len(self.headers) + len(document), len(self.headers))
-        return _with_crc(_with_crc(prelude) + self.headers + document)
+        return _with_crc(_with_crc(prelude) + self.headers + document, self.damage)
 
 
 def is_line_stream(body: bytes) -> bool:
@@ -53,7 +55,7 @@ def is_line_stream(body: bytes) -> bool:
 
 
 def is_aws_stream(body: bytes) -> bool:
-    return body[:1] == b"\0" and len(body) >= 12 and _has_crc(body[:12])
+    return body[:1] == b"\0" and len(body) >= 12 and not _damage(body[:12])
 
 
 def is_array_stream(body: bytes) -> bool:
@@ -102,7 +104,7 @@ def _aws_messages(body: bytes) -> Iterator[tuple[bytes, bytes]]:
         payload_start, end = start + 12 + headers_size, start + size
         if not payload_start + 4 <= end <= len(body):
             return
-        if not _has_crc(body[start:end]) and not is_aws_stream(body[end : end + 12]):
+        if _damage(body[start:end]) and not is_aws_stream(body[end : end + 12]):
             return  # its length is wrong, and a cut there would hide a secret that lies across it
         yield body[start + 12 : payload_start], body[payload_start : end - 4]
         start = end
@@ -115,17 +117,17 @@ def _aws_frames(body: bytes) -> list[Frame]:
         end = start + _AWS_OVERHEAD + len(headers) + len(payload)
         wrapper = _WRAPPED.search(payload) if payload.startswith((b'{"bytes"', b'{"p"')) else None
         document = base64.b64decode(wrapper[1]) if wrapper else payload
-        frames.append(_AwsFrame(start, end, document, headers, wrapper))
+        frames.append(_AwsFrame(start, end, document, headers, wrapper, _damage(body[start:end])))
         start = end
     return [*frames, Frame(start, len(body), body[start:])]
 
 
-def _has_crc(data: bytes) -> bool:
-    return zlib.crc32(data[:-4]) == int.from_bytes(data[-4:])
+def _damage(data: bytes) -> int:
+    return zlib.crc32(data[:-4]) ^ int.from_bytes(data[-4:])
 
 
-def _with_crc(data: bytes) -> bytes:
-    return data + struct.pack(">I", zlib.crc32(data))
+def _with_crc(data: bytes, damage: int = 0) -> bytes:
+    return data + struct.pack(">I", zlib.crc32(data) ^ damage)
 
 
 def apply_edits(text: AnyStr, edits: Sequence[tuple[int, int, AnyStr]]) -> AnyStr:

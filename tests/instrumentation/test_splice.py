@@ -123,6 +123,13 @@ def test_a_value_is_found_across_the_end_that_a_damaged_aws_message_claims():
     assert replaced(damaged, {OLD: "new"}) == damaged.replace(OLD.encode(), b"new")
 
 
+def test_an_edit_does_not_mend_a_wrong_checksum():
+    damaged, sound = aws_event("chunk", {"text": "old"})[:-4] + bytes(4), aws_event("chunk", {"n": 1})
+    edited, mended = replaced(damaged + sound, {"old": "new"}), aws_event("chunk", {"text": "new"})
+    assert edited.startswith(mended[:-4]) and edited.endswith(sound)
+    assert edited != mended + sound
+
+
 def test_the_aws_messages_after_one_with_a_wrong_checksum_are_still_edited():
     old, new = (
         aws_event("chunk", {"bytes": base64.b64encode(b'{"text":"%b"}' % text).decode()})
