@@ -9,7 +9,7 @@ from spanreel_instrumentation.canonical import body_form
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.span import Span
-from spanreel_replayer.recording import label_of
+from spanreel_replayer.recorded import label_of
 
 
 def _attribute(name: str, default: Any = None) -> Any:

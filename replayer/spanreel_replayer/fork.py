@@ -5,7 +5,8 @@ from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer.ledger import Ledger
-from spanreel_replayer.recording import Recorded, Recording
+from spanreel_replayer.recorded import Recorded
+from spanreel_replayer.recording import Recording
 
 
 def is_fork(options: Options) -> bool:

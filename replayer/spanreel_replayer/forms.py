@@ -21,7 +21,7 @@ from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
-from spanreel_replayer.recording import Recorded, http_label
+from spanreel_replayer.recorded import Recorded, http_label
 
 SAMPLING_PARAMETERS = frozenset(
     """temperature top_p top_k min_p p k seed random_seed n stop stop_sequences frequency_penalty

@@ -16,7 +16,8 @@ from spanreel_instrumentation.options import Options
 from spanreel_replayer.bulk import in_bulk
 from spanreel_replayer.forms import Asked, Forms
 from spanreel_replayer.ledger import Ledger
-from spanreel_replayer.recording import Recorded, Recording
+from spanreel_replayer.recorded import Recorded
+from spanreel_replayer.recording import Recording
 from spanreel_replayer.volatile import Pairs, Volatile
 
 if TYPE_CHECKING:

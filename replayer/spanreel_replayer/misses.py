@@ -18,7 +18,7 @@ from spanreel_replayer.differences import (
 from spanreel_replayer.forms import SAMPLING_PARAMETERS, Asked, neutral_form
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import called
-from spanreel_replayer.recording import Recorded
+from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.report import CallResult, Miss, Outcome, Reason
 from spanreel_replayer.volatile import PRESETS
 

@@ -22,7 +22,8 @@ from spanreel_replayer.forms import Asked
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match, Matcher
 from spanreel_replayer.phrases import shown
-from spanreel_replayer.recording import Recorded, Recording
+from spanreel_replayer.recorded import Recorded
+from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
 from spanreel_replayer.volatile import replaced
 

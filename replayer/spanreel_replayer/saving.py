@@ -16,7 +16,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 from spanreel_replayer.phrases import called
-from spanreel_replayer.recording import label_of
+from spanreel_replayer.recorded import label_of
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = (attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY)

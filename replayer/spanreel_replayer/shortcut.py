@@ -20,7 +20,7 @@ from spanreel_instrumentation.sinks import sinks
 from spanreel_instrumentation.span import Span
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer.player import Player, of_the_call, replay_marks
-from spanreel_replayer.recording import Recorded
+from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.sleeping import cancel_backoff
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from spanreel_instrumentation.errors import BudgetExceeded, ReplayMismatch, Span
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.director import Director
 from spanreel_replayer.phrases import called, shown
-from spanreel_replayer.recording import Recorded, label_of
+from spanreel_replayer.recorded import Recorded, label_of
 from spanreel_replayer.report import CallResult, Drift, FiredFault, Miss, Outcome, Report
 
 _ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}

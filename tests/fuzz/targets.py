@@ -104,7 +104,8 @@ def framing(data):
     response = Response(200, [], [data[:cut], data[cut:]])
     if (edited := replace_in_response(response, {"to you": "zu Ihnen"})) is not response:
         assert len(edited.chunks) == 2
-        assert len(events_of(edited.body)) == len(events)
+        # What is not JSON as a whole is edited as plain text, where a backslash escapes nothing.
+        assert len(events_of(edited.body)) == len(events) or rb"\to you" in data
 
 
 def dialects(data):

@@ -17,7 +17,7 @@ FILE = Path(".spanreel/recordings/run.duckdb")
 @pytest.fixture
 def large(monkeypatch):
     """Any recording counts as large, in pages of three rows."""
-    monkeypatch.setattr("spanreel_replayer.recording._LARGE_FILE_BYTES", 0)
+    monkeypatch.setattr("spanreel_replayer.recorded._LARGE_FILE_BYTES", 0)
     monkeypatch.setattr("spanreel_replayer.matching._READ_AHEAD", 2)
     monkeypatch.setattr("spanreel_exporter.pages._PAGE_ROWS", 3)
 
