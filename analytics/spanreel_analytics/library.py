@@ -9,9 +9,9 @@ from pathlib import Path
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_analytics.traces import Traces
 from spanreel_analytics.tree import Node, span_tree
+from spanreel_exporter.listing import Source, has_traces
 from spanreel_exporter.recordings import HISTORY, find_recording, name_of, recording_path
 from spanreel_exporter.schema import COLUMNS, LINE_COLUMNS, quote, rows_sql
-from spanreel_exporter.sources import Source, has_traces
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns

@@ -17,8 +17,9 @@ from spanreel_analytics.traces import FOREIGN_CALL, MODELS, NO_DUPLICATES, Query
 from spanreel_analytics.translation import to_spark
 from spanreel_exporter.database import new_connection
 from spanreel_exporter.lake import is_lake, lake_sql, open_lake
+from spanreel_exporter.listing import Source
 from spanreel_exporter.schema import COLUMNS
-from spanreel_exporter.sources import Skipped, Source, superseded_sql
+from spanreel_exporter.sources import Skipped, superseded_sql
 from spanreel_instrumentation.dates import parse_time, to_ns
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, needs_extra
 from spanreel_instrumentation.options import load_options

@@ -13,7 +13,8 @@ import duckdb
 from spanreel_analytics.pricing import price_tables, priced_sql, values_sql
 from spanreel_analytics.rows import Model, Rows, sql_file
 from spanreel_exporter.database import Connection, new_connection
-from spanreel_exporter.sources import Source, has_traces, mount
+from spanreel_exporter.listing import Source, has_traces
+from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.errors import SpanreelError, logger
 from spanreel_instrumentation.options import load_options

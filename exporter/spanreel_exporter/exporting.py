@@ -13,9 +13,10 @@ import duckdb
 from spanreel_exporter.database import Connection, new_connection
 from spanreel_exporter.files import replacing
 from spanreel_exporter.foreign import restore
+from spanreel_exporter.listing import Source
 from spanreel_exporter.otlp import encode_request
 from spanreel_exporter.schema import COLUMNS, quote
-from spanreel_exporter.sources import Source, mount
+from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, write_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.span import Span

@@ -11,9 +11,10 @@ import duckdb
 from spanreel_exporter.database import Connection, new_connection
 from spanreel_exporter.lake import Lake, may_hold, open_lake, parquet_sql, part_name
 from spanreel_exporter.lines import SPOOL_SUFFIX
+from spanreel_exporter.listing import Source
 from spanreel_exporter.outgoing import Outgoing, Report, counted, sha256_of
 from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, FORMAT_VERSION, quote
-from spanreel_exporter.sources import Source, mount
+from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, SUFFIXES, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from spanreel_exporter.database import new_connection
 from spanreel_exporter.lake import open_lake
+from spanreel_exporter.listing import Source
 from spanreel_exporter.outgoing import Outgoing, Report, counted, sha256_of, without_content
-from spanreel_exporter.sources import Source, mount
+from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError

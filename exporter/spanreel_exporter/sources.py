@@ -5,8 +5,7 @@ another. So spools are copied first, files are listed after that, and listed aga
 """
 
 import glob
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -15,17 +14,21 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from spanreel_exporter.database import Connection, attach, lines_sql, reading
-from spanreel_exporter.lake import is_lake, lake_sql, open_lake
+from spanreel_exporter.lake import is_lake, lake_sql
 from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, read_lines
+from spanreel_exporter.listing import (
+    FILE_SUFFIXES,
+    Source,
+    has_files_beside_parts,
+    list_files,
+    local_or_url,
+    matches,
+)
 from spanreel_exporter.schema import COLUMNS, FULLEST_FIRST, check_format, quote, rows_sql
-from spanreel_exporter.store import spool_folder
-from spanreel_exporter.tracefile import SUFFIXES, write_spans
+from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.dates import to_ns
 from spanreel_instrumentation.errors import TraceFileError
 
-Source = str | os.PathLike[str]
-
-_FILE_SUFFIXES = (*SUFFIXES, ".parquet")
 _SMALL_FILE_BYTES = 256 << 10  # copied, which also reads it through and so finds any damage
 _MAX_ATTACHED = 100  # each holds a file descriptor, and macOS allows 256
 _TEXT_BATCH = 500
@@ -64,7 +67,7 @@ def mount(
     It holds the spans that start from `since` and before `until`. Without `payloads`, that column is NULL.
     """
     mounting = _Mounting(connection, payloads, since, until)
-    sources = map(_local_or_url, paths)
+    sources = map(local_or_url, paths)
     mounting.add_local([source for source in dict.fromkeys(sources) if not mounting.add_lake(source)])
     try:
         mounting.create_view()
@@ -72,16 +75,6 @@ def mount(
         if not mounting.skip_damaged():
             raise TraceFileError(f"Can't read the traces: {error}") from None
     return mounting.result
-
-
-def has_traces(path: Path) -> bool:
-    """Whether `path` can be mounted: it exists, or is a single-file store that has only spools so far."""
-    return path.exists() or spool_folder(path).is_dir()
-
-
-def _local_or_url(path: Source) -> str:
-    source = os.path.expanduser(path)  # noqa: PTH111
-    return open_lake(source).root if source.lower().startswith("file://") else source
 
 
 def superseded_sql(rows: str) -> str:
@@ -95,39 +88,6 @@ QUALIFY row_number() OVER (
 
 def _repeated_sql(rows: str) -> str:
     return f"SELECT hash(trace_id, span_id) FROM {rows} GROUP BY 1 HAVING count(*) > 1"
-
-
-def _matches(source: str) -> list[Path]:
-    """What a path or a glob stands for, with the spool folders of single-file stores."""
-    pattern = Path(glob.escape(source) if has_traces(Path(source)) else source)
-    patterns = (pattern.parent / f".{pattern.name}.spool", pattern)
-    return [Path(found) for each in patterns for found in glob.glob(str(each), recursive=True)]  # noqa: PTH207
-
-
-def _list(sources: Sequence[str], suffixes: tuple[str, ...]) -> dict[Path, Path]:
-    """Files by their real path, so that none is read twice."""
-    found: list[Path] = []
-    for source in sources:
-        for match in _matches(source):
-            if match.is_dir():
-                found += (path for path in _walk(match) if path.suffix in suffixes)
-            elif match.suffix in suffixes or (
-                match == Path(source) and match.suffix != SPOOL_SUFFIX and SPOOL_SUFFIX not in suffixes
-            ):
-                found.append(match)
-    return {path.resolve(): path for path in sorted(found)}
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-
-
-def _has_files_beside_parts(lake: Path) -> bool:
-    return any(
-        path.suffix in (*_FILE_SUFFIXES, SPOOL_SUFFIX)
-        and not path.relative_to(lake).match("date=*/*.parquet")
-        for path in _walk(lake)
-    )
 
 
 def _size(path: Path) -> int:
@@ -157,7 +117,7 @@ class _Mounting:
     def add_lake(self, source: str) -> bool:
         """False if `source` is no lake, or is a folder that has to be read file by file."""
         is_folder = "://" not in source
-        if not is_lake(source) or (is_folder and _has_files_beside_parts(Path(source))):
+        if not is_lake(source) or (is_folder and has_files_beside_parts(Path(source))):
             return False
         try:
             rows = lake_sql(self.connection, source, self._since, self._until)
@@ -170,18 +130,18 @@ class _Mounting:
 
     def add_local(self, sources: Sequence[str]) -> None:
         for source in sources:
-            if not _matches(source):
+            if not matches(source):
                 problem = "matches no file" if glob.has_magic(source) else "does not exist"
                 raise TraceFileError(f"{source} {problem}.")
         self._named = set(map(Path, sources))
-        spools = _list(sources, (SPOOL_SUFFIX,)).values()
+        spools = list_files(sources, (SPOOL_SUFFIX,)).values()
         self._add_texts([path for path in spools if not path.name.endswith(DRAFTS_SUFFIX)])
         for path in spools:
             if path.name.endswith(DRAFTS_SUFFIX):
                 self._attempt(self._copy_drafts, path)
         seen: set[Path] = set()
         while new := {
-            real: path for real, path in _list(sources, _FILE_SUFFIXES).items() if real not in seen
+            real: path for real, path in list_files(sources, FILE_SUFFIXES).items() if real not in seen
         }:
             seen.update(new)
             self._add_texts([path for path in new.values() if path.suffix == ".jsonl"])

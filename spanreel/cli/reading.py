@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from spanreel_analytics.selection import Window
     from spanreel_analytics.spark import SparkTraces
     from spanreel_analytics.traces import Traces
-    from spanreel_exporter.sources import Source
+    from spanreel_exporter.listing import Source
     from spanreel_instrumentation.options import Options
 
 
@@ -72,8 +72,8 @@ def sources_of(paths: Sequence[str] | None) -> list["Source"]:
 
 
 def _source_of(path: str) -> "Source":
+    from spanreel_exporter.listing import has_traces
     from spanreel_exporter.recordings import find_recording, recording_path
-    from spanreel_exporter.sources import has_traces
 
     given = Path(path).expanduser()
     if "://" in path or given.anchor or ".." in given.parts or (path and has_traces(given)):

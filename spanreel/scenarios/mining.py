@@ -10,7 +10,7 @@ from spanreel.scenarios.expectations import KINDS
 from spanreel.scenarios.store import find_file, find_runs
 from spanreel_analytics.mining import Mined, Rule, mine, runs_where
 from spanreel_analytics.traces import Traces
-from spanreel_exporter.sources import Source, has_traces
+from spanreel_exporter.listing import Source, has_traces
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import Options
 

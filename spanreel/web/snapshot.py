@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spanreel.web.explorer import Waterfall
 from spanreel_analytics.traces import Traces
-from spanreel_exporter.sources import has_traces
+from spanreel_exporter.listing import has_traces
 from spanreel_exporter.store import spool_folder
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row
 from spanreel_instrumentation.errors import SpanreelError

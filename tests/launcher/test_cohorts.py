@@ -6,6 +6,7 @@ import pytest
 
 import spanreel
 from spanreel import cohorts
+from spanreel.cohort_replay import replay_cohort
 from spanreel_exporter.foreign import normalise
 from spanreel_exporter.tracefile import write_spans
 from tests.launcher.conftest import APP, RUN, write_app
@@ -102,7 +103,7 @@ def test_an_experiment_shows_the_change_in_cost_and_shares_one_budget(cli, provi
 
 def test_a_live_reply_in_other_words_is_a_divergence():
     live = {"live": "llm", "override": {"user_message": "something else"}}
-    cohort = cohorts.replay_cohort(["store"], None, [sys.executable, "app.py"], live, limit=1)
+    cohort = replay_cohort(["store"], None, [sys.executable, "app.py"], live, limit=1)
     assert [(each.status, each.cause) for each in cohort.members] == [
         ("diverged", "step 0, llm: replied in other words")
     ]

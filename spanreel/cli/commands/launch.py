@@ -169,7 +169,7 @@ def _generate(name: str, arguments: list[str], flags: dict[str, Any], err: bool,
 
 
 def _cohort(*arguments: Any, **choices: Any) -> "Cohort":
-    from spanreel.cohorts import replay_cohort
+    from spanreel.cohort_replay import replay_cohort
 
     with ExitStack() as stack:
         advance = None

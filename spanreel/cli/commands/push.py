@@ -37,8 +37,8 @@ def push(
     """Copy new spans to a Parquet lake, or share one run."""
     from spanreel_exporter import push as pushing
     from spanreel_exporter import share as sharing
+    from spanreel_exporter.listing import has_traces
     from spanreel_exporter.recordings import find_recording
-    from spanreel_exporter.sources import has_traces
     from spanreel_instrumentation.options import load_options
 
     options = load_options()

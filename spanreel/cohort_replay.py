@@ -1,0 +1,199 @@
+"""Replays every run that a SQL condition selects, and says what changed."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from spanreel.cohorts import Cohort, Member, Status, Use
+from spanreel_analytics import units
+from spanreel_analytics.traces import QueryError, Traces
+from spanreel_exporter.extract import extract
+from spanreel_exporter.tracefile import write_spans
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.options import Options, load_options
+from spanreel_instrumentation.prices import cost_of
+from spanreel_instrumentation.span import Span
+from spanreel_replayer.launcher.commands import Command
+from spanreel_replayer.launcher.pool import Pool
+from spanreel_replayer.launcher.process import Launch, calls_live, check, passing_signals
+from spanreel_replayer.launcher.reports import ReplayReport
+from spanreel_replayer.launcher.runs import replay_command
+from spanreel_replayer.recording import Recording
+
+_VIEWS = ("runs", "llm_calls", "tool_calls", "http_calls", "spans")
+
+
+def replay_cohort(
+    sources: Sequence[str],
+    where: str | None,
+    arguments: Sequence[str],
+    flags: Mapping[str, Any] | None = None,
+    launch: Launch | None = None,
+    *,
+    jobs: int | None = None,
+    limit: int | None = None,
+    show_payloads: bool = False,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Cohort:
+    """When calls go live, max_cost_usd and max_tokens hold for the whole cohort."""
+    flags, launch = dict(flags or {}), replace(launch or Launch(), output="capture")
+    options, command = load_options(flags=flags), Command(list(arguments))
+    if not arguments:
+        raise SpanreelError("A cohort needs the command that makes one run: ... -- COMMAND")
+    if options.fork_name or options.mode == "extend":
+        raise SpanreelError("A cohort changes no recording, so it can't take fork_name or mode extend.")
+    if calls_live(options) and options.max_cost_usd is None and options.max_tokens is None:
+        logger.warning(
+            "These runs call live with no budget. --max-cost-usd or --max-tokens sets one for them all."
+        )
+    check(command, launch, options)
+    cohort = Cohort(list(sources), where or "true", datetime.now(UTC), launch.sandbox, [])
+    with tempfile.TemporaryDirectory(prefix="spanreel-cohort-") as folder:
+        paths = _cut_out(cohort, options, limit, Path(folder))
+        pool = Pool.create(Path(folder, "budget.log"), options) if calls_live(options) else None
+        launch = replace(launch, variables={**launch.variables, **(pool.variables if pool else {})})
+
+        def replay_one(run_id: str) -> Member:
+            if received or (pool and pool.breach()):
+                return Member(run_id, "skipped", "interrupted" if received else "the budget is used up")
+            return _replay_member(run_id, paths[run_id], command, flags, launch, options)
+
+        on_progress(0, len(paths))
+        with passing_signals() as received, ThreadPoolExecutor(jobs or os.cpu_count()) as workers:
+            for member in workers.map(replay_one, paths):
+                cohort.members.append(member)
+                on_progress(len(cohort.members), len(paths))
+    causes = {each.cause for each in cohort.members}
+    if len(causes) == 1 and all(each.status == "failed" and not each.report for each in cohort.members):
+        raise SpanreelError(*causes)  # none could start, so the options are at fault
+    cohort.save(show_payloads)
+    return cohort
+
+
+def _cut_out(cohort: Cohort, options: Options, limit: int | None, folder: Path) -> dict[str, Path]:
+    """One recording for each run that matches and made a call, newest first."""
+    without_input = 0
+    with Traces(cohort.sources, prices=options.prices) as traces:
+        cohort.warnings = [f"Skipped: {skipped.reason}" for skipped in traces.skipped]
+        cohort.unread_files = len(traces.skipped)
+        ids = _select(traces, cohort.where)[:limit]
+        if not ids:
+            raise SpanreelError(
+                f"No run with a live call in {', '.join(cohort.sources)} matches: {cohort.where}"
+            )
+        # Read the store once, not once for each run.
+        chosen = "FROM stored_spans WHERE coalesce(session_id, trace_id) IN (SELECT unnest($1))"
+        traces.connection.execute(f"CREATE TABLE chosen AS {chosen}", [ids])
+        traces.connection.execute("CREATE OR REPLACE VIEW stored_spans AS FROM chosen")
+        paths = {run_id: folder / f"{number}.jsonl" for number, run_id in enumerate(ids)}
+        for run_id, path in paths.items():
+            write_spans(path, spans := extract(traces.connection, run_id))
+            without_input += not any(attr.INPUT in span.attributes for span in spans)
+    if without_input:
+        cohort.warnings.append(
+            f"No input is noted in {units.plural(without_input, 'run')}, so run_input() gave its default. "
+            "spanreel.agent(name, input=...) notes one, unless payloads are left out."
+        )
+    return paths
+
+
+def _select(traces: Traces, where: str) -> list[str]:
+    """The condition is about the first view that has its columns. Earlier replays are left out."""
+    refusals = []
+    for view in _VIEWS:
+        try:
+            # In a subquery, a column that the view lacks would be taken from the outer query.
+            rows = traces.query(
+                f"""WITH matching AS (SELECT run_id FROM {view} WHERE (\n{where}\n))
+                SELECT run_id FROM spans SEMI JOIN matching USING (run_id)
+                GROUP BY run_id HAVING bool_or(category IN ('llm', 'tool', 'http') AND replayed IS NOT TRUE)
+                ORDER BY min(start_ns) DESC, run_id"""
+            )
+        except QueryError as refusal:
+            refusals.append(refusal)
+        else:
+            return [run_id for (run_id,) in rows]
+    raise QueryError(f"--where is no condition on one of {', '.join(_VIEWS)}. {refusals[0]}")
+
+
+def _replay_member(
+    run_id: str, path: Path, command: Command, flags: dict[str, Any], launch: Launch, options: Options
+) -> Member:
+    name = f"run-{run_id[:12]}"
+    try:
+        report, spans = replay_command(
+            str(path), command, flags, launch, again="spanreel record NAME -- COMMAND"
+        )
+    except SpanreelError as error:
+        return Member(run_id, "failed", str(error).replace(str(path), "the recording"))
+    report.name, report.recording = name, Path(name)
+    for call in report.problems:
+        assert call.miss
+        call.miss.summary = call.miss.summary.replace(str(path), name)
+    recording = Recording(path)
+    old = [entry.span for entry in recording.calls if entry.category == "llm"]
+    new = [span for span in spans if span.category == "llm"]
+    ran_through = not report.error and all(call.outcome == "missing" for call in report.problems)
+    status, cause = _judge(report)
+    if status == "unchanged" and (cause := _other_replies(old, new) or _other_answer(recording.spans, spans)):
+        status = "diverged"
+    has_crashed = report.ending.failed and not report.ended_as_recorded
+    at_ns = recording.start_ns or 0  # one moment for both, since prices change
+    after = _use(new, at_ns, options) if ran_through and not has_crashed else None
+    return Member(run_id, status, cause, _use(old, at_ns, options), after, report)
+
+
+def _judge(report: ReplayReport) -> tuple[Status, str]:
+    if report.ok:
+        return "unchanged", ""
+    for call in report.problems[:1]:
+        assert call.miss
+        if report.verdict == "diverged" or call.outcome != "missing":
+            step = "" if call.step is None else f"step {call.step}, "
+            name = call.name if call.category == "tool" else call.category
+            where = f"{call.miss.path} " if call.miss.reason == "changed" and call.miss.path else ""
+            cause = f"{step}{name}: {where}{call.miss.reason}"
+            return "diverged" if report.verdict == "diverged" else "failed", cause
+    if report.error:
+        return "failed", report.error.partition("\n")[0]
+    if not report.ending.failed:
+        return "diverged", f"no longer ends with {report.recorded_ending}"
+    return "failed", f"ends with {report.ending}"
+
+
+def _other_replies(old: list[Span], new: list[Span]) -> str:
+    """Where live replies part from the recorded ones. Another choice of tools outranks other words."""
+    if all(attr.REPLAYED in span.attributes for span in new):
+        return ""
+    answered = ([span.attributes for span in side if span.status != "error"] for side in (old, new))
+    pairs = list(zip_longest(*answered, fillvalue={}))
+    for name, change in (
+        (attr.TOOL_NAMES, "chose other tools"),
+        (attr.OUTPUT_TEXT, "replied in other words"),
+    ):
+        for before, after in pairs:
+            if (before.get(name) or None) != (after.get(name) or None):
+                return f"step {(after or before).get(attr.STEP)}, llm: {change}"
+    return ""
+
+
+def _other_answer(old: list[Span], new: list[Span]) -> str:
+    before, after = (
+        [span.attributes.get(attr.ANSWER) for span in side if span.category == "agent"][:1]
+        for side in (old, new)
+    )
+    return "the agent noted another answer" if any(before) and before != after else ""
+
+
+def _use(calls: list[Span], at_ns: int, options: Options) -> Use:
+    billed = [span for span in calls if span.status != "error" or attr.INPUT_TOKENS in span.attributes]
+    costs = [cost_of(span.attributes, at_ns, options.prices) for span in billed]
+    latency_ms = sum(span.attributes.get(attr.RECORDED_DURATION, span.duration_ms) for span in calls)
+    return Use(None if None in costs else sum(filter(None, costs)), latency_ms)
