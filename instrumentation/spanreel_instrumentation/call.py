@@ -23,6 +23,8 @@ _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanre
 
 
 class Call(OpenSpan):
+    plan = Plan()
+    """Shared until a session gives the call its own."""
     _live_response: Response | None = None
     _clean: tuple[Request, Response] | None = None
     _decode: Decoder | None = None
@@ -40,7 +42,6 @@ class Call(OpenSpan):
         super().__init__(name, category, settings, session, {**known}, for_host=provider is not None)
         self.request, self.dialect, self.provider = request, dialect, provider
         self.response = self.served = Response()
-        self.plan = Plan()
         if not session and (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
             self.attributes[attr.ATTEMPT] = int(retries)
 
@@ -69,7 +70,8 @@ class Call(OpenSpan):
             self.response.chunk_times_ms.append(timing.elapsed_ms(self.counter_ns))
 
     def abandon(self) -> None:
-        self.finish(Failure("abandoned"))
+        if not self.ended:
+            self.finish(Failure("abandoned"))
 
     def finish(self, failure: Failure | None = None) -> None:
         """Ends a live call. Only the first time counts."""
@@ -103,7 +105,7 @@ class Call(OpenSpan):
 
     def _settle(self, failure: Failure | None) -> None:
         response = self.response
-        arrived = str(sum(map(len, response.chunks))) == response.header("content-length")
+        arrived = failure and str(sum(map(len, response.chunks))) == response.header("content-length")
         decode, self._decode = self._decode, None  # it holds the client's own objects
         if decode and response.header("content-encoding"):
             _decompress(response, decode, whole=failure is None)

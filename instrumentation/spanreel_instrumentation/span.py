@@ -67,7 +67,7 @@ class Span:
     def named(self) -> "Span":
         """Takes its status, and a model call its name, from the attributes."""
         attributes = self.attributes
-        if self.category == "llm" and attr.REQUEST_MODEL in attributes and attr.OPERATION in attributes:
+        if attr.REQUEST_MODEL in attributes and attr.OPERATION in attributes and self.category == "llm":
             self.name = f"{attributes[attr.OPERATION]} {attributes[attr.REQUEST_MODEL]}"
         if attr.ERROR_TYPE in attributes:
             self.status = "error"

@@ -3,9 +3,7 @@
 import json
 import weakref
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import Json, Part
@@ -15,7 +13,8 @@ from spanreel_instrumentation.tracing import OpenSpan
 @dataclass(slots=True)
 class _Offer:
     run: object
-    messages: Callable[[], str | None]
+    reply: str | weakref.ref[OpenSpan] | None
+    """The output messages, or the call while they are unread."""
     unused: list[Part] | None = None
 
 
@@ -32,14 +31,15 @@ def offer(call: OpenSpan) -> None:
     """Remembers a reply that may hold tool calls. A session keeps its calls, so they can be read later."""
     if call.is_built:
         if call.span.attributes.get(attr.TOOL_NAMES):
-            messages = call.span.attributes.get(attr.OUTPUT_MESSAGES)
-            _recent.append(_Offer(_run_of(call), lambda: messages))
+            _recent.append(_Offer(_run_of(call), call.span.attributes.get(attr.OUTPUT_MESSAGES)))
     elif call.session:
-        _recent.append(_Offer(_run_of(call), partial(_messages_of, weakref.ref(call))))
+        _recent.append(_Offer(call.session.root.span_id, weakref.ref(call)))
 
 
-def _messages_of(kept: Callable[[], OpenSpan | None]) -> str | None:
-    return call.span.attributes.get(attr.OUTPUT_MESSAGES) if (call := kept()) else None
+def _messages_of(reply: str | weakref.ref[OpenSpan] | None) -> str | None:
+    if not isinstance(reply, weakref.ref):
+        return reply
+    return call.span.attributes.get(attr.OUTPUT_MESSAGES) if (call := reply()) else None
 
 
 def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str | None:
@@ -49,7 +49,7 @@ def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str |
         if offered.run is not None and offered.run != run:
             continue
         if offered.unused is None:
-            messages = json.loads(offered.messages() or "[]")
+            messages = json.loads(_messages_of(offered.reply) or "[]")
             parts = [part for message in messages for part in message["parts"]]
             offered.unused = [part for part in parts if part["type"] == "tool_call"]
         for part in offered.unused:

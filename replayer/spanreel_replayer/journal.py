@@ -17,6 +17,16 @@ from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_instrumentation.tracing import new_id
 
 UNSAVED = LOCAL_STORE / "unsaved"
+_pid = os.getpid()  # asking is a system call, too slow for every span
+
+
+def _after_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Ended(Protocol):
@@ -34,7 +44,7 @@ class Journal:
         """A child process gives the `folder` that its parent shared."""
         self._name, self._durable, self._folder = name, durable, folder
         self._unsaved = UNSAVED.absolute()
-        self._owner = None if folder else os.getpid()
+        self._owner = None if folder else _pid
         self._ended: list[Ended] = []
         self._spools: dict[int, Spool] = {}
         self._of_children: list[Span] | None = None
@@ -42,7 +52,7 @@ class Journal:
 
     @property
     def is_owner(self) -> bool:
-        return os.getpid() == self._owner
+        return _pid == self._owner
 
     @property
     def folder(self) -> Path:
@@ -64,19 +74,23 @@ class Journal:
         return Path(tempfile.mkdtemp(prefix="spanreel-"))
 
     def add(self, ended: Ended) -> None:
-        is_owner = self.is_owner
-        if is_owner:
+        if is_owner := _pid == self._owner:
             self._ended.append(ended)
         is_worth_a_spool = ended.category in CALL_CATEGORIES or (self._spools and ended.category != "session")
         if (self._durable and is_worth_a_spool) or not is_owner:
-            line, pid = encode(ended.draft if is_owner else ended.span, is_draft=is_owner), os.getpid()
-            # The owner has the span in memory if the disk is full. A child may have outlived the session.
-            with suppress(OSError if is_owner else FileNotFoundError):
-                if pid not in self._spools:
+            line = encode(ended.draft if is_owner else ended.span, is_draft=is_owner)
+            try:
+                if _pid not in self._spools:
                     # The owner's is read only if it dies, so drafts will do.
                     path = new_spool_path(self.folder)
-                    self._spools.setdefault(pid, Spool(path.with_suffix(DRAFTS_SUFFIX) if is_owner else path))
-                self._spools[pid].append(line)
+                    self._spools.setdefault(
+                        _pid, Spool(path.with_suffix(DRAFTS_SUFFIX) if is_owner else path)
+                    )
+                self._spools[_pid].append(line)
+            except OSError as error:
+                # The owner has the span in memory if the disk is full. A child may have outlived the session.
+                if not (is_owner or isinstance(error, FileNotFoundError)):
+                    raise
 
     def spans(self) -> list[Span]:
         """In start order."""

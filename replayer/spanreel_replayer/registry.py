@@ -1,6 +1,6 @@
 """Which session a call belongs to."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.errors import SpanreelError
@@ -19,12 +19,14 @@ def possible_sessions() -> list["Director"]:
     scope = current_scope.get()
     while scope:
         if scope.session and scope.session.is_open:
-            return [cast("Director", scope.session)]
+            return [scope.session]  # type: ignore[list-item]
         scope = scope.scope
     return opened[:] or inherited[-1:]
 
 
 def current_session() -> "Director | None":
+    if (scope := current_scope.get()) and scope.session and scope.session.is_open:
+        return scope.session  # type: ignore[return-value]
     sessions = possible_sessions()
     if len(sessions) > 1:
         raise SpanreelError(

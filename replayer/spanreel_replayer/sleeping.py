@@ -252,4 +252,5 @@ def expect_backoff() -> None:
 
 
 def cancel_backoff() -> None:
-    _backing_off.set(None)
+    if _backing_off.get() is not None:
+        _backing_off.set(None)

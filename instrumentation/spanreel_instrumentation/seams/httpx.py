@@ -54,7 +54,7 @@ class _Transport(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
         httpx, way = self._self_parts[1], shortcut()
         if way is None or request.method != "POST" or not isinstance(request.stream, httpx.ByteStream):
             return None
-        reply = way.answer(str(request.url), request.read(), request.headers.get("user-agent", ""))
+        reply = way.answer(str(request.url), request.read(), _user_agent(request.headers))
         if reply is None:
             return None
         stream = _stream_class(httpx, _Whole)(reply.chunks)
@@ -62,13 +62,22 @@ class _Transport(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
 
 
 def _header_pairs(headers: Any) -> list[tuple[str, str]]:
-    return list(map(_decoded, headers.raw))
+    return list(map(_decoded, headers._list))  # `raw` would copy it first
+
+
+def _user_agent(headers: Any) -> str:
+    """Several times quicker than `headers.get`."""
+    for header in headers._list:
+        if header[1] == b"user-agent":
+            return _decoded(header)[1]
+    return ""
 
 
 @lru_cache(maxsize=512)
-def _decoded(header: tuple[bytes, bytes]) -> tuple[str, str]:
+def _decoded(header: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
     """Most are the same from call to call, and a session holds on to them all."""
-    return header[0].decode("latin-1").lower(), header[1].decode("latin-1")
+    _, lower_name, value = header
+    return lower_name.decode("latin-1"), value.decode("latin-1")
 
 
 def _raw_headers(pairs: Any) -> list[tuple[bytes, bytes]]:
