@@ -56,3 +56,9 @@ def test_a_missing_extra_or_master_is_named(refusal, monkeypatch):
         assert f"Can't reach Spark at {master}" in refusal(
             "cost", "lake", "--engine", "spark", "--master", master
         )
+
+
+@pytest.mark.parametrize("hint", ["materialized", "not materialized"])
+def test_a_hint_for_duckdbs_planner_is_left_out(hint):
+    [translated] = to_spark(f"with a as {hint} (select names[1]) select * from a")
+    assert translated == "WITH a AS (SELECT TRY_ELEMENT_AT(names, 1)) SELECT * FROM a"
