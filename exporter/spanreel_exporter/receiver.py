@@ -41,6 +41,7 @@ _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _BODIES_IN_MEMORY = 3
 _MAX_GROWTH = 4  # each span is stored with its resource, which a request holds only once
 _BODY_SECONDS = 30
+_IDLE_SECONDS = 120  # senders close first, since some drop a batch whose connection closes under it
 _ONLY_TRACES = "Spanreel stores only traces."
 
 
@@ -75,7 +76,12 @@ class Receiver:
 
     def serve(self, listener: socket.socket) -> None:
         """Runs until SIGINT or SIGTERM, then compacts."""
-        settings = uvicorn.Config(self.app, log_level="warning", timeout_graceful_shutdown=_BODY_SECONDS)
+        settings = uvicorn.Config(
+            self.app,
+            log_level="warning",
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_BODY_SECONDS,
+        )
         uvicorn.Server(settings).run([listener])
 
     @asynccontextmanager

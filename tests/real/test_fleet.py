@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -86,7 +88,10 @@ def test_a_fleets_spans_survive_a_killed_receiver_and_replay_from_s3(collector, 
         eventually(lambda: len(answers("traces")) == 3, 120)
         sender = pool.submit(send_until_refused)
         work("just before")
+        # Rotel retries a refused connection, but drops the batch that a kill cuts off.
+        eventually(lambda: len(answers("traces")) == 6, 120)
         eventually(lambda: len(acknowledged) > 20)
+        assert spools() and not sender.done()
         receiver.stop()
         sender.result()
         work("while it is down")
@@ -108,6 +113,17 @@ def test_a_fleets_spans_survive_a_killed_receiver_and_replay_from_s3(collector, 
     assert extracted.code == 0, extracted.err
     with spanreel.session("incident", mode="replay"):
         assert ask(provider.url, "while it is down 1") == "echo: while it is down 1"
+
+
+def test_the_receiver_keeps_a_connection_open_between_batches():
+    port, headers = free_port(), {"content-type": "application/x-protobuf"}
+    command = [sys.executable, "-m", "spanreel", "collect", "traces", "--port", port]
+    with Server(command, port), closing(HTTPConnection("127.0.0.1", port)) as connection:
+        for number, pause in enumerate((0, 6)):  # the SDKs send every 5 seconds
+            time.sleep(pause)
+            connection.request("POST", "/v1/traces", encode_request([call(number)], False), headers)
+            with connection.getresponse() as reply:
+                assert (reply.status, reply.read()) == (200, b"")
 
 
 def test_the_launcher_traces_an_unchanged_application_and_the_file_replays():
