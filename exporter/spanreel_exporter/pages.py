@@ -1,10 +1,11 @@
 """A large trace file whose rows are fetched when needed, and stay as they were when it was opened."""
 
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from spanreel_exporter.tracefile import SPAN_COLUMNS, opening, read_rows
+from spanreel_exporter.tracefile import opening, read_rows
 from spanreel_instrumentation.errors import TraceFileError
 
 Row = tuple[Any, ...]
@@ -14,23 +15,22 @@ _PAGE_ROWS = 1024  # fetching these takes less than twice as long as fetching on
 class Pages:
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
-        self._rows: dict[int, Row] = {}
+        self._rows: dict[str, dict[int, Row]] = defaultdict(dict)
         with opening(path):
             self._version, self._content = self._version_now(), path.read_bytes()
 
     def index(self, columns: str) -> list[Row]:
-        """For every span in start order, the number that `row` takes and then `columns`."""
+        """For every span in start order, the number for `take` and then `columns`."""
         return self._select(f"rowid, {columns}")
 
-    def row(self, number: int) -> Row:
-        """With `SPAN_COLUMNS`."""
-        if number not in self._rows:
+    def take(self, number: int, columns: str) -> Row:
+        """`columns`, and then the number. The rest of its page is kept, until that is taken too."""
+        rows = self._rows[columns]
+        if number not in rows:
             first = number - number % _PAGE_ROWS
-            page = self._select(
-                f"{SPAN_COLUMNS}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}"
-            )
-            self._rows.update((row[-1], row[:-1]) for row in page)
-        return self._rows[number]
+            page = self._select(f"{columns}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
+            rows.update({row[-1]: row for row in page})
+        return rows.pop(number)
 
     def _select(self, columns: str, where: str = "") -> list[Row]:
         try:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from spanreel_instrumentation import attributes as attr
@@ -50,7 +51,9 @@ def response_of(attributes: Attributes) -> Response:
     return Response(
         attributes.get(attr.HTTP_STATUS),
         _header_pairs(attributes.get(attr.RESPONSE_HEADERS, ())),
-        [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))],
+        [body]
+        if len(sizes) == 1
+        else [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))],
         times,
         failure,
     )
@@ -73,4 +76,10 @@ def _header_lines(headers: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def _header_pairs(lines: Iterable[str]) -> list[tuple[str, str]]:
-    return [line.partition(": ")[::2] for line in lines]
+    return list(map(_header_pair, lines))
+
+
+@lru_cache(maxsize=512)
+def _header_pair(line: str) -> tuple[str, str]:
+    """Most are the same from call to call, and a session holds on to them all."""
+    return line.partition(": ")[::2]

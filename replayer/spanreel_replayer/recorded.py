@@ -1,6 +1,7 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.bulk import in_bulk
 
-_ID, _PARENT, _START, _END, _ATTRIBUTES, _PAYLOADS = map(
-    list(LINE_COLUMNS).index, ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
-)
+_REPLAY_NAMES = ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
+_REPLAY_COLUMNS = ", ".join(_REPLAY_NAMES)
+_replay_values = itemgetter(*map(list(LINE_COLUMNS).index, _REPLAY_NAMES))
 _KEYS = (attr.STEP, attr.SCOPE_SPAN_ID, attr.TOOL_NAME, attr.REQUEST_MODEL, attr.DIALECT, attr.URL)
 _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
@@ -42,45 +43,58 @@ class Recorded:
     url: str | None
     content: str | None
     """The request's body, or the tool's arguments."""
+    attributes: Attributes
+    own_duration_ms: float
     position = -1
     is_ready = False
     plain_reply: Response | None = None
     """Once ready: a whole, successful reply that is served as it is stored. It is shared."""
+    _is_intact: bool | None = None
 
     def __init__(self, stored: Span | Row) -> None:
         self._stored = stored
-        self.category: str | None = self.attributes.get(attr.CATEGORY)
+        if isinstance(stored, Span):
+            self._take(stored.span_id, stored.parent_span_id, stored.duration_ms, stored.attributes)
+        else:
+            self._parse(_replay_values(stored))
         self.source_name: str | None = self.attributes.get(attr.SOURCE)
         self.request_hash: str | None = self.attributes.get(attr.REQUEST_HASH)
-        self._read_keys()
 
-    def set_keys(self, *keys: Any) -> None:
-        """In the order of `_KEY_COLUMNS`."""
-        self.span_id, self.parent_span_id, self.step, self.scope_span_id, self.tool_name = keys[:5]
-        self.model, self.dialect_name, self.url, self.content = keys[5:]
+    def _parse(self, values: Row) -> None:
+        span_id, parent_span_id, start_ns, end_ns, plain, payloads = values[:6]
+        try:
+            attributes = from_json(plain)
+            attributes |= from_json(payloads or "{}")
+            mend_types(attributes)
+        except (ValueError, TypeError, AttributeError):
+            attributes = self.span.attributes  # which names the damage
+        self._take(span_id, parent_span_id, ((end_ns or 0) - (start_ns or 0)) / 1e6, attributes)
 
-    def _read_keys(self) -> None:
-        row, get = self._stored, self.attributes.get
-        ids = (row.span_id, row.parent_span_id) if isinstance(row, Span) else (row[_ID], row[_PARENT])
-        content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
-        self.set_keys(*ids, *map(get, _KEYS), content)
+    def _take(
+        self, span_id: str, parent_span_id: str | None, duration_ms: float, attributes: Attributes
+    ) -> None:
+        get = attributes.get
+        self.category: str | None = get(attr.CATEGORY)
+        self.span_id, self.parent_span_id, self.own_duration_ms = span_id, parent_span_id, duration_ms
+        self.step, self.scope_span_id, self.tool_name, self.model, self.dialect_name, self.url = map(
+            get, _KEYS
+        )
+        self.content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
+        self.attributes = attributes
 
-    @cached_property
-    def attributes(self) -> Attributes:
-        row = self._stored
-        return row.attributes if isinstance(row, Span) else _attributes_in(row)
-
-    @cached_property
+    @property
     def is_intact(self) -> bool:
         """False if a length limit cut the payload, or someone edited it."""
-        attributes = self.attributes
-        return attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(attributes)
+        if self._is_intact is None:
+            attributes = self.attributes
+            self._is_intact = attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(
+                attributes
+            )
+        return self._is_intact
 
     @property
     def duration_ms(self) -> float:
-        row = self._stored
-        own = row.duration_ms if isinstance(row, Span) else ((row[_END] or 0) - (row[_START] or 0)) / 1e6
-        return float(self.attributes.get(attr.RECORDED_DURATION, own))
+        return float(self.attributes.get(attr.RECORDED_DURATION, self.own_duration_ms))
 
     @property
     def dialect(self) -> Dialect | None:
@@ -121,7 +135,7 @@ class Recorded:
 
 class _LargeFile(Pages):
     @cached_property
-    def entries(self) -> dict[int, Recorded]:
+    def entries(self) -> dict[int, "_Paged"]:
         return {row[0]: _Paged(self, *row) for row in self.index("category, source, request_hash")}
 
     @in_bulk()
@@ -132,6 +146,8 @@ class _LargeFile(Pages):
 
 class _Paged(Recorded):
     """One of a large file. Whoever looks at the keys of one that is not fetched will look at them all."""
+
+    _is_fetched = False
 
     def __init__(
         self,
@@ -144,27 +160,30 @@ class _Paged(Recorded):
         self._file, self._number = file, number
         self.category, self.source_name, self.request_hash = category, source, request_hash
 
+    def set_keys(self, *keys: Any) -> None:
+        """In the order of `_KEY_COLUMNS`."""
+        self.span_id, self.parent_span_id, self.step, self.scope_span_id, self.tool_name = keys[:5]
+        self.model, self.dialect_name, self.url, self.content = keys[5:]
+
     @cached_property
     def _stored(self) -> Span | Row:  # type: ignore[override]
-        return self._file.row(self._number)
+        return self._file.take(self._number, SPAN_COLUMNS)
+
+    def _fetch(self) -> None:
+        self._parse(self._file.take(self._number, _REPLAY_COLUMNS))
+        self._is_fetched = True
 
     def make_ready(self) -> None:
-        if not self.is_ready:
-            super().make_ready()
-            self._read_keys()
+        if not self._is_fetched:
+            self._fetch()
+        super().make_ready()
 
     def __getattr__(self, name: str) -> Any:
-        if name not in Recorded.__annotations__:
-            raise AttributeError(name)
-        self._file.read_keys()
-        return vars(self)[name]
-
-
-def _attributes_in(row: Row) -> Attributes:
-    try:
-        return mend_types(from_json(row[_ATTRIBUTES]) | from_json(row[_PAYLOADS] or "{}"))
-    except (ValueError, TypeError, AttributeError):
-        return span_from_row(row).attributes  # which names the damage
+        if name in ("attributes", "own_duration_ms"):
+            self._fetch()
+        elif name in Recorded.__annotations__:
+            self._file.read_keys()
+        return object.__getattribute__(self, name)
 
 
 def label_of(span: Span) -> str:
