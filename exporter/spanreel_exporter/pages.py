@@ -1,4 +1,4 @@
-"""A large trace file whose rows are fetched when needed, and stay as they were when it was opened."""
+"""A trace file whose rows are fetched when needed, and stay as they were when it was opened."""
 
 import tempfile
 from collections import defaultdict
@@ -18,6 +18,7 @@ class Pages:
         self._rows: dict[str, dict[int, Row]] = defaultdict(dict)
         with opening(path):
             self._version, self._content = self._version_now(), path.read_bytes()
+        self.size = len(self._content)
 
     def index(self, columns: str) -> list[Row]:
         """For every span in start order, the number for `take` and then `columns`."""

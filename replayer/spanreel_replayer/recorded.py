@@ -1,16 +1,14 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
-from functools import cached_property
-from operator import itemgetter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from spanreel_exporter.lines import mend_types
-from spanreel_exporter.pages import Pages, Row
-from spanreel_exporter.schema import LINE_COLUMNS
-from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
+from spanreel_exporter.pages import Pages
+from spanreel_exporter.tracefile import SPAN_COLUMNS, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
@@ -20,9 +18,8 @@ from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.bulk import in_bulk
 
-_REPLAY_NAMES = ("span_id", "parent_span_id", "start_ns", "end_ns", "attributes", "payloads")
-_REPLAY_COLUMNS = ", ".join(_REPLAY_NAMES)
-_replay_values = itemgetter(*map(list(LINE_COLUMNS).index, _REPLAY_NAMES))
+_REPLAY_COLUMNS = "span_id, parent_span_id, start_ns, end_ns, attributes, payloads"
+_INDEXED = (attr.CATEGORY, attr.SOURCE, attr.REQUEST_HASH)
 _KEYS = (attr.STEP, attr.SCOPE_SPAN_ID, attr.TOOL_NAME, attr.REQUEST_MODEL, attr.DIALECT, attr.URL)
 _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
@@ -31,8 +28,11 @@ _LARGE_FILE_BYTES = 512 << 10
 
 
 class Recorded:
-    """One span of a recording. A database's row is parsed only as far as it is needed."""
+    """One span of a recording."""
 
+    category: str | None
+    source_name: str | None
+    request_hash: str | None
     span_id: str
     parent_span_id: str | None
     step: int | None
@@ -51,30 +51,15 @@ class Recorded:
     """Once ready: a whole, successful reply that is served as it is stored. It is shared."""
     _is_intact: bool | None = None
 
-    def __init__(self, stored: Span | Row) -> None:
-        self._stored = stored
-        if isinstance(stored, Span):
-            self._take(stored.span_id, stored.parent_span_id, stored.duration_ms, stored.attributes)
-        else:
-            self._parse(_replay_values(stored))
-        self.source_name: str | None = self.attributes.get(attr.SOURCE)
-        self.request_hash: str | None = self.attributes.get(attr.REQUEST_HASH)
-
-    def _parse(self, values: Row) -> None:
-        span_id, parent_span_id, start_ns, end_ns, plain, payloads = values[:6]
-        try:
-            attributes = from_json(plain)
-            attributes |= from_json(payloads or "{}")
-            mend_types(attributes)
-        except (ValueError, TypeError, AttributeError):
-            attributes = self.span.attributes  # which names the damage
-        self._take(span_id, parent_span_id, ((end_ns or 0) - (start_ns or 0)) / 1e6, attributes)
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self._take(span.span_id, span.parent_span_id, span.duration_ms, span.attributes)
 
     def _take(
         self, span_id: str, parent_span_id: str | None, duration_ms: float, attributes: Attributes
     ) -> None:
         get = attributes.get
-        self.category: str | None = get(attr.CATEGORY)
+        self.category, self.source_name, self.request_hash = map(get, _INDEXED)
         self.span_id, self.parent_span_id, self.own_duration_ms = span_id, parent_span_id, duration_ms
         self.step, self.scope_span_id, self.tool_name, self.model, self.dialect_name, self.url = map(
             get, _KEYS
@@ -113,12 +98,6 @@ class Recorded:
         self.is_ready = True
 
     @property
-    def span(self) -> Span:
-        if not isinstance(self._stored, Span):
-            self._stored = span_from_row(self._stored)
-        return self._stored
-
-    @property
     def route(self) -> Route:
         if self.category == "tool":
             return "tool", self.tool_name or ""
@@ -133,10 +112,22 @@ class Recorded:
         return str(known or label_of(self.span))
 
 
-class _LargeFile(Pages):
-    @cached_property
-    def entries(self) -> dict[int, "_Paged"]:
-        return {row[0]: _Paged(self, *row) for row in self.index("category, source, request_hash")}
+class _Database(Pages):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.entries: dict[int, _InDatabase] = {}
+
+    def read_whole(self) -> list[Recorded]:
+        for number, *values in self.index(_REPLAY_COLUMNS):
+            self.entries[number] = entry = _InDatabase(self, number)
+            entry.parse(values)
+        return list(self.entries.values())
+
+    def read_index(self) -> list[Recorded]:
+        for number, *indexed in self.index("category, source, request_hash"):
+            self.entries[number] = entry = _InDatabase(self, number)
+            entry.category, entry.source_name, entry.request_hash = indexed
+        return list(self.entries.values())
 
     @in_bulk()
     def read_keys(self) -> None:
@@ -144,43 +135,41 @@ class _LargeFile(Pages):
             self.entries[number].set_keys(*keys)
 
 
-class _Paged(Recorded):
-    """One of a large file. Whoever looks at the keys of one that is not fetched will look at them all."""
+class _InDatabase(Recorded):
+    """Fetches what it lacks. Whoever looks at the keys of one that is not parsed will look at them all."""
 
-    _is_fetched = False
+    _is_parsed = False
 
-    def __init__(
-        self,
-        file: _LargeFile,
-        number: int,
-        category: str | None,
-        source: str | None,
-        request_hash: str | None,
-    ) -> None:
+    def __init__(self, file: _Database, number: int) -> None:
         self._file, self._number = file, number
-        self.category, self.source_name, self.request_hash = category, source, request_hash
 
     def set_keys(self, *keys: Any) -> None:
         """In the order of `_KEY_COLUMNS`."""
         self.span_id, self.parent_span_id, self.step, self.scope_span_id, self.tool_name = keys[:5]
         self.model, self.dialect_name, self.url, self.content = keys[5:]
 
-    @cached_property
-    def _stored(self) -> Span | Row:  # type: ignore[override]
-        return self._file.take(self._number, SPAN_COLUMNS)
-
-    def _fetch(self) -> None:
-        self._parse(self._file.take(self._number, _REPLAY_COLUMNS))
-        self._is_fetched = True
+    def parse(self, values: Sequence[Any]) -> None:
+        """In the order of `_REPLAY_COLUMNS`."""
+        span_id, parent_span_id, start_ns, end_ns, plain, payloads = values[:6]
+        try:
+            attributes = from_json(plain)
+            attributes |= from_json(payloads or "{}")
+            mend_types(attributes)
+        except (ValueError, TypeError, AttributeError):
+            attributes = self.span.attributes  # which names the damage
+        self._take(span_id, parent_span_id, ((end_ns or 0) - (start_ns or 0)) / 1e6, attributes)
+        self._is_parsed = True
 
     def make_ready(self) -> None:
-        if not self._is_fetched:
-            self._fetch()
+        if not self._is_parsed:
+            self.parse(self._file.take(self._number, _REPLAY_COLUMNS))
         super().make_ready()
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("attributes", "own_duration_ms"):
-            self._fetch()
+        if name == "span":
+            self.span = span_from_row(self._file.take(self._number, SPAN_COLUMNS))
+        elif name in ("attributes", "own_duration_ms"):
+            self.parse(self._file.take(self._number, _REPLAY_COLUMNS))
         elif name in Recorded.__annotations__:
             self._file.read_keys()
         return object.__getattribute__(self, name)
@@ -199,10 +188,12 @@ def http_label(method: str, url: str) -> str:
 
 @in_bulk()
 def read_recorded(path: Path) -> list[Recorded]:
-    if path.suffix == ".duckdb" and path.is_file() and path.stat().st_size > _LARGE_FILE_BYTES:
-        return list(_LargeFile(path).entries.values())
-    stored = read_rows(path, SPAN_COLUMNS) if path.suffix == ".duckdb" else read_spans(path)
-    entries = [Recorded(each) for each in stored]
+    if path.suffix != ".duckdb":
+        entries = list(map(Recorded, read_spans(path)))
+    elif (file := _Database(path)).size > _LARGE_FILE_BYTES:
+        return file.read_index()
+    else:
+        entries = file.read_whole()
     try:
         for entry in entries:
             entry.make_ready()

@@ -9,6 +9,7 @@ import pytest
 
 import spanreel
 from spanreel.scripted import tool_call
+from spanreel_exporter.tracefile import read_spans
 from spanreel_replayer.shortcut import Shortcut
 
 FILE = Path(".spanreel/recordings/run.duckdb")
@@ -88,14 +89,19 @@ def test_identical_calls_on_different_pages_keep_their_order(chat, large):
     "change",
     [lambda: FILE.unlink(), lambda: FILE.write_bytes(b"x"), lambda: Path("new.duckdb").replace(FILE)],
 )
-def test_a_large_recording_stays_as_it_was_when_opened(chat, large, change):
+@pytest.mark.parametrize("is_large", [True, False])
+def test_a_recording_stays_as_it_was_when_opened(chat, request, change, is_large):
+    if is_large:
+        request.getfixturevalue("large")
     with spanreel.session("new.duckdb", "record"):
         chat.ask("other")
     answers = record(chat, "abcdefgh")
-    with chat.replay():
+    stored = [span for span in read_spans(FILE) if span.category == "llm"]
+    with chat.replay() as run:
         assert chat.ask("a") == answers[0]
         change()
         assert [chat.ask(text) for text in "bcdefgh"] == answers[1:]
+    assert [call.recorded.span for call in run.calls] == stored
 
 
 def test_misses_in_a_large_recording_read_as_in_a_small_one(chat, request):
