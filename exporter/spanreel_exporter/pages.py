@@ -26,12 +26,14 @@ class Pages:
 
     def take(self, number: int, columns: str) -> Row:
         """`columns`, and then the number. The rest of its page is kept, until that is taken too."""
-        rows = self._rows[columns]
-        if number not in rows:
-            first = number - number % _PAGE_ROWS
-            page = self._select(f"{columns}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
-            rows.update({row[-1]: row for row in page})
-        return rows.pop(number)
+        if row := self._rows[columns].pop(number, None):  # in one step, as threads may want the same row
+            return row
+        first = number - number % _PAGE_ROWS
+        rows = self._select(f"{columns}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
+        page = {row[-1]: row for row in rows}
+        row = page.pop(number)
+        self._rows[columns].update(page)
+        return row
 
     def _select(self, columns: str, where: str = "") -> list[Row]:
         try:

@@ -90,8 +90,8 @@ def test_a_fleets_spans_survive_a_killed_receiver_and_replay_from_s3(collector, 
         work("just before")
         # Rotel retries a refused connection, but drops the batch that a kill cuts off.
         eventually(lambda: len(answers("traces")) == 6, 120)
-        eventually(lambda: len(acknowledged) > 20)
-        assert spools() and not sender.done()
+        eventually(lambda: len(acknowledged) > 20 and spools())
+        assert not sender.done()
         receiver.stop()
         sender.result()
         work("while it is down")
