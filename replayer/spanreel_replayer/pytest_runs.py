@@ -165,9 +165,8 @@ class Runs:
 
 def _problem_so_far(session: Session) -> BaseException | None:
     director = session.director
-    recorded = director.player and director.player.recording.session
-    teardown_ns = recorded and recorded.attributes.get(attr.RUN_TEARDOWN)
-    return verdict.first_error(director) or verdict.omission(director, teardown_ns or None)
+    teardown_ns = director.player.recording.teardown_ns if director.player else None
+    return verdict.first_error(director) or verdict.omission(director, teardown_ns)
 
 
 def _users_part(traceback: TracebackType | None) -> TracebackType | None:

@@ -70,6 +70,12 @@ class Recording:
         return next((entry.span for entry in self.entries if entry.category == "session"), None)
 
     @property
+    def teardown_ns(self) -> int | None:
+        """When the recorded test's own code ended. Every test asks, so this fetches no whole span."""
+        runs = (entry.attributes for entry in self.entries if entry.category == "session")
+        return next((run.get(attr.RUN_TEARDOWN) for run in runs), None)
+
+    @property
     def start_ns(self) -> int | None:
         return (self.session or self.entries[0].span).start_ns if self.entries else None
 

@@ -2,10 +2,12 @@ import os
 import sys
 import textwrap
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from spanreel import pytest_plugin
+from spanreel_exporter import database
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.options import Options
 
@@ -57,6 +59,15 @@ def forget_tests(folder):
 
 def test_every_option_has_a_flag():
     assert sorted(pytest_plugin.OPTIONS) == sorted(Options.model_fields)
+
+
+def test_a_passing_test_opens_its_recording_once(project, monkeypatch):
+    project.write("@pytest.mark.spanreel\ndef test_it(): ask()")
+    project.run().assert_outcomes(passed=1)
+    attach = Mock(wraps=database.attach)
+    monkeypatch.setattr(database, "attach", attach)
+    project.run().assert_outcomes(passed=1)
+    assert attach.call_count == 1
 
 
 def test_marker_and_fixture_record_then_replay(project):
