@@ -9,7 +9,7 @@ from spanreel_exporter.tracefile import opening, read_rows
 from spanreel_instrumentation.errors import TraceFileError
 
 Row = tuple[Any, ...]
-_PAGE_ROWS = 1024  # fetching these takes less than twice as long as fetching one
+_PAGE_ROWS = 2048  # DuckDB unpacks this many at a time, so half as many take nearly as long
 
 
 class Pages:

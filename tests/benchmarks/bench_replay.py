@@ -95,7 +95,7 @@ def per_call(provider, tools):
                 load.ask(range(size))
             provider.requests.clear()
             slow = size > {"vcrpy": 100, "cassetter": 1000}.get(tool, 1000 if stream else size)
-            rounds = (1 if tool == "vcrpy" else 3) if slow else 21 if size <= 100 else 9
+            rounds = (1 if tool == "vcrpy" else 3) if slow else {10: 201, 100: 51}.get(size, 21)
             # Enough calls to include Spanreel's share of fetching a large file's pages.
             count = min(size, {"vcrpy": 10, "cassetter": 100}.get(tool, 500 if stream else 2048))
             starts = [random.Random(seed).randint(0, size - count) for seed in range(rounds)]
