@@ -31,10 +31,20 @@ def script(prompt):
     return ANSWER if has_result else reply_of(tool_call_part("weather", {"city": "Oslo"}, "call_1"))
 
 
+class Unhurried(ScriptedProvider):
+    """Each event arrives alone, so a framework that hangs up early always misses the rest."""
+
+    def _answer(self, request):
+        response = super()._answer(request)
+        if len(response.chunks) > 1:
+            response.chunk_times_ms = [30 * number for number in range(len(response.chunks))]
+        return response
+
+
 @pytest.fixture(scope="module")
 def server():
     """One address for all tests, as frameworks keep their clients."""
-    with ScriptedProvider(script) as server:
+    with Unhurried(script) as server:
         yield server
 
 

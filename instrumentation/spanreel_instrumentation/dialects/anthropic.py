@@ -134,7 +134,8 @@ class _Messages(Dialect):
         )
 
     def is_last(self, event: Fields) -> bool:
-        return event.get("type") == "message_stop"
+        # LiteLLM hangs up at the stop reason, which comes with the final usage.
+        return event.get("type") == "message_stop" or bool((event.get("delta") or {}).get("stop_reason"))
 
 
 class BedrockAnthropic(_Messages):

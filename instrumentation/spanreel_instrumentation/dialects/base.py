@@ -80,7 +80,7 @@ class Dialect(ABC):
         return False
 
     def stream_ended(self, response: Response) -> bool:
-        """Whether the chunks hold the stream's last event. SDKs often hang up there, before its end."""
+        """Whether the chunks reach the last event that says anything. SDKs often hang up there."""
         body = response.body
         tail = body[body.rfind(b"\ndata:") + 1 :]
         if tail.startswith((b"data: [DONE]", b"data:[DONE]")):

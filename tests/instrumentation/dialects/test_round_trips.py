@@ -110,7 +110,9 @@ def test_replies_however_the_bytes_are_cut(dialect, data, stream):
     assert len(read.finish_reasons) == 1
     if stream:
         assert dialect.stream_ended(recut)
-        assert not dialect.stream_ended(Response(200, [], written.chunks[:-1]))
+        said = [chunk for chunk in written.chunks if not chunk.startswith(b"event: message_stop")]
+        assert dialect.stream_ended(Response(200, [], said))
+        assert not dialect.stream_ended(Response(200, [], said[:-1]))
 
 
 def test_a_stream_torn_at_any_byte_gives_the_text_so_far(dialect):
