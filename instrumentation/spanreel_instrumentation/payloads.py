@@ -51,9 +51,7 @@ def response_of(attributes: Attributes) -> Response:
     return Response(
         attributes.get(attr.HTTP_STATUS),
         _header_pairs(attributes.get(attr.RESPONSE_HEADERS, ())),
-        [body]
-        if len(sizes) == 1
-        else [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))],
+        [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))],
         times,
         failure,
     )

@@ -80,15 +80,13 @@ class Span:
 
 def payload_digest(attributes: Mapping[str, Any]) -> str:
     """SHA-256 of a call's request and reply as stored. It shows a payload that was cut or altered."""
-    parts: list[bytes] = []
+    digest = hashlib.sha256()
     is_known_by_messages = attr.SOURCE in attributes and attr.REQUEST_BODY not in attributes
     for name in _DIGESTED + _MESSAGES if is_known_by_messages else _DIGESTED:
-        if name in attributes:
-            value = str(attributes[name]).encode("utf-8", "replace")
-            parts += b"%d:" % len(value), value
-        else:
-            parts.append(b"0:")
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+        value = str(attributes.get(name, "")).encode("utf-8", "replace")
+        digest.update(b"%d:" % len(value))
+        digest.update(value)
+    return digest.hexdigest()
 
 
 def run_digest(spans: Iterable[Span]) -> str:

@@ -1,6 +1,7 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,6 @@ class Recorded:
     is_ready = False
     plain_reply: Response | None = None
     """Once ready: a whole, successful reply that is served as it is stored. It is shared."""
-    _is_intact: bool | None = None
 
     def __init__(self, span: Span) -> None:
         self.span = span
@@ -67,15 +67,11 @@ class Recorded:
         self.content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
         self.attributes = attributes
 
-    @property
+    @cached_property
     def is_intact(self) -> bool:
         """False if a length limit cut the payload, or someone edited it."""
-        if self._is_intact is None:
-            attributes = self.attributes
-            self._is_intact = attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(
-                attributes
-            )
-        return self._is_intact
+        attributes = self.attributes
+        return attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(attributes)
 
     @property
     def duration_ms(self) -> float:
