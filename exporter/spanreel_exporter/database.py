@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ _NEW_COLUMNS = ", ".join(
     for column, kind in COLUMNS.items()
 )
 
+# Planning this takes longer than running it, and a test suite opens a file for each test.
+_PREPARE_CHECK = """PREPARE spans_table AS SELECT comment, sql FROM duckdb_tables()
+    WHERE database_name = $1 AND schema_name = 'main' AND table_name = 'spans'"""
+
 _lock = threading.RLock()
 _instances: dict[int, Connection] = {}  # a forked child must neither use nor close its parent's
 
@@ -32,7 +37,7 @@ _instances: dict[int, Connection] = {}  # a forked child must neither use nor cl
 def new_connection(**settings: Any) -> Connection:
     """An in-memory instance that never downloads an extension."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
-    connection.execute("SET enable_progress_bar = false")
+    connection.execute(f"SET enable_progress_bar = false; {_PREPARE_CHECK}")
     return connection
 
 
@@ -48,7 +53,20 @@ def shared_connection() -> Iterator[Connection]:
         yield _instances[os.getpid()]
 
 
-def filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
+def select_from(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
+    """Reads one trace file. Each has the same alias in turn, so that a query is parsed once for them all."""
+    with shared_connection() as shared:
+        try:
+            query = f"SELECT {columns} FROM {attach(shared, path, 'selected')}.main.spans"
+            with reading(path):
+                if where:
+                    return _filtered(shared, f"{query} WHERE {where}")
+                return shared.execute(_parsed(shared, query)).fetchall()
+        finally:
+            shared.execute(_parsed(shared, "DETACH DATABASE IF EXISTS selected"))
+
+
+def _filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
     """With the optimizer on, a scan skips the rows that the query does not want."""
     shared.execute("SET enable_optimizer = true")
     try:
@@ -57,14 +75,19 @@ def filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
         shared.execute("SET enable_optimizer = false")
 
 
+@lru_cache
+def _parsed(shared: Connection, query: str) -> duckdb.Statement:
+    return shared.extract_statements(query)[0]
+
+
 if hasattr(os, "register_at_fork"):
     _reset = _lock._at_fork_reinit  # type: ignore[attr-defined]
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_reset)
 
 
-def attach(connection: Connection, path: Path) -> str:
+def attach(connection: Connection, path: Path, alias: str = "") -> str:
     """Attaches a trace file read-only and returns its alias. Only its `spans` table is safe to read."""
-    alias, location = f"file_{uuid.uuid4().hex}", _location(path, never="\\")
+    alias, location = alias or f"file_{uuid.uuid4().hex}", _location(path, never="\\")
     before, mark, after = str(path.absolute()).partition("?")  # DuckDB takes the rest for a URL's query
     if Path(f"{before}.wal{mark}{after}").exists():  # attaching would run the statements in it
         raise TraceFileError(
@@ -84,16 +107,15 @@ def attach(connection: Connection, path: Path) -> str:
 
 def _location(path: Path, never: str) -> str:
     """DuckDB would take a path with one of the characters in `never` for that of another file."""
-    if found := set(never).intersection(path.absolute().as_posix()):
+    if found := set(never).intersection((whole := path.absolute()).as_posix()):
         raise TraceFileError(
             f"DuckDB can't use a path that holds {min(found)}, as in {path.parent}. Rename it, or use .jsonl."
         )
-    return quote(path.absolute())
+    return quote(whole)
 
 
 def _check_table(connection: Connection, alias: str, path: Path) -> None:
-    where = f"database_name = '{alias}' AND schema_name = 'main' AND table_name = 'spans'"
-    tables = connection.execute(f"SELECT comment, sql FROM duckdb_tables() WHERE {where}").fetchall()
+    tables = connection.execute(f"EXECUTE spans_table('{alias}')").fetchall()
     mark, definition = tables[0] if tables else (None, "")
     check_format(mark, path)
     # Comparing the whole definition also rules out generated columns, which would run the file's own SQL.

@@ -38,9 +38,10 @@ def recording_path(name: str | os.PathLike[str], options: Options) -> Path:
         raise SpanreelError(
             f"A recording name is 1 to {_MAX_NAME_BYTES} bytes of printable text, not {name[:60]!r}."
         )
-    paths = [options.dir / f"{name}{suffix}" for suffix in (f".{options.recording_format}", *SUFFIXES)]
-    existing = next((path for path in paths if path.exists()), None)
-    return existing or _with_digest(name, options) or paths[0]
+    if (usual := options.dir / f"{name}.{options.recording_format}").exists():
+        return usual
+    others = (path for suffix in SUFFIXES if (path := options.dir / f"{name}{suffix}").exists())
+    return next(others, None) or _with_digest(name, options) or usual
 
 
 def find_recording(name: str | os.PathLike[str], options: Options) -> Path:

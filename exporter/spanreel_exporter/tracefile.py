@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +27,12 @@ def read_spans(path: Path) -> list[Span]:
 
 def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
     """Selects from a `.duckdb` file, in start order."""
-    from spanreel_exporter.database import attached, filtered, reading, shared_connection
+    from spanreel_exporter.database import select_from
 
-    with (
-        opening(path),
-        shared_connection() as connection,
-        attached(connection, path) as table,
-        reading(path),
-    ):
-        query = f"SELECT coalesce(start_ns, 0), {columns} FROM {table}"
-        rows = (
-            filtered(connection, f"{query} WHERE {where}") if where else connection.execute(query).fetchall()
-        )
+    with opening(path):
+        rows = select_from(path, f"start_ns, {columns}", where)
     # Sorting here spares DuckDB a copy of every payload.
-    return [row[1:] for row in sorted(rows, key=itemgetter(0))]
+    return [row[1:] for row in sorted(rows, key=lambda row: row[0] or 0)]
 
 
 def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:

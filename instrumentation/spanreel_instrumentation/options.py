@@ -141,6 +141,9 @@ class Options(BaseModel):
     max_latency_ms: float | None = _option(None, "Stop the run past this much model time.", ge=0)
 
 
+_VARIABLES = {f"SPANREEL_{name.upper()}": name for name in Options.model_fields}
+
+
 def load_options(
     arguments: Mapping[str, Any] | None = None,
     flags: Mapping[str, Any] | None = None,
@@ -148,7 +151,7 @@ def load_options(
     project: Path | None = None,
 ) -> Options:
     """Arguments and flags that are None count as not given."""
-    variables = {name: os.environ.get(f"SPANREEL_{name.upper()}") or None for name in Options.model_fields}
+    variables = {_VARIABLES[name]: os.environ.get(name) or None for name in os.environ if name in _VARIABLES}
     sources = {
         "the defaults": defaults,
         "[tool.spanreel] in pyproject.toml": project_settings(project or Path.cwd()),
@@ -170,7 +173,7 @@ def load_options(
             raise SpanreelError(f"Unknown option {name!r} in {origins[name]}.{hint}") from None
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise SpanreelError(f"Bad {name} {values[name]!r} in {origins[name]}: {problem}.") from None
-    if ((flags or {}).get("mode") or variables["mode"]) == "replay":
+    if ((flags or {}).get("mode") or variables.get("mode")) == "replay":
         return _spend_nothing(options)
     return options
 

@@ -13,10 +13,15 @@ _PATH_OPTIONS = ("dir", "traces", "prices")
 
 
 def project_settings(start: Path) -> Mapping[str, Any]:
-    for folder in (start, *start.parents):
-        if (path := folder / "pyproject.toml").is_file():
+    for path in _places(start):
+        if path.is_file():
             return _read_settings(path, path.stat().st_mtime_ns)
     return {}
+
+
+@lru_cache(maxsize=16)
+def _places(start: Path) -> list[Path]:
+    return [folder / "pyproject.toml" for folder in (start, *start.parents)]
 
 
 @lru_cache(maxsize=16)
