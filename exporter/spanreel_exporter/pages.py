@@ -2,10 +2,12 @@
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spanreel_exporter.tracefile import opening, read_rows
+from spanreel_exporter.tracefile import opening, read_rows, read_unsorted
 from spanreel_instrumentation.errors import TraceFileError
 
 Row = tuple[Any, ...]
@@ -22,22 +24,23 @@ class Pages:
 
     def index(self, columns: str) -> list[Row]:
         """For every span in start order, the number for `take` and then `columns`."""
-        return self._select(f"rowid, {columns}")
+        return self._select(partial(read_rows, columns=f"rowid, {columns}"))
 
     def take(self, number: int, columns: str) -> Row:
         """`columns`, and then the number. The rest of its page is kept, until that is taken too."""
         if row := self._rows[columns].pop(number, None):  # in one step, as threads may want the same row
             return row
         first = number - number % _PAGE_ROWS
-        rows = self._select(f"{columns}, rowid", f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}")
+        where = f"rowid BETWEEN {first} AND {first + _PAGE_ROWS - 1}"
+        rows = self._select(partial(read_unsorted, columns=f"{columns}, rowid", where=where))
         page = {row[-1]: row for row in rows}
         row = page.pop(number)
         self._rows[columns].update(page)
         return row
 
-    def _select(self, columns: str, where: str = "") -> list[Row]:
+    def _select(self, read: Callable[[Path], list[Row]]) -> list[Row]:
         try:
-            rows = read_rows(self._path, columns, where)
+            rows = read(self._path)
             if self._version_now() == self._version:
                 return rows
         except TraceFileError:
@@ -45,7 +48,7 @@ class Pages:
                 raise
         with tempfile.TemporaryDirectory(prefix="spanreel-") as folder:
             (earlier := Path(folder, self._path.name)).write_bytes(self._content)
-            return read_rows(earlier, columns, where)
+            return read(earlier)
 
     def _version_now(self) -> tuple[int, ...]:
         if not self._path.exists():

@@ -27,12 +27,16 @@ def read_spans(path: Path) -> list[Span]:
 
 def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
     """Selects from a `.duckdb` file, in start order."""
+    rows = read_unsorted(path, f"start_ns, {columns}", where)
+    # Sorting here spares DuckDB a copy of every payload.
+    return [row[1:] for row in sorted(rows, key=lambda row: row[0] or 0)]
+
+
+def read_unsorted(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
     from spanreel_exporter.database import select_from
 
     with opening(path):
-        rows = select_from(path, f"start_ns, {columns}", where)
-    # Sorting here spares DuckDB a copy of every payload.
-    return [row[1:] for row in sorted(rows, key=lambda row: row[0] or 0)]
+        return select_from(path, columns, where)
 
 
 def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:

@@ -1,9 +1,14 @@
 """One HTTP attempt, free of any client library."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 FailureKind = Literal["connect", "timeout", "broken", "abandoned"]
+RawHeaders = tuple[tuple[bytes, bytes], ...]
+PlainReply = tuple[RawHeaders, tuple[bytes, ...]]
+"""The headers and chunks of a whole reply with status 200. The garbage collector skips such tuples."""
 
 
 @dataclass(slots=True)
@@ -51,7 +56,17 @@ class Response:
 
     def headers_to_serve(self) -> list[tuple[str, str]]:
         """With the length that the body has now. Scrubbing may have changed it."""
-        if not self.header("content-length"):
+        stated, length = self.header("content-length"), str(sum(map(len, self.chunks)))
+        if not stated or (stated == length and not self.failure):
             return self.headers
-        length = [] if self.failure else [("content-length", str(sum(map(len, self.chunks))))]
-        return [pair for pair in self.headers if pair[0] != "content-length"] + length
+        others = [pair for pair in self.headers if pair[0] != "content-length"]
+        return others if self.failure else [*others, ("content-length", length)]
+
+
+def raw_headers(pairs: Iterable[tuple[str, str]]) -> RawHeaders:
+    return tuple(map(_raw_header, pairs))
+
+
+@lru_cache(maxsize=512)
+def _raw_header(pair: tuple[str, str]) -> tuple[bytes, bytes]:
+    return pair[0].encode("latin-1", "replace"), pair[1].encode("latin-1", "replace")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from spanreel_instrumentation.exchange import Request, Response
+from spanreel_instrumentation.exchange import PlainReply, Request, Response
 from spanreel_instrumentation.span import Attributes
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Keeper(ToolPlanner, Protocol):
 
 
 class Shortcut(Protocol):
-    def answer(self, url: str, body: bytes, user_agent: str) -> Response | None:
+    def answer(self, url: str, body: bytes, user_agent: str) -> PlainReply | None:
         """The whole reply to a POST, after which the call is over. With None it takes the usual course."""
 
 

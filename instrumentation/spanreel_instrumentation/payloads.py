@@ -51,10 +51,14 @@ def response_of(attributes: Attributes) -> Response:
     return Response(
         attributes.get(attr.HTTP_STATUS),
         _header_pairs(attributes.get(attr.RESPONSE_HEADERS, ())),
-        [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))],
+        [body] if len(sizes) == 1 else _cut(body, sizes),
         times,
         failure,
     )
+
+
+def _cut(body: bytes, sizes: Iterable[int]) -> list[bytes]:
+    return [body[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def body_bytes(text: str, encoding: str | None) -> bytes:

@@ -80,13 +80,12 @@ class Span:
 
 def payload_digest(attributes: Mapping[str, Any]) -> str:
     """SHA-256 of a call's request and reply as stored. It shows a payload that was cut or altered."""
-    digest = hashlib.sha256()
     is_known_by_messages = attr.SOURCE in attributes and attr.REQUEST_BODY not in attributes
+    parts = []
     for name in _DIGESTED + _MESSAGES if is_known_by_messages else _DIGESTED:
-        value = str(attributes.get(name, "")).encode("utf-8", "replace")
-        digest.update(b"%d:" % len(value))
-        digest.update(value)
-    return digest.hexdigest()
+        value = str(attributes[name]).encode("utf-8", "replace") if name in attributes else b""
+        parts += (b"%d:" % len(value), value) if value else (b"0:",)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def run_digest(spans: Iterable[Span]) -> str:

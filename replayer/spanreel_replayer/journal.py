@@ -15,6 +15,7 @@ from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, encode, read_li
 from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_instrumentation.tracing import new_id
+from spanreel_replayer.bulk import in_bulk
 
 UNSAVED = LOCAL_STORE / "unsaved"
 _pid = os.getpid()  # asking is a system call, too slow for every span
@@ -94,7 +95,8 @@ class Journal:
 
     def spans(self) -> list[Span]:
         """In start order."""
-        own = [ended.span for ended in self._ended[:]]
+        with in_bulk():
+            own = [ended.span for ended in self._ended[:]]
         return sorted(own + self._read_children(), key=lambda span: span.start_ns)
 
     def _read_children(self) -> list[Span]:

@@ -45,12 +45,14 @@ class Matcher:
         self._lengths: dict[Recorded, int] = {}
         """How many messages each has, so that a long chat is not parsed again for every rewording."""
         self._raw: dict[Key, list[Recorded]] = defaultdict(list)
-        self._unread: dict[str | None, list[Recorded]] = defaultdict(list)
-        """The calls that are not yet in `_raw`, by their stored hash. Identical ones so go in together."""
+        self._unread: dict[str | None, Recorded] = {}
+        """For each stored hash that is not yet in `_raw`, the first call. Its repeats go in with it."""
+        self._repeats: dict[str | None, list[Recorded]] = defaultdict(list)
         is_read = all(entry.is_ready for entry in recording.calls)
-        with in_bulk():
-            for entry in recording.calls:
-                self._unread[None if is_read else entry.request_hash].append(entry)
+        for entry in recording.calls:
+            stored_hash = None if is_read else entry.request_hash
+            if self._unread.setdefault(stored_hash, entry) is not entry:
+                self._repeats[stored_hash].append(entry)
         if is_read:
             self._read(None)
 
@@ -58,10 +60,11 @@ class Matcher:
         """The first unclaimed call with these very bytes. It parses nothing, once the call has been read."""
         if self.volatile.is_declared:
             return None
-        if self._unread and (route, content) not in self._raw:
+        waiting = self._raw.get((route, content))
+        if waiting is None and self._unread:
             with suppress(ValueError, RecursionError):
                 self._read(request_hash(route, parse_json(content)) if route[0] == "llm" else None)
-        waiting = self._raw.get((route, content))
+            waiting = self._raw.get((route, content))
         while waiting and waiting[0].position in self.claims:
             del waiting[0]
         return waiting[0] if waiting else None
@@ -76,13 +79,15 @@ class Matcher:
                     self._read(entry.request_hash)
 
     def _read(self, stored_hash: str | None) -> None:
-        entries = self._unread.get(stored_hash, ())
-        if len(entries) == 1:  # its page is quicker to fetch than the keys of all
-            entries[0].make_ready()
-        for entry in entries:
+        if (first := self._unread.get(stored_hash)) is None:
+            return
+        repeats = self._repeats.get(stored_hash, ())
+        if not (repeats or first.is_ready):  # its page is quicker to fetch than the keys of all
+            first.make_ready()
+        for entry in (first, *repeats):
             if entry.category != "http" and entry.content is not None:
                 self._raw[entry.route, entry.content].append(entry)
-        self._unread.pop(stored_hash, None)
+        del self._unread[stored_hash]
 
     def find(self, asked: Asked) -> Match | None:
         """The first unclaimed call that matches; with `allow_repeats`, else the last claimed one."""

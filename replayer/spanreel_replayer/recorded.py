@@ -1,27 +1,25 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from spanreel_exporter.lines import mend_types
-from spanreel_exporter.pages import Pages
+from spanreel_exporter.pages import Pages, Row
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.exchange import PlainReply, raw_headers
 from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.bulk import in_bulk
 
 _REPLAY_COLUMNS = "span_id, parent_span_id, start_ns, end_ns, attributes, payloads"
-_INDEXED = (attr.CATEGORY, attr.SOURCE, attr.REQUEST_HASH)
-_KEYS = (attr.STEP, attr.SCOPE_SPAN_ID, attr.TOOL_NAME, attr.REQUEST_MODEL, attr.DIALECT, attr.URL)
 _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
     payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
@@ -48,30 +46,28 @@ class Recorded:
     own_duration_ms: float
     position = -1
     is_ready = False
-    plain_reply: Response | None = None
-    """Once ready: a whole, successful reply that is served as it is stored. It is shared."""
+    plain_reply: PlainReply | None = None
+    """Once ready: a successful reply that is served as it is stored."""
+    asks_for_tools = False
 
     def __init__(self, span: Span) -> None:
-        self.span = span
+        self.span, self.attributes = span, span.attributes
         self._take(span.span_id, span.parent_span_id, span.duration_ms, span.attributes)
 
     def _take(
         self, span_id: str, parent_span_id: str | None, duration_ms: float, attributes: Attributes
     ) -> None:
         get = attributes.get
-        self.category, self.source_name, self.request_hash = map(get, _INDEXED)
         self.span_id, self.parent_span_id, self.own_duration_ms = span_id, parent_span_id, duration_ms
-        self.step, self.scope_span_id, self.tool_name, self.model, self.dialect_name, self.url = map(
-            get, _KEYS
-        )
+        self.category, self.source_name = get(attr.CATEGORY), get(attr.SOURCE)
+        self.request_hash, self.dialect_name = get(attr.REQUEST_HASH), get(attr.DIALECT)
+        self.step, self.scope_span_id = get(attr.STEP), get(attr.SCOPE_SPAN_ID)
+        self.tool_name, self.model, self.url = get(attr.TOOL_NAME), get(attr.REQUEST_MODEL), get(attr.URL)
         self.content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
-        self.attributes = attributes
 
     @cached_property
     def is_intact(self) -> bool:
-        """False if a length limit cut the payload, or someone edited it."""
-        attributes = self.attributes
-        return attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(attributes)
+        return _is_intact(self.attributes)
 
     @property
     def duration_ms(self) -> float:
@@ -83,14 +79,15 @@ class Recorded:
 
     def make_ready(self) -> None:
         """Done for many calls in a row, this takes a third of the time that it takes amid an SDK's work."""
-        if self.is_ready:
-            return
-        attributes = self.attributes
-        if attr.RESPONSE_BODY in attributes and self.is_intact:
-            reply = response_of(attributes)
-            reply.headers = reply.headers_to_serve()
-            if reply.status == 200 and not reply.failure and attr.REDACTIONS not in attributes:
-                self.plain_reply = reply
+        if not self.is_ready:
+            self._prepare(self.attributes)
+
+    def _prepare(self, attributes: Attributes) -> None:
+        if attr.RESPONSE_BODY in attributes:
+            self.is_intact = _is_intact(attributes)
+            if self.is_intact:
+                self.plain_reply = _plain_reply(attributes)
+                self.asks_for_tools = bool(attributes.get(attr.TOOL_NAMES))
         self.is_ready = True
 
     @property
@@ -99,13 +96,30 @@ class Recorded:
             return "tool", self.tool_name or ""
         if self.category == "http":
             return "http", self.attributes.get(attr.HTTP_METHOD, "")
-        dialect = self.dialect
-        return llm_route(dialect, self.url or "") if dialect else ("llm",)
+        return _llm_route(self.dialect_name, self.url)
 
     @property
     def label(self) -> str:
         known = None if self.category == "http" else self.tool_name or self.model
         return str(known or label_of(self.span))
+
+
+@lru_cache(maxsize=1024)
+def _llm_route(dialect_name: str | None, url: str | None) -> Route:
+    dialect = DIALECTS.get(dialect_name or "")
+    return llm_route(dialect, url or "") if dialect else ("llm",)
+
+
+def _is_intact(attributes: Attributes) -> bool:
+    """False if a length limit cut the payload, or someone edited it."""
+    return attr.DIGEST not in attributes or attributes[attr.DIGEST] == payload_digest(attributes)
+
+
+def _plain_reply(attributes: Attributes) -> PlainReply | None:
+    reply = response_of(attributes)
+    if reply.status != 200 or reply.failure or attr.REDACTIONS in attributes:
+        return None
+    return raw_headers(reply.headers_to_serve()), tuple(reply.chunks)
 
 
 class _Database(Pages):
@@ -135,6 +149,7 @@ class _InDatabase(Recorded):
     """Fetches what it lacks. Whoever looks at the keys of one that is not parsed will look at them all."""
 
     _is_parsed = False
+    _row: Row | None = None
 
     def __init__(self, file: _Database, number: int) -> None:
         self._file, self._number = file, number
@@ -146,6 +161,10 @@ class _InDatabase(Recorded):
 
     def parse(self, values: Sequence[Any]) -> None:
         """In the order of `_REPLAY_COLUMNS`."""
+        self.attributes = self._read(values)
+        self._is_parsed, self._row = True, None
+
+    def _read(self, values: Sequence[Any]) -> Attributes:
         span_id, parent_span_id, start_ns, end_ns, plain, payloads = values[:6]
         try:
             attributes = from_json(plain)
@@ -154,18 +173,24 @@ class _InDatabase(Recorded):
         except (ValueError, TypeError, AttributeError):
             attributes = self.span.attributes  # which names the damage
         self._take(span_id, parent_span_id, ((end_ns or 0) - (start_ns or 0)) / 1e6, attributes)
-        self._is_parsed = True
+        return attributes
 
     def make_ready(self) -> None:
-        if not self._is_parsed:
-            self.parse(self._file.take(self._number, _REPLAY_COLUMNS))
-        super().make_ready()
+        if self.is_ready or self._is_parsed:
+            super().make_ready()
+            return
+        row = self._file.take(self._number, _REPLAY_COLUMNS)
+        self._prepare(attributes := self._read(row))
+        if self.plain_reply:  # it is served without them, and thousands would keep the garbage collector busy
+            self._row = row
+        else:
+            self.attributes, self._is_parsed = attributes, True
 
     def __getattr__(self, name: str) -> Any:
         if name == "span":
             self.span = span_from_row(self._file.take(self._number, SPAN_COLUMNS))
         elif name in ("attributes", "own_duration_ms"):
-            self.parse(self._file.take(self._number, _REPLAY_COLUMNS))
+            self.parse(self._row or self._file.take(self._number, _REPLAY_COLUMNS))
         elif name in Recorded.__annotations__:
             self._file.read_keys()
         return object.__getattribute__(self, name)

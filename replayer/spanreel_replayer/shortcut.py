@@ -14,7 +14,7 @@ from spanreel_instrumentation.canonical import llm_route
 from spanreel_instrumentation.describe import endpoint_attributes
 from spanreel_instrumentation.dialects import Dialect, find_dialect
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.exchange import PlainReply
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.sinks import sinks
 from spanreel_instrumentation.span import Span
@@ -31,7 +31,7 @@ class Shortcut:
     def __init__(self, director: "Director", player: Player) -> None:
         self._director, self._player = director, player
 
-    def answer(self, url: str, body: bytes, user_agent: str) -> Response | None:
+    def answer(self, url: str, body: bytes, user_agent: str) -> PlainReply | None:
         director, player, start_ns = self._director, self._player, timing.wall_clock_ns()
         dialect = find_dialect("POST", url, body)
         if dialect is None or sinks or director.settings.tracer() or director.steps.awaiting_retry:
@@ -39,7 +39,7 @@ class Shortcut:
         with director.ledger as ledger:
             try:
                 entry = player.matcher.identical(llm_route(dialect, url), body.decode())
-                if entry:
+                if entry and not entry.is_ready:
                     entry.make_ready()
             except (SpanreelError, ValueError):
                 return None
@@ -52,7 +52,7 @@ class Shortcut:
         end_ns = max(start_ns, timing.wall_clock_ns())
         call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, copy_context())
         director.journal.add(call)
-        if entry.attributes.get(attr.TOOL_NAMES):
+        if entry.asks_for_tools:
             tool_links.offer(call.opened)
         return reply
 

@@ -9,10 +9,8 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
-import wrapt
-
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.exchange import Failure, FailureKind, Request
+from spanreel_instrumentation.exchange import Failure, FailureKind, Request, raw_headers
 from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, run_sync, seams, shortcut
 
 _IN_PROCESS = frozenset({"ASGITransport", "WSGITransport", "_TestClientTransport"})
@@ -37,28 +35,38 @@ def _is_in_process(transport: type) -> bool:
     return any(base.__name__ in _IN_PROCESS for base in transport.__mro__)
 
 
-class _Transport(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+class _Transport:
+    """Passes for the transport that it stands before. Making a wrapt proxy would add 1% to every call."""
+
+    __slots__ = ("_parts",)
+
     def __init__(self, transport: Any, httpx: Any, transport_for_url: Any) -> None:
-        super().__init__(transport)
-        self._self_parts = transport, httpx, transport_for_url
+        self._parts = transport, httpx, transport_for_url
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._parts[0].__class__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_parts")[0], name)
 
     def handle_request(self, request: Any) -> Any:
         __tracebackhide__ = True
-        return self._answer(request) or run_sync(exchange(_Httpx(request, False, *self._self_parts)))
+        return self._answer(request) or run_sync(exchange(_Httpx(request, False, *self._parts)))
 
     async def handle_async_request(self, request: Any) -> Any:
         __tracebackhide__ = True
-        return self._answer(request) or await exchange(_Httpx(request, True, *self._self_parts))
+        return self._answer(request) or await exchange(_Httpx(request, True, *self._parts))
 
     def _answer(self, request: Any) -> Any:
-        httpx, way = self._self_parts[1], shortcut()
+        httpx, way = self._parts[1], shortcut()
         if way is None or request.method != "POST" or not isinstance(request.stream, httpx.ByteStream):
             return None
         reply = way.answer(str(request.url), request.read(), _user_agent(request.headers))
         if reply is None:
             return None
-        stream = _stream_class(httpx, _Whole)(reply.chunks)
-        return httpx.Response(reply.status, headers=_raw_headers(reply.headers), stream=stream)
+        headers, chunks = reply
+        return httpx.Response(200, headers=headers, stream=_stream_class(httpx, _Whole)(chunks))
 
 
 def _header_pairs(headers: Any) -> list[tuple[str, str]]:
@@ -78,10 +86,6 @@ def _decoded(header: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
     """Most are the same from call to call, and a session holds on to them all."""
     _, lower_name, value = header
     return lower_name.decode("latin-1"), value.decode("latin-1")
-
-
-def _raw_headers(pairs: Any) -> list[tuple[bytes, bytes]]:
-    return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in pairs]
 
 
 class _Httpx(Adapter):
@@ -110,7 +114,7 @@ class _Httpx(Adapter):
             request = self._httpx.Request(
                 replacement.method,
                 replacement.url,
-                headers=_raw_headers(replacement.headers.items()),
+                headers=raw_headers(replacement.headers.items()),
                 content=replacement.body,
                 extensions={"timeout": request.extensions.get("timeout", {})},
             )
@@ -139,7 +143,7 @@ class _Httpx(Adapter):
 
     def build(self, playback: Playback) -> Any:
         stream = _stream_class(self._httpx, _Served)(playback)
-        return self._httpx.Response(playback.status, headers=_raw_headers(playback.headers), stream=stream)
+        return self._httpx.Response(playback.status, headers=raw_headers(playback.headers), stream=stream)
 
     def failure_kind(self, error: Exception) -> FailureKind:
         if isinstance(error, self._httpx.TimeoutException):
@@ -170,7 +174,7 @@ class _Served:
 
 
 class _Whole:
-    def __init__(self, chunks: list[bytes]) -> None:
+    def __init__(self, chunks: tuple[bytes, ...]) -> None:
         self._chunks = chunks
 
     def __iter__(self) -> Iterator[bytes]:
