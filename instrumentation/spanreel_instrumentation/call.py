@@ -93,7 +93,7 @@ class Call(OpenSpan):
 
     def _end(self, is_live: bool) -> None:
         self.attributes |= self.plan.marks
-        self.end(self._describe)
+        self.end()
         try:
             if self.dialect:
                 if self.plan.known is None or self.plan.known.get(attr.TOOL_NAMES):

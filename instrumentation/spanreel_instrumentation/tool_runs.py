@@ -4,6 +4,7 @@ import json
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import TypeAdapter
@@ -58,7 +59,7 @@ class ToolRun(OpenSpan):
             self.outcome = typed_values.unmarked(json.loads(recorded[attr.TOOL_OUTCOME]))
         else:  # plain JSON needs no second copy, and other tools' spans have only this
             self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": recorded[attr.TOOL_RESULT]}
-        self.end(lambda: self._with_digest(recorded))
+        self._end_with(recorded)
 
     @property
     def failed(self) -> bool:
@@ -156,10 +157,14 @@ class ToolRun(OpenSpan):
             attributes[attr.TOOL_RESULT] = scrub(result)
             if (stored := _json_text(typed_values.marked(**outcome))) != f'{{"$value":{result}}}':
                 attributes[attr.TOOL_OUTCOME] = scrub(stored)
-        self.end(lambda: self._with_digest(attributes))
+        self._end_with(attributes)
         if self._keeper:
             self._keeper.keep(self)
 
-    def _with_digest(self, attributes: Attributes) -> Attributes:
-        attributes = {**attributes, attr.TOOL_NAME: self.tool.name, attr.TOOL_ARGUMENTS: self.arguments_text}
-        return attributes | {attr.DIGEST: payload_digest(attributes)}
+    def _end_with(self, attributes: Attributes) -> None:
+        self.end(partial(_with_digest, attributes, self.tool.name, self.arguments_text))
+
+
+def _with_digest(attributes: Attributes, name: str, arguments: str) -> Attributes:
+    attributes = {**attributes, attr.TOOL_NAME: name, attr.TOOL_ARGUMENTS: arguments}
+    return attributes | {attr.DIGEST: payload_digest(attributes)}

@@ -37,6 +37,7 @@ class OpenSpan:
     covering: Any = None
     _resource: Any = None
     _span: Span | None = None
+    _details: Callable[[], Attributes] = dict
 
     def __init__(
         self,
@@ -52,7 +53,6 @@ class OpenSpan:
         self.kind = "client" if category in ("llm", "http") else "internal"
         self.attributes = attributes
         self.events: list[dict[str, Any]] = []
-        self._details: Callable[[], Attributes] = dict
         self.scope = scope = current_scope.get()
         if session and (scope is None or scope.session is not session):
             self.scope = scope = session.root
@@ -114,7 +114,10 @@ class OpenSpan:
             context.detach(self._host_token)
 
     def end(self, details: Callable[[], Attributes] = dict) -> None:
-        """`details` gives the remaining attributes, scrubbed. It is called only if someone looks."""
+        """`details` gives the remaining attributes, scrubbed. It is called only if someone looks.
+
+        It must not hold this span: in a cycle, the payloads would stay until the garbage collector runs.
+        """
         if self.ended:
             return
         self.ended, self._details = True, details
@@ -152,8 +155,11 @@ class OpenSpan:
     @property
     def span(self) -> Span:
         if self._span is None:
-            self._span = self._build(self._details())
+            self._span = self._build(self._describe())
         return self._span
+
+    def _describe(self) -> Attributes:
+        return self._details()
 
     @property
     def draft(self) -> Span:
