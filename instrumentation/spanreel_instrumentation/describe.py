@@ -112,7 +112,7 @@ def _reply_attributes(reply: Reply) -> Attributes:
     # A server may put anything in these fields, and SQL has typed columns for them.
     attributes: Attributes = {name: str(text) for name, text in texts.items() if text is not None}
     for name, count in counts.items():
-        if isinstance(count, int | float) and 0 <= count < _MOST_TOKENS:
+        if isinstance(count, (int, float)) and 0 <= count < _MOST_TOKENS:
             attributes[name] = int(count)
     if reply.finish_reasons:
         attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))

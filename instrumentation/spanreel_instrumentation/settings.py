@@ -27,8 +27,15 @@ class Settings:
         self._was_silent = False
 
     @cached_property
-    def exports_messages(self) -> bool:
-        return os.environ.get(_CAPTURE_CONTENT, "").lower() in ("true", "span_only", "span_and_event")
+    def withheld_from_host(self) -> frozenset[str]:
+        if self.options.payloads == "export":
+            return frozenset()
+        exports_messages = os.environ.get(_CAPTURE_CONTENT, "").lower() in (
+            "true",
+            "span_only",
+            "span_and_event",
+        )
+        return attr.PAYLOADS - attr.MESSAGE_CONTENT if exports_messages else attr.PAYLOADS
 
     def resource_attributes(self, resource: Any) -> Attributes:
         """Scrubbed once, not for every span."""
@@ -58,7 +65,10 @@ instrumented: dict[Callable[[str], bool], Settings] = {}
 
 
 def settings_for(provider: str) -> Settings | None:
-    return next((settings for covers, settings in list(instrumented.items()) if covers(provider)), None)
+    for covers, settings in instrumented.copy().items():
+        if covers(provider):
+            return settings
+    return None
 
 
 def process_settings() -> Settings:

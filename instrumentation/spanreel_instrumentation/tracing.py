@@ -20,6 +20,7 @@ current_scope: ContextVar["OpenSpan | None"] = ContextVar("spanreel_scope", defa
 """The innermost session, agent, step or tool."""
 
 _SCOPE = {"name": SCOPE_NAME}
+_HOST_KINDS = {"client": trace.SpanKind.CLIENT, "internal": trace.SpanKind.INTERNAL}
 _random = random.Random()  # the application may seed the shared one
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
@@ -29,7 +30,12 @@ def new_id(bits: int) -> str:
     return _random.getrandbits(bits).to_bytes(bits // 8).hex()
 
 
+def _hex_ids(ids: trace.SpanContext) -> tuple[str, str]:
+    return ids.trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(8).hex()
+
+
 class OpenSpan:
+    span_id: str
     # What most spans never change is not set on each: a session holds on to them all.
     ended = False
     sampled = True
@@ -59,31 +65,31 @@ class OpenSpan:
         if scope and attr.AGENT_NAME in scope.attributes:
             attributes.setdefault(attr.AGENT_NAME, scope.attributes[attr.AGENT_NAME])
         self.restart_clock()
-        self.trace_id: str = scope.trace_id if scope else new_id(128)
-        self.span_id: str = new_id(64)
         self.parent_span_id: str | None = scope.span_id if scope else None
+        self.trace_id: str = scope.trace_id if scope else ""
         if tracer := settings.tracer():
             self._join_host(tracer, for_host)
+        if not self.host:
+            self.trace_id, self.span_id = self.trace_id or new_id(128), new_id(64)
 
     def _join_host(self, tracer: trace.Tracer, for_host: bool) -> None:
         parent = trace.get_current_span()
         self._resource = getattr(tracer, "resource", None)
         if (ids := parent.get_span_context()).is_valid:
-            self.trace_id, self.parent_span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+            self.trace_id, self.parent_span_id = _hex_ids(ids)
             self.sampled = ids.trace_flags.sampled
         if self.category == "llm" and _is_inference(parent):
             self.covering = parent
             self.attributes[attr.COVERED_BY] = self.parent_span_id
             for_host = self.settings.options.payloads == "export"
         if for_host:
-            kind = trace.SpanKind[self.kind.upper()]
             host = tracer.start_span(
-                self.name, kind=kind, attributes=self.attributes, start_time=self.start_ns
+                self.name, kind=_HOST_KINDS[self.kind], attributes=self.attributes, start_time=self.start_ns
             )
             if (ids := host.get_span_context()).is_valid:
                 self.host, self.sampled = host, ids.trace_flags.sampled
                 self._host_has = self.attributes.copy()
-                self.trace_id, self.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+                self.trace_id, self.span_id = _hex_ids(ids)
 
     @property
     def is_faulted(self) -> bool:
@@ -189,12 +195,7 @@ class OpenSpan:
         return span.without_payloads() if self.settings.options.payloads == "none" else span
 
     def _fill_host(self, host: trace.Span) -> None:
-        span = self.span
-        withheld = attr.PAYLOADS
-        if self.settings.options.payloads == "export":
-            withheld = frozenset()
-        elif self.settings.exports_messages:
-            withheld -= attr.MESSAGE_CONTENT
+        span, withheld = self.span, self.settings.withheld_from_host
         host.update_name(span.name)
         has = self._host_has  # the SDK is slow to take an attribute
         host.set_attributes(

@@ -182,7 +182,10 @@ def join_deltas(deltas: Iterable[Part]) -> list[Part]:
 
 
 def first_known(*counts: int | None) -> int | None:
-    return next((count for count in counts if count is not None), None)
+    for count in counts:
+        if count is not None:
+            return count
+    return None
 
 
 def total(*counts: int | None) -> int | None:
