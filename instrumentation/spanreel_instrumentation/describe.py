@@ -9,7 +9,7 @@ from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Json, Prompt, Reply
+from spanreel_instrumentation.model import Json, Prompt, Reply, text_of
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
@@ -31,17 +31,16 @@ def describe(
 ) -> Attributes:
     """The exchange must be scrubbed already."""
     form = body_form(request) if dialect else http_form(request, provider is not None)
-    attributes = {**endpoint_attributes(request.url, dialect, provider)}
-    if dialect:
-        attributes |= _conversation(dialect, request.url, form, response)
+    conversation = _conversation(dialect, request.url, form, response) if dialect else {}
+    attributes = endpoint_attributes(request.url, dialect, provider) | conversation
     if response.status and response.status >= 400:
         attributes.setdefault(attr.ERROR_TYPE, str(response.status))
     attributes |= exchange_attributes(request, response)
     attributes[attr.COMPLETE] = response.failure is None
     attributes[attr.REQUEST_HASH] = request_hash(route_of(request, dialect), form)
     attributes[attr.DIGEST] = payload_digest(attributes)
-    bodies = attributes[attr.REQUEST_BODY], attributes.get(attr.RESPONSE_BODY, "")
-    if redactions := sum(map(count_placeholders, bodies)):
+    asked, reply = attributes[attr.REQUEST_BODY], attributes.get(attr.RESPONSE_BODY, "")
+    if redactions := count_placeholders(asked) + count_placeholders(reply):
         attributes[attr.REDACTIONS] = redactions
     return attributes
 
@@ -65,7 +64,7 @@ def _conversation(dialect: Dialect, url: str, body: Json, response: Response) ->
     """A body that the dialect can't read is still stored and replayed, with fewer attributes."""
     attributes: Attributes = {}
     try:
-        attributes |= _prompt_attributes(dialect.read_request(url, body))
+        attributes = _prompt_attributes(dialect.read_request(url, body))
     except Exception:
         logger.debug("A request is not in the shape of %s", dialect.name, exc_info=True)
     try:
@@ -100,28 +99,38 @@ def _prompt_attributes(prompt: Prompt) -> Attributes:
 
 def _reply_attributes(reply: Reply) -> Attributes:
     usage = reply.usage
-    texts = {attr.RESPONSE_ID: reply.id, attr.RESPONSE_MODEL: reply.model, attr.ERROR_TYPE: reply.error_type}
-    counts = {
-        attr.INPUT_TOKENS: usage.input_tokens,
-        attr.OUTPUT_TOKENS: usage.output_tokens,
-        attr.CACHE_READ_TOKENS: usage.cache_read_tokens,
-        attr.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
-        attr.REASONING_TOKENS: usage.reasoning_tokens,
-        **{attr.RARE_COUNTS[kind]: count for kind, count in reply.rare_counts.items() if count},
-    }
+    counts = [
+        (attr.INPUT_TOKENS, usage.input_tokens),
+        (attr.OUTPUT_TOKENS, usage.output_tokens),
+        (attr.CACHE_READ_TOKENS, usage.cache_read_tokens),
+        (attr.CACHE_WRITE_TOKENS, usage.cache_write_tokens),
+        (attr.REASONING_TOKENS, usage.reasoning_tokens),
+    ]
+    for kind, count in reply.rare_counts.items():
+        if count:
+            counts.append((attr.RARE_COUNTS[kind], count))
     # A server may put anything in these fields, and SQL has typed columns for them.
-    attributes: Attributes = {name: str(text) for name, text in texts.items() if text is not None}
-    for name, count in counts.items():
-        if isinstance(count, (int, float)) and 0 <= count < _MOST_TOKENS:
+    attributes: Attributes = {}
+    texts = (
+        (attr.RESPONSE_ID, reply.id),
+        (attr.RESPONSE_MODEL, reply.model),
+        (attr.ERROR_TYPE, reply.error_type),
+    )
+    for name, text in texts:
+        if text is not None:
+            attributes[name] = str(text)
+    for name, count in counts:
+        if count is not None and isinstance(count, (int, float)) and 0 <= count < _MOST_TOKENS:
             attributes[name] = int(count)
     if reply.finish_reasons:
         attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
     if reply.messages:
+        first = reply.messages[0]
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        if text := reply.text:
+        if text := text_of(first["parts"]):
             attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = [str(call["name"]) for call in reply.tool_calls]
-        attributes[attr.REFUSED] = reply.messages[0].get("finish_reason") == "content_filter"
+        attributes[attr.TOOL_NAMES] = [str(p["name"]) for p in first["parts"] if p["type"] == "tool_call"]
+        attributes[attr.REFUSED] = first.get("finish_reason") == "content_filter"
     return attributes
 
 

@@ -64,7 +64,7 @@ class _Completions(Dialect):
     provider = "openai"
 
     def read_events(self, events: list[Fields]) -> Reply:
-        reply, usage = Reply(), None
+        model = reply_id = usage = None
         deltas: dict[int, list[Fields]] = defaultdict(list)
         reasons: dict[int, str] = {}
         for event in events:
@@ -77,16 +77,18 @@ class _Completions(Dialect):
                 if choice.get("finish_reason"):
                     reasons[index] = choice["finish_reason"]
                     usage = choice.get("usage") or usage
-            reply.model = event.get("model") or reply.model
-            reply.id = reply.id or event.get("id") or None
+            model = event.get("model") or model
+            reply_id = reply_id or event.get("id") or None
             usage = (
                 event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")) or usage
             )
-        reply.messages = [choice_of(_parts_of(deltas[i]), reasons.get(i), _REASONS) for i in sorted(deltas)]
-        reply.finish_reasons = [reasons[index] for index in sorted(reasons)]
-        reply.usage = common.read_usage(usage)
-        reply.rare_counts = common.read_rare_counts(usage or {})
-        return reply
+        messages, finish_reasons = [], []
+        for index in sorted(deltas):
+            messages.append(choice_of(_parts_of(deltas[index]), reasons.get(index), _REASONS))
+            if index in reasons:
+                finish_reasons.append(reasons[index])
+        counts, rare_counts = common.read_usage(usage), common.read_rare_counts(usage or {})
+        return Reply(messages, model, reply_id, counts, finish_reasons, rare_counts=rare_counts)
 
     def failure_in(self, event: Fields) -> Fields | None:
         if event.get("error") or event.get("object") == "error":
