@@ -81,7 +81,7 @@ class Span:
 def payload_digest(attributes: Mapping[str, Any]) -> str:
     """SHA-256 of a call's request and reply as stored. It shows a payload that was cut or altered."""
     is_known_by_messages = attr.SOURCE in attributes and attr.REQUEST_BODY not in attributes
-    parts = []
+    parts: list[bytes] = []
     for name in _DIGESTED + _MESSAGES if is_known_by_messages else _DIGESTED:
         value = str(attributes[name]).encode("utf-8", "replace") if name in attributes else b""
         parts += (b"%d:" % len(value), value) if value else (b"0:",)

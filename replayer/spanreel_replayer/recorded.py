@@ -167,7 +167,7 @@ class _InDatabase(Recorded):
     def _read(self, values: Sequence[Any]) -> Attributes:
         span_id, parent_span_id, start_ns, end_ns, plain, payloads = values[:6]
         try:
-            attributes = from_json(plain)
+            attributes: Attributes = from_json(plain)
             attributes |= from_json(payloads or "{}")
             mend_types(attributes)
         except (ValueError, TypeError, AttributeError):

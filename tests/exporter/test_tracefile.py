@@ -115,3 +115,17 @@ def test_a_span_past_the_size_limit_is_not_saved(path, monkeypatch):
     with pytest.raises(TraceFileError, match="over 1 MiB"):
         write_spans(path, [call(0, "x" * (1 << 20))])
     assert not list(Path().iterdir())
+
+
+def test_ctrl_c_while_a_file_opens_leaves_nothing_of_it_for_the_next_read(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    path, old, new = Path("x.duckdb"), call(1), call(2)
+    write_spans(path, [old])
+    with monkeypatch.context() as patch:
+        patch.setattr("spanreel_exporter.database._check_table", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            read_spans(path)
+    write_spans(path, [new])
+    assert read_spans(path) == [new] != [old]

@@ -1,5 +1,6 @@
 """Beside an application's own OpenTelemetry setup."""
 
+import gc
 import json
 import logging
 import threading
@@ -28,6 +29,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import call, errors
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.span import payload_digest
+from spanreel_instrumentation.tool_runs import ToolRun
 from tests.instrumentation import sdks
 from tests.instrumentation.replies import TEXT, every_provider
 from tests.instrumentation.test_sdks import SDKS, plain_and_streamed, sync_and_async
@@ -298,6 +300,33 @@ def test_a_fault_inside_is_logged_once_and_breaks_no_call(host, ask, monkeypatch
     with caplog.at_level(logging.ERROR, "spanreel"):
         assert [ask(), ask()] == [untraced, untraced]
     assert len(caplog.records) == 1
+
+
+def test_payloads_are_freed_without_the_garbage_collector(host, ask):
+    def open_spans():
+        return {id(each) for each in gc.get_objects() if type(each) in (call.Call, ToolRun)}
+
+    app = host()
+    gc.collect()
+    before = open_spans()
+    gc.disable()
+    try:
+        ask()
+        spanreel.tool(lambda: "Done", name="work")()
+        assert open_spans() <= before
+    finally:
+        gc.enable()
+    assert len(app.exported()) == 2
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_a_library_that_looks_at_the_transport_sees_its_own(host, library):
+    host()
+    with library.Client(transport=(own := library.HTTPTransport())) as client:
+        seen = client._transport_for_url(library.URL("http://127.0.0.1"))  # as LiteLLM does
+        assert seen is not own
+        assert isinstance(seen, library.HTTPTransport)
+        assert seen._pool is own._pool
 
 
 async def test_an_application_served_in_process_is_no_provider(host):

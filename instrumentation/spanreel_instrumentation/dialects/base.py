@@ -82,10 +82,12 @@ class Dialect(ABC):
     def stream_ended(self, response: Response) -> bool:
         """Whether the chunks reach the last event that says anything. SDKs often hang up there."""
         body = response.body
-        tail = body[body.rfind(b"\ndata:") + 1 :]
-        if tail.startswith((b"data: [DONE]", b"data:[DONE]")):
+        last = body.rfind(b"\ndata:")
+        if body.startswith((b"data: [DONE]", b"data:[DONE]"), last + 1):
             return True
-        return any(self.is_last(event) or self.failure_in(event) for event in events_of(tail)[-2:])
+        before_a_torn_one = body.rfind(b"\ndata:", 0, max(last, 0))
+        events = events_of(body[last + 1 :]) or events_of(body[before_a_torn_one + 1 :])
+        return any(self.is_last(event) or self.failure_in(event) for event in events[-2:])
 
 
 class WritingDialect(Dialect):

@@ -115,6 +115,14 @@ def test_replies_however_the_bytes_are_cut(dialect, data, stream):
         assert not dialect.stream_ended(Response(200, [], said[:-1]))
 
 
+def test_a_stream_that_has_ended_stays_so_as_more_bytes_come(dialect):
+    request = dialect.write_request(Prompt("m", stream=True), BASE_URL)
+    body = dialect.write_response(reply_of(text_part("Hi")), request).body
+    ended = [dialect.stream_ended(Response(200, [], [body[:end]])) for end in range(1, len(body) + 1)]
+    assert ended == sorted(ended)
+    assert (ended[0], ended[-1]) == (False, True)
+
+
 def test_a_stream_torn_at_any_byte_gives_the_text_so_far(dialect):
     text = "é 😀 end"
     request = dialect.write_request(Prompt("m", stream=True), BASE_URL)
