@@ -313,10 +313,12 @@ def test_payloads_are_freed_without_the_garbage_collector(host, ask):
     try:
         ask()
         spanreel.tool(lambda: "Done", name="work")()
+        transport = httpx.MockTransport(lambda _: httpx.Response(200, content=iter([b"{}"])))
+        kept = httpx.Client(transport=transport).post("http://127.0.0.1/chat/completions", json=sdks.CHAT)
         assert open_spans() <= before
     finally:
         gc.enable()
-    assert len(app.exported()) == 2
+    assert (len(app.exported()), kept.json()) == (3, {})
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])

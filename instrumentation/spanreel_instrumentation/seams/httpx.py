@@ -187,27 +187,35 @@ class _Whole:
 
 class _Tapped:
     def __init__(self, stream: Any, call: Call, adapter: Adapter) -> None:
-        self._stream, self._call, self._adapter = stream, call, adapter
+        self._stream, self._adapter = stream, adapter
+        self._call: Call | None = call
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._adapter.tee(iter(self._stream), self._call)
+        chunks = iter(self._stream)
+        return self._adapter.tee(chunks, self._call) if self._call else chunks
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._adapter.async_tee(aiter(self._stream), self._call)
+        chunks = aiter(self._stream)
+        return self._adapter.async_tee(chunks, self._call) if self._call else chunks
 
     def close(self) -> None:
-        if self._call.is_unread_error:
+        if self._call and self._call.is_unread_error:
             with suppress(Exception):
                 list(self)
-        self._call.abandon()
+        self._let_go()
         self._stream.close()
 
     async def aclose(self) -> None:
-        if self._call.is_unread_error:
+        if self._call and self._call.is_unread_error:
             with suppress(Exception):
                 [chunk async for chunk in self]
-        self._call.abandon()
+        self._let_go()
         await self._stream.aclose()
 
-    def __del__(self) -> None:
-        self._call.abandon()
+    def _let_go(self) -> None:
+        """A closed response may live on, as httpx 0.x has it in a cycle. The call's payloads need not."""
+        call, self._call = self._call, None
+        if call:
+            call.abandon()
+
+    __del__ = _let_go
