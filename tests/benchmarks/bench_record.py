@@ -1,7 +1,8 @@
 """What recording costs, as a ratio to the bare openai SDK over an in-memory transport, beside three peers.
 
 Each contender runs in a process of its own, where rounds of bare and traced calls take turns. A figure is
-the median ratio of CPU time. Name contenders to run only those.
+the median ratio of CPU time. Name contenders to run only those. `duel` sets the host provider's plain call
+against the closest peer's, round by round.
 """
 
 import gc
@@ -20,6 +21,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 ROUNDS = 15
+DUELS, DUEL_ROUNDS, DUEL_CALLS = 5, 100, 50
 CALLS = {"plain": 500, "200 chunks": 30, "50 messages": 100}
 PEERS = {
     "official": (
@@ -57,7 +59,7 @@ def reply_chunks(is_stream):
     return [f"data: {event}\n\n".encode() for event in (*events, "[DONE]")]
 
 
-def workload(shape):
+def workload(shape, count):
     import httpx2
     import openai
 
@@ -74,7 +76,7 @@ def workload(shape):
     history = [{"role": ("assistant", "user")[n % 2], "content": SENTENCE * 2} for n in range(turns)]
 
     def work():
-        for number in range(CALLS[shape]):
+        for number in range(count):
             messages = [*history, {"role": "user", "content": f"Where is parcel {number}?"}]
             reply = client.chat.completions.create(model="gpt-4o", messages=messages, stream=is_stream)
             if is_stream:
@@ -164,10 +166,8 @@ def cpu_seconds(work, around):
 
 
 def measure(name):
-    if name in ("host", "official"):  # so that every contender captures the messages
-        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
     for shape, count in CALLS.items():
-        work, rounds = workload(shape), []
+        work, rounds = workload(shape, count), []
         for number in range(1 + ROUNDS):
             seen.clear()
             traced = cpu_seconds(work, CONTENDERS[name](Path(f"{count}-{number}.duckdb")))
@@ -178,27 +178,46 @@ def measure(name):
         print(f"{name:15}{shape:13}{bare_us:9.0f}{in_call:12.2f}x{in_all:9.2f}x", flush=True)
 
 
+def duel():
+    """The two are closer than processes are to each other, so they take turns in one."""
+    work, ratios, seconds = workload("plain", DUEL_CALLS), [], {}
+    for number in range(DUEL_ROUNDS):
+        for name in ("host", "official")[:: (-1) ** number]:
+            seen.clear()
+            with CONTENDERS[name](Path("unused.duckdb")):
+                work()  # untimed: setting up would weigh on so short a round
+                began = time.thread_time()
+                work()
+                seconds[name] = time.thread_time() - began
+            assert len(seen) == 2 * DUEL_CALLS
+        ratios.append(seconds["host"] / seconds["official"])
+    print(f"{'duel':15}{'plain':22}{statistics.median(ratios):12.3f}x the official one", flush=True)
+
+
+def python_for(name):
+    from tests.real.components import venv_with
+
+    peer = "official" if name == "duel" else name
+    if peer not in PEERS:
+        return sys.executable
+    same = [f"{package}=={version(package)}" for package in ("openai", "httpx2")]
+    otel = "opentelemetry-sdk", "opentelemetry-instrumentation>=0.60b0"
+    return venv_with(f"bench-{name}", PEERS[peer][0], *same, *otel, checkout=name == "duel")
+
+
 def main(names):
-    from tests.real.components import ROOT, venv_with
+    from tests.real.components import ROOT
 
     print(f"{'':28}{'bare µs':>9}{'in the call':>13}{'all CPU':>10}", flush=True)
-    for name in names or CONTENDERS:
-        python = sys.executable
-        if name in PEERS:
-            same = [f"{package}=={version(package)}" for package in ("openai", "httpx2")]
-            python = venv_with(
-                f"bench-{name}",
-                PEERS[name][0],
-                *same,
-                "opentelemetry-sdk",
-                "opentelemetry-instrumentation>=0.60b0",
-                checkout=False,
-            )
-        with tempfile.TemporaryDirectory() as folder:
-            code = f"from tests.benchmarks.bench_record import measure; measure({name!r})"
-            subprocess.run(
-                [python, "-c", code], cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True
-            )
+    for name in names or [*CONTENDERS, "duel"]:
+        variables = os.environ | {"PYTHONPATH": str(ROOT)}
+        if name in ("host", "official", "duel"):  # so that every contender captures the messages
+            variables["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
+        task = "duel()" if name == "duel" else f"measure({name!r})"
+        code = f"from tests.benchmarks import bench_record; bench_record.{task}"
+        for _ in range(DUELS if name == "duel" else 1):
+            with tempfile.TemporaryDirectory() as folder:
+                subprocess.run([python_for(name), "-c", code], cwd=folder, env=variables, check=True)
 
 
 if __name__ == "__main__":
