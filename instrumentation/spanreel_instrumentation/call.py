@@ -20,14 +20,15 @@ from spanreel_instrumentation.tracing import OpenSpan
 
 Decoder = Callable[[Iterator[bytes]], Iterator[bytes]]
 _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanreel.dialect", "url.", "http.")
+_NO_PLAN = Plan()
+"""Shared until a session gives the call its own."""
 
 
 class Call(OpenSpan):
-    plan = Plan()
-    """Shared until a session gives the call its own."""
-    _live_response: Response | None = None
-    _clean: tuple[Request, Response] | None = None
-    _decode: Decoder | None = None
+    __slots__ = (
+        *("request", "dialect", "provider", "plan", "response", "served"),
+        *("_live_response", "_clean", "_decode"),
+    )
 
     def __init__(
         self,
@@ -42,6 +43,10 @@ class Call(OpenSpan):
         super().__init__(name, category, settings, session, {**known}, for_host=provider is not None)
         self.request, self.dialect, self.provider = request, dialect, provider
         self.response = self.served = Response()
+        self.plan = _NO_PLAN
+        self._live_response: Response | None = None
+        self._clean: tuple[Request, Response] | None = None
+        self._decode: Decoder | None = None
         if not session and (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
             self.attributes[attr.ATTEMPT] = int(retries)
 
@@ -92,6 +97,8 @@ class Call(OpenSpan):
         self._end(is_live=False)
 
     def _end(self, is_live: bool) -> None:
+        if self.ended:  # by another thread, meanwhile
+            return
         self.attributes |= self.plan.marks
         self.end()
         try:
@@ -102,6 +109,10 @@ class Call(OpenSpan):
                     measure(self)
         except Exception:
             internal_fault("measuring a call")
+        if not self.session:  # the client's response holds this call for as long as it lives
+            self.request.body, self.response = b"", Response()
+            self.served, self._clean = self.response, None
+            self.host = self._described = self._span = None
 
     def _settle(self, failure: Failure | None) -> None:
         response = self.response
@@ -121,10 +132,10 @@ class Call(OpenSpan):
     @property
     def draft(self) -> Span:
         """The bare exchange. Reading many together later takes far less time than one in each call."""
-        is_wanted_now = self.is_built or self.host or self.settings.options.payloads == "none"
+        is_wanted_now = self.is_described or self.host or self.settings.options.payloads == "none"
         if is_wanted_now or self.plan.known is not None or self.plan.request:
             return self.span
-        return self._build({attr.DRAFT: True, **exchange_attributes(*self._scrubbed())})
+        return self._build(self._with_own({attr.DRAFT: True, **exchange_attributes(*self._scrubbed())}))
 
     def _scrubbed(self) -> tuple[Request, Response]:
         self._clean = self._clean or self.settings.redactor.exchange(self.request, self.response)
@@ -133,7 +144,9 @@ class Call(OpenSpan):
     def _describe(self) -> Attributes:
         if self.plan.known is not None:
             return self.plan.known
-        seen = describe(*self._scrubbed(), self.dialect, self.provider)
+        for_replay = self.is_stored or self.settings.options.payloads == "export"
+        request, response = self._scrubbed()
+        seen = describe(request, response, self.dialect, self.provider, for_replay)
         if (sent := self.plan.request) is None:
             return seen
         # Model, messages and usage are those of what was really sent; the bytes are the application's.

@@ -1,6 +1,5 @@
 """What makes two requests the same, whatever their spelling."""
 
-import hashlib
 import json
 from functools import lru_cache
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -8,13 +7,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.span import json_writer, sha256_hex
 
 Route = tuple[str, ...]
 """The part of a call that is not its content. It starts with the category."""
 
-canonical_text = json.JSONEncoder(
-    sort_keys=True, ensure_ascii=False, separators=(",", ":"), check_circular=False
-).encode
+canonical_text = json_writer(sort_keys=True)
 
 
 def _number(text: str) -> float:
@@ -81,9 +79,9 @@ def _text_or_hash(content: bytes) -> str:
     try:
         return content.decode()
     except UnicodeDecodeError:
-        return f"{len(content)} bytes, sha256 {hashlib.sha256(content).hexdigest()}"
+        return f"{len(content)} bytes, sha256 {sha256_hex(content)}"
 
 
 def request_hash(route: Route, form: Json) -> str:
     text = " ".join(route) + canonical_text(form)
-    return "v1:" + hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+    return "v1:" + sha256_hex(text.encode("utf-8", "surrogatepass"))[:32]

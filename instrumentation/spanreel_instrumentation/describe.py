@@ -9,7 +9,7 @@ from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Json, Prompt, Reply, text_of
+from spanreel_instrumentation.model import Json, Prompt, Reply
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
@@ -27,15 +27,20 @@ _PARAMETERS = {
 
 
 def describe(
-    request: Request, response: Response, dialect: Dialect | None, provider: str | None
+    request: Request,
+    response: Response,
+    dialect: Dialect | None,
+    provider: str | None,
+    for_replay: bool = True,
 ) -> Attributes:
     """The exchange must be scrubbed already."""
     form = body_form(request) if dialect else http_form(request, provider is not None)
-    conversation = _conversation(dialect, request.url, form, response) if dialect else {}
-    attributes = endpoint_attributes(request.url, dialect, provider) | conversation
+    attributes = endpoint_attributes(request.url, dialect, provider).copy()
+    if dialect:
+        _add_conversation(attributes, dialect, request.url, form, response)
     if response.status and response.status >= 400:
         attributes.setdefault(attr.ERROR_TYPE, str(response.status))
-    attributes |= exchange_attributes(request, response)
+    attributes |= exchange_attributes(request, response, for_replay)
     attributes[attr.COMPLETE] = response.failure is None
     attributes[attr.REQUEST_HASH] = request_hash(route_of(request, dialect), form)
     attributes[attr.DIGEST] = payload_digest(attributes)
@@ -60,28 +65,26 @@ def endpoint_attributes(url: str, dialect: Dialect | None, provider: str | None)
     return attributes
 
 
-def _conversation(dialect: Dialect, url: str, body: Json, response: Response) -> Attributes:
+def _add_conversation(
+    attributes: Attributes, dialect: Dialect, url: str, body: Json, response: Response
+) -> None:
     """A body that the dialect can't read is still stored and replayed, with fewer attributes."""
-    attributes: Attributes = {}
     try:
-        attributes = _prompt_attributes(dialect.read_request(url, body))
+        _add_prompt(attributes, dialect.read_request(url, body))
     except Exception:
         logger.debug("A request is not in the shape of %s", dialect.name, exc_info=True)
     try:
         if response.chunks:
-            attributes |= _reply_attributes(dialect.read_response(response))
+            _add_reply(attributes, dialect.read_response(response))
     except Exception:
         logger.debug("A reply is not in the shape of %s", dialect.name, exc_info=True)
     if attributes.get(attr.STREAM) and response.chunk_times_ms and response.status == 200:
         attributes[attr.TIME_TO_FIRST_CHUNK] = response.chunk_times_ms[0] / 1000
-    return attributes
 
 
-def _prompt_attributes(prompt: Prompt) -> Attributes:
-    attributes: Attributes = {
-        attr.STREAM: prompt.stream,
-        attr.INPUT_MESSAGES: json_bytes(prompt.messages).decode(),
-    }
+def _add_prompt(attributes: Attributes, prompt: Prompt) -> None:
+    attributes[attr.STREAM] = prompt.stream
+    attributes[attr.INPUT_MESSAGES] = json_bytes(prompt.messages).decode()
     if prompt.model:
         attributes[attr.REQUEST_MODEL] = str(prompt.model)
     if prompt.system:
@@ -94,10 +97,16 @@ def _prompt_attributes(prompt: Prompt) -> Attributes:
             attributes[_PARAMETERS[name]] = float(value) if is_real else value
     if "response_format" in prompt.parameters:
         attributes[attr.OUTPUT_TYPE] = "json"
-    return attributes
 
 
-def _reply_attributes(reply: Reply) -> Attributes:
+def _add_reply(attributes: Attributes, reply: Reply) -> None:
+    # A server may put anything in these fields, and SQL has typed columns for them.
+    if reply.id is not None:
+        attributes[attr.RESPONSE_ID] = str(reply.id)
+    if reply.model is not None:
+        attributes[attr.RESPONSE_MODEL] = str(reply.model)
+    if reply.error_type is not None:
+        attributes[attr.ERROR_TYPE] = str(reply.error_type)
     usage = reply.usage
     counts = [
         (attr.INPUT_TOKENS, usage.input_tokens),
@@ -109,16 +118,6 @@ def _reply_attributes(reply: Reply) -> Attributes:
     for kind, count in reply.rare_counts.items():
         if count:
             counts.append((attr.RARE_COUNTS[kind], count))
-    # A server may put anything in these fields, and SQL has typed columns for them.
-    attributes: Attributes = {}
-    texts = (
-        (attr.RESPONSE_ID, reply.id),
-        (attr.RESPONSE_MODEL, reply.model),
-        (attr.ERROR_TYPE, reply.error_type),
-    )
-    for name, text in texts:
-        if text is not None:
-            attributes[name] = str(text)
     for name, count in counts:
         if count is not None and isinstance(count, (int, float)) and 0 <= count < _MOST_TOKENS:
             attributes[name] = int(count)
@@ -127,11 +126,16 @@ def _reply_attributes(reply: Reply) -> Attributes:
     if reply.messages:
         first = reply.messages[0]
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        if text := text_of(first["parts"]):
+        text, tool_names = "", []
+        for part in first["parts"]:
+            if part["type"] == "text":
+                text += part["content"]
+            elif part["type"] == "tool_call":
+                tool_names.append(str(part["name"]))
+        if text:
             attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = [str(p["name"]) for p in first["parts"] if p["type"] == "tool_call"]
+        attributes[attr.TOOL_NAMES] = tool_names
         attributes[attr.REFUSED] = first.get("finish_reason") == "content_filter"
-    return attributes
 
 
 def exchange_span(

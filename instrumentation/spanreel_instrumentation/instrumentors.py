@@ -7,7 +7,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.seams import seams
-from spanreel_instrumentation.settings import Settings, instrumented
+from spanreel_instrumentation.settings import Settings, cover
 
 _LAUNCHER_ARGUMENTS = ("logger_provider", "event_logger_provider")
 
@@ -25,10 +25,10 @@ class _Instrumentor(BaseInstrumentor):
         given = {name: value for name, value in options.items() if name not in _LAUNCHER_ARGUMENTS}
         settings = Settings(load_options(given), tracer_provider, meter_provider)
         seams.acquire()
-        instrumented[self.covers] = settings
+        cover(self.covers, settings)
 
     def _uninstrument(self, **_: Any) -> None:
-        del instrumented[self.covers]
+        cover(self.covers, None)
         seams.release()
 
 

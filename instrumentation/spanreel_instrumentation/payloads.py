@@ -10,18 +10,18 @@ from spanreel_instrumentation.exchange import Failure, Request, Response
 from spanreel_instrumentation.span import Attributes
 
 
-def exchange_attributes(request: Request, response: Response) -> Attributes:
-    attributes: Attributes = {
-        attr.HTTP_METHOD: request.method,
-        attr.URL: request.url,
-        attr.REQUEST_HEADERS: _header_lines(request.headers.items()),
-    }
+def exchange_attributes(request: Request, response: Response, for_replay: bool = True) -> Attributes:
+    """Only replay needs the headers and the chunks."""
+    attributes: Attributes = {attr.HTTP_METHOD: request.method, attr.URL: request.url}
+    if for_replay:
+        attributes[attr.REQUEST_HEADERS] = _header_lines(request.headers.items())
     _put_body(attributes, attr.REQUEST_BODY, attr.REQUEST_ENCODING, request.body)
     if response.status is not None:
         attributes[attr.HTTP_STATUS] = response.status
-        attributes[attr.RESPONSE_HEADERS] = _header_lines(response.headers)
-        attributes[attr.CHUNK_SIZES] = list(map(len, response.chunks))
-        attributes[attr.CHUNK_TIMES] = response.chunk_times_ms
+        if for_replay:
+            attributes[attr.RESPONSE_HEADERS] = _header_lines(response.headers)
+            attributes[attr.CHUNK_SIZES] = list(map(len, response.chunks))
+            attributes[attr.CHUNK_TIMES] = response.chunk_times_ms
         _put_body(attributes, attr.RESPONSE_BODY, attr.RESPONSE_ENCODING, response.body)
     if failure := response.failure:
         attributes[attr.FAILURE] = failure.kind

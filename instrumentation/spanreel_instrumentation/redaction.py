@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
@@ -49,6 +50,7 @@ _NOT_CONTENT = frozenset(
     {attr.DIGEST, attr.RUN_DIGEST, attr.PARENT_DIGEST, attr.REQUEST_HASH, attr.RUN_ID, attr.SCOPE_SPAN_ID}
     | {attr.COVERED_BY, attr.CATEGORY, attr.DIALECT, attr.CHUNK_SIZES, attr.CHUNK_TIMES}
 )
+_value = itemgetter(1)
 
 
 class Redactor:
@@ -74,7 +76,7 @@ class Redactor:
                 (name, self._header(name, value) if name in named else value) for name, value in headers
             ]
             response = Response(response.status, headers, response.chunks, response.chunk_times_ms, failure)
-        values = "\n".join([value for _, value in headers])
+        values = "\n".join(map(_value, headers))
         if not failure and _is_llm_url(request.url) and self._is_plainly_clean(request, values, response):
             return clean, response
         clean = self._with_clean_body(clean, request.url)
@@ -144,17 +146,19 @@ class Redactor:
         return self._text(f"[{text}]")[1:-1] if self._may_change(text) else text
 
     def _with_clean_head(self, request: Request) -> Request:
-        """The URL and headers are mostly those of the call before."""
+        """The URL and headers are mostly those of the call before, but for the length."""
         self._scrubber.refresh()
-        given, url, headers = self._last_head
-        if given != (request.url, request.headers, self._scrubber.credentials):
-            named = _named_headers(tuple(request.headers), self._scrubber.keys)
-            headers = request.headers | {name: self._header(name, request.headers[name]) for name in named}
+        headers = request.headers.copy()
+        headers.pop("content-length", None)
+        last, url, changed = self._last_head
+        if last != (request.url, headers, self._scrubber.credentials):
+            named = _named_headers(tuple(headers), self._scrubber.keys)
+            changed = {name: self._header(name, headers[name]) for name in named}
             url = self._url(request.url)
-            if self._may_change("\n".join(headers.values())):
-                headers = {name: self._text(value) for name, value in headers.items()}
-            self._last_head = (request.url, dict(request.headers), self._scrubber.credentials), url, headers
-        return Request(request.method, url, dict(headers), request.body)
+            if self._may_change("\n".join((clean := headers | changed).values())):
+                changed = {name: self._text(value) for name, value in clean.items()}
+            self._last_head = (request.url, headers, self._scrubber.credentials), url, changed
+        return Request(request.method, url, request.headers | changed, request.body)
 
     def _header(self, name: str, value: str) -> str:
         if name in _URL_HEADERS and name not in self._scrubber.keys:

@@ -95,7 +95,7 @@ def placeholder(kind: str, value: str) -> str:
 
 
 def count_placeholders(text: str) -> int:
-    return len(PLACEHOLDER.findall(text))
+    return len(PLACEHOLDER.findall(text)) if REDACTED in text else 0
 
 
 def may_hold_secret(data: bytes) -> bool:

@@ -62,13 +62,23 @@ def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
 
 instrumented: dict[Callable[[str], bool], Settings] = {}
 """For each instrumentor that is on: which providers it covers, and its settings."""
+_found: dict[str, Settings | None] = {}
+
+
+def cover(covers: Callable[[str], bool], settings: Settings | None) -> None:
+    """Switches an instrumentor on, or with None off."""
+    global _found
+    if settings:
+        instrumented[covers] = settings
+    else:
+        del instrumented[covers]
+    _found = {}  # not cleared: another thread may be about to add an outdated answer
 
 
 def settings_for(provider: str) -> Settings | None:
-    for covers, settings in instrumented.copy().items():
-        if covers(provider):
-            return settings
-    return None
+    if provider not in (found := _found):
+        found[provider] = next((own for covers, own in instrumented.copy().items() if covers(provider)), None)
+    return found[provider]
 
 
 def process_settings() -> Settings:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,8 +18,23 @@ _DIGESTED = (
     *(attr.TOOL_NAME, attr.TOOL_ARGUMENTS, attr.TOOL_RESULT, attr.TOOL_OUTCOME),
 )
 _MESSAGES = (attr.SYSTEM_INSTRUCTIONS, attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES)
+_SHA256 = hashlib.sha256()
 
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+def sha256_hex(data: bytes) -> str:
+    hashed = _SHA256.copy()  # for a new one, OpenSSL would look the algorithm up again
+    hashed.update(data)
+    return hashed.hexdigest()
+
+
+def json_writer(*, sort_keys: bool) -> Callable[[Any], str]:
+    """A compact `json.dumps` that keeps its C encoder: making one takes longer than writing a short chat."""
+    make, refuse = json.encoder.c_make_encoder, json.JSONEncoder().default  # type: ignore[attr-defined]
+    encode = make(None, refuse, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, True)
+    return lambda value: "".join(encode(value, 0))
+
+
+to_json = json_writer(sort_keys=False)
 
 
 def json_bytes(value: Any) -> bytes:
@@ -66,16 +81,28 @@ class Span:
 
     def named(self) -> "Span":
         """Takes its status, and a model call its name, from the attributes."""
-        attributes = self.attributes
-        if attr.REQUEST_MODEL in attributes and attr.OPERATION in attributes and self.category == "llm":
-            self.name = f"{attributes[attr.OPERATION]} {attributes[attr.REQUEST_MODEL]}"
-        if attr.ERROR_TYPE in attributes:
+        self.name = call_name(self.attributes) or self.name
+        if attr.ERROR_TYPE in self.attributes:
             self.status = "error"
         return self
 
     def without_payloads(self) -> "Span":
-        kept = {name: value for name, value in self.attributes.items() if name not in attr.PAYLOADS}
-        return replace(self, attributes=kept)
+        return replace(self, attributes=without_payloads(self.attributes))
+
+
+def call_name(attributes: Attributes) -> str | None:
+    """The convention's name for a model call's span."""
+    if (
+        attr.REQUEST_MODEL in attributes
+        and attr.OPERATION in attributes
+        and attributes.get(attr.CATEGORY) == "llm"
+    ):
+        return f"{attributes[attr.OPERATION]} {attributes[attr.REQUEST_MODEL]}"
+    return None
+
+
+def without_payloads(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if name not in attr.PAYLOADS}
 
 
 def payload_digest(attributes: Mapping[str, Any]) -> str:
@@ -83,9 +110,12 @@ def payload_digest(attributes: Mapping[str, Any]) -> str:
     is_known_by_messages = attr.SOURCE in attributes and attr.REQUEST_BODY not in attributes
     parts: list[bytes] = []
     for name in _DIGESTED + _MESSAGES if is_known_by_messages else _DIGESTED:
-        value = str(attributes[name]).encode("utf-8", "replace") if name in attributes else b""
-        parts += (b"%d:" % len(value), value) if value else (b"0:",)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+        if name in attributes:
+            value = str(attributes[name]).encode("utf-8", "replace")
+            parts += b"%d:" % len(value), value
+        else:
+            parts.append(b"0:")
+    return sha256_hex(b"".join(parts))
 
 
 def run_digest(spans: Iterable[Span]) -> str:
@@ -94,4 +124,4 @@ def run_digest(spans: Iterable[Span]) -> str:
 
 def sum_digests(digests: Iterable[str]) -> str:
     """SHA-256 of the calls' own digests, sorted and joined, so SQL can compute it without payloads."""
-    return hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()
+    return sha256_hex("".join(sorted(digests)).encode())

@@ -29,9 +29,9 @@ def _run_of(span: OpenSpan) -> object:
 
 def offer(call: OpenSpan) -> None:
     """Remembers a reply that may hold tool calls. A session keeps its calls, so they can be read later."""
-    if call.is_built:
-        if call.span.attributes.get(attr.TOOL_NAMES):
-            _recent.append(_Offer(_run_of(call), call.span.attributes.get(attr.OUTPUT_MESSAGES)))
+    if call.is_described:
+        if call.described.get(attr.TOOL_NAMES):
+            _recent.append(_Offer(_run_of(call), call.described.get(attr.OUTPUT_MESSAGES)))
     elif call.session:
         _recent.append(_Offer(call.session.root.span_id, weakref.ref(call)))
 
@@ -39,7 +39,7 @@ def offer(call: OpenSpan) -> None:
 def _messages_of(reply: str | weakref.ref[OpenSpan] | None) -> str | None:
     if not isinstance(reply, weakref.ref):
         return reply
-    return call.span.attributes.get(attr.OUTPUT_MESSAGES) if (call := reply()) else None
+    return call.described.get(attr.OUTPUT_MESSAGES) if (call := reply()) else None
 
 
 def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str | None:

@@ -14,7 +14,7 @@ from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.hooks import Interceptor
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.sinks import SCOPE_NAME, sinks
-from spanreel_instrumentation.span import Attributes, Span
+from spanreel_instrumentation.span import Attributes, Span, call_name, without_payloads
 
 current_scope: ContextVar["OpenSpan | None"] = ContextVar("spanreel_scope", default=None)
 """The innermost session, agent, step or tool."""
@@ -35,15 +35,14 @@ def _hex_ids(ids: trace.SpanContext) -> tuple[str, str]:
 
 
 class OpenSpan:
+    # A call has more attributes than Python keeps compact by itself, and a session holds every call.
+    __slots__ = (
+        *("name", "category", "kind", "settings", "session", "scope", "attributes", "events"),
+        *("trace_id", "span_id", "parent_span_id", "start_ns", "end_ns", "counter_ns"),
+        *("host", "covering", "sampled", "_host_has", "_resource", "_outer", "_host_token"),
+        *("ended", "is_stored", "_details", "_described", "_span", "__weakref__"),
+    )
     span_id: str
-    # What most spans never change is not set on each: a session holds on to them all.
-    ended = False
-    sampled = True
-    host: trace.Span | None = None
-    covering: Any = None
-    _resource: Any = None
-    _span: Span | None = None
-    _details: Callable[[], Attributes] = dict
 
     def __init__(
         self,
@@ -59,6 +58,15 @@ class OpenSpan:
         self.kind = "client" if category in ("llm", "http") else "internal"
         self.attributes = attributes
         self.events: list[dict[str, Any]] = []
+        self.ended, self.sampled = False, True
+        self.is_stored = True
+        """False once it has ended with neither a session nor a sink to take it."""
+        self.host: trace.Span | None = None
+        self.covering: Any = None
+        self._resource: Any = None
+        self._details: Callable[[], Attributes] = dict
+        self._described: Attributes | None = None
+        self._span: Span | None = None
         self.scope = scope = current_scope.get()
         if session and (scope is None or scope.session is not session):
             self.scope = scope = session.root
@@ -78,10 +86,10 @@ class OpenSpan:
         if (ids := parent.get_span_context()).is_valid:
             self.trace_id, self.parent_span_id = _hex_ids(ids)
             self.sampled = ids.trace_flags.sampled
-        if self.category == "llm" and _is_inference(parent):
-            self.covering = parent
-            self.attributes[attr.COVERED_BY] = self.parent_span_id
-            for_host = self.settings.options.payloads == "export"
+            if self.category == "llm" and _is_inference(parent):
+                self.covering = parent
+                self.attributes[attr.COVERED_BY] = self.parent_span_id
+                for_host = self.settings.options.payloads == "export"
         if for_host:
             host = tracer.start_span(
                 self.name, kind=_HOST_KINDS[self.kind], attributes=self.attributes, start_time=self.start_ns
@@ -134,6 +142,8 @@ class OpenSpan:
             if sinks and self.sampled and self.category != "session":
                 for sink in list(sinks):
                     sink.store(self.span)
+            elif not self.session:
+                self.is_stored = False
             if self.host and self.host.is_recording():
                 self._fill_host(self.host)
         except Exception:
@@ -155,13 +165,20 @@ class OpenSpan:
             self.host.end()
 
     @property
-    def is_built(self) -> bool:
-        return self._span is not None
+    def is_described(self) -> bool:
+        return self._described is not None
+
+    @property
+    def described(self) -> Attributes:
+        """All of Spanreel's own attributes, once the span has ended."""
+        if self._described is None:
+            self._described = self._with_own(self._describe())
+        return self._described
 
     @property
     def span(self) -> Span:
         if self._span is None:
-            self._span = self._build(self._describe())
+            self._span = self._build(self.described)
         return self._span
 
     def _describe(self) -> Attributes:
@@ -172,19 +189,19 @@ class OpenSpan:
         """Enough to rebuild `span` from, should the process die."""
         return self.span
 
-    def _build(self, details: Attributes) -> Span:
-        # The host's processors may have added attributes, such as a user's id.
-        added = getattr(self.host, "attributes", None) or {}
+    def _with_own(self, details: Attributes) -> Attributes:
         attributes = {**details, **self.attributes, attr.CATEGORY: self.category}
-        for name in added:
-            if name not in attributes and not isinstance(value := added[name], bytes):
-                attributes[name] = self.settings.redactor.text(value) if isinstance(value, str) else value
         if self.scope:
             attributes[attr.SCOPE_SPAN_ID] = self.scope.span_id
         if self.session:
             root = self.session.root.attributes
             attributes[attr.RUN_ID], attributes[attr.RECORDING] = root[attr.RUN_ID], root[attr.RECORDING]
-        span = Span(
+        return attributes if self.settings.options.payloads != "none" else without_payloads(attributes)
+
+    def _build(self, attributes: Attributes) -> Span:
+        if self.host and (added := self._added_by_host(attributes)):
+            attributes = attributes | added
+        return Span(
             *(self.trace_id, self.span_id, self.parent_span_id, self.name, self.start_ns, self.end_ns),
             attributes,
             kind=self.kind,
@@ -192,17 +209,29 @@ class OpenSpan:
             resource=self.settings.resource_attributes(self._resource),
             scope=_SCOPE,
         ).named()
-        return span.without_payloads() if self.settings.options.payloads == "none" else span
+
+    def _added_by_host(self, own: Attributes) -> Attributes:
+        """The host's processors may have added attributes, such as a user's id."""
+        given, scrub = getattr(self.host, "attributes", None) or {}, self.settings.redactor.text
+        added = {
+            name: scrub(value) if isinstance(value, str) else value
+            for name in given
+            if name not in own and not isinstance(value := given[name], bytes)
+        }
+        return without_payloads(added) if added and self.settings.options.payloads == "none" else added
 
     def _fill_host(self, host: trace.Span) -> None:
-        span, withheld = self.span, self.settings.withheld_from_host
-        host.update_name(span.name)
-        has = self._host_has  # the SDK is slow to take an attribute
-        host.set_attributes(
-            {k: v for k, v in span.attributes.items() if k not in withheld and (k not in has or has[k] != v)}
-        )
-        if span.status == "error":
+        news = self.described.copy()
+        if name := call_name(news):
+            host.update_name(name)
+        if attr.ERROR_TYPE in news:
             host.set_status(trace.StatusCode.ERROR)
+        for name in self.settings.withheld_from_host.intersection(news):
+            del news[name]
+        for name, value in self._host_has.items():  # the SDK is slow to take an attribute
+            if name in news and news[name] == value:
+                del news[name]
+        host.set_attributes(news)
 
 
 def _is_inference(span: trace.Span) -> bool:

@@ -17,7 +17,7 @@ from mistralai.extra.observability import set_tracer_provider
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
@@ -122,6 +122,32 @@ def test_exported_payloads_replay_unless_a_limit_cut_them(host, ask, limit):
             spanreel.session(RECORDING, "replay")(ask)()
     else:
         assert spanreel.session(RECORDING, "replay")(ask)() == original
+
+
+@pytest.mark.parametrize("payloads", ["local", "none"])
+def test_what_the_hosts_processors_add_is_stored_scrubbed_and_stays_on_their_span(host, ask, payloads):
+    class AddUser(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            span.set_attributes({"user.email": "ada@example.com", "user.plan": 2})
+
+    app = host(local=True, redact=["email"], payloads=payloads)
+    app.provider.add_span_processor(AddUser())
+    ask()
+    app.provider.shutdown()
+    [stored], [exported] = read_spans(Path(TRACES)), app.exported()
+    assert stored.attributes["user.plan"] == 2
+    assert stored.attributes["user.email"].startswith("REDACTED-email-")
+    assert exported.attributes["user.email"] == "ada@example.com"
+
+
+def test_the_host_gets_the_same_span_whether_or_not_the_call_is_stored(host, ask):
+    def exported(local):
+        app = host(local=local)
+        ask()
+        [span] = app.exported()
+        return span.name, dict(span.attributes)
+
+    assert exported(local=False) == exported(local=True)
 
 
 def test_payloads_none_stores_metadata_only(host, ask, workdir, monkeypatch):
@@ -259,6 +285,16 @@ async def test_an_instrumentor_switches_on_its_own_provider_and_no_other_traffic
         requests.get(website.url)
     seen = [span.attributes[attr.PROVIDER] for span in app.exported()]
     assert seen == ([provider, "x_ai"] if provider == "openai" else [provider])
+
+
+def test_an_instrumentor_may_be_switched_while_another_stays_on(host, ask):
+    app, instrumentor = host(), spanreel.OpenAIInstrumentor()
+    ask(model="on")
+    instrumentor.uninstrument()
+    ask(model="off")
+    instrumentor.instrument(tracer_provider=app.provider)
+    ask(model="again")
+    assert [span.name for span in app.exported()] == ["chat on", "chat again"]
 
 
 def test_uninstrument_restores_everything(host, ask):

@@ -61,6 +61,14 @@ def test_a_header_credential_goes_from_everywhere(name):
     assert request.headers["x-note"] == SHAPELESS
 
 
+def test_each_request_keeps_its_own_length_and_loses_its_own_credential():
+    redactor = Redactor()
+    for length, name in ((2, "api-key"), (3, "api-key"), (3, "x-api-key")):
+        headers = {"content-length": str(length), name: SHAPELESS, "accept": "*/*"}
+        clean = redactor.request(Request("POST", URL, dict(headers), b"{}".ljust(length)))
+        assert list(clean.headers.items()) == list((headers | {name: "REDACTED"}).items())
+
+
 def test_cookies_and_accounts_go_and_counters_stay():
     kept = {
         "x-ratelimit-remaining-tokens": "9",

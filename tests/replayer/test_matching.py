@@ -148,6 +148,9 @@ def test_a_canonical_key_ignores_spelling_and_keeps_the_value(value):
     spellings = json.dumps(value), json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
     [key] = {canonical_text(parse_json(text)) for text in spellings}
     assert json.loads(key) == value
+    assert canonical_text(value) == json.dumps(
+        value, sort_keys=True, ensure_ascii=False, separators=(",", ":")
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -21,8 +21,8 @@ def events_of(body: bytes) -> list[dict[str, Json]]:
     """A body's whole events; a plain reply is one. Content types are often wrong, so the bytes decide."""
     if body.startswith(b"{"):
         try:
-            return [from_json(body)]
-        except ValueError:  # several values, or a torn one
+            return [_decoder.decode(body.decode())]
+        except (ValueError, RecursionError):  # several values, or a torn one
             pass
     if is_aws_stream(body):
         values = list(_aws_events(body))

@@ -118,9 +118,10 @@ class OpenAIChat(_Completions, WritingDialect):
 
     def read_request(self, url: str, body: Json) -> Prompt:
         prompt = start_prompt(body, _PARAMETERS, self.model_in_url(url))
-        prompt.messages = [common.read_message(message) for message in prompt.extra.pop("messages", ())]
-        common.take_tools(prompt)
-        common.take_format(prompt, prompt.extra, "response_format")
+        prompt.messages = list(map(common.read_message, prompt.extra.pop("messages", ())))
+        if prompt.extra:
+            common.take_tools(prompt)
+            common.take_format(prompt, prompt.extra, "response_format")
         return prompt
 
     def write_request(self, prompt: Prompt, base_url: str) -> Request:
@@ -174,7 +175,7 @@ class OpenAIChat(_Completions, WritingDialect):
 
 def _parts_of(deltas: list[Fields]) -> list[Part]:
     if len(deltas) == 1:
-        return list(common.read_message({**deltas[0], "role": "assistant"})["parts"])
+        return common.read_message({**deltas[0], "role": "assistant"})["parts"]  # type: ignore[no-any-return]
     texts: dict[str, list[str]] = defaultdict(list)
     listed: list[Part] = []
     calls: list[Fields] = []

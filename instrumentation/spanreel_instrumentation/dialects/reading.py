@@ -23,8 +23,8 @@ def nest(extra: Fields, key: str, leftovers: Json) -> None:
 def take_parameters(fields: Fields, names: Mapping[str, str]) -> Fields:
     """Moves parameters out of `fields`. `names` maps the wire's names to the neutral ones."""
     parameters: Fields = {}
-    for wire_name, name in names.items():
-        if wire_name in fields and name not in parameters:
+    for wire_name in filter(fields.__contains__, names):
+        if (name := names[wire_name]) not in parameters:
             parameters[name] = fields.pop(wire_name)
     if isinstance(stop := parameters.get("stop_sequences"), str):
         parameters["stop_sequences"] = [stop]
@@ -161,11 +161,11 @@ def provider_tool(tool: Fields) -> Fields:
 def choice_of(parts: list[Part], raw_reason: str | None, reasons: Mapping[str, str]) -> Message:
     """An output message. `reasons` maps the provider's finish reasons to the neutral ones."""
     reason = reasons.get(raw_reason, raw_reason.lower()) if raw_reason else "incomplete"
-    kinds = [part["type"] for part in parts]
-    if "refusal" in kinds:
-        reason = "content_filter"
-    elif reason == "stop" and "tool_call" in kinds:
-        reason = "tool_call"
+    for part in parts:
+        if part["type"] == "refusal":
+            reason = "content_filter"
+        elif part["type"] == "tool_call" and reason == "stop":
+            reason = "tool_call"
     return {"role": "assistant", "parts": parts, "finish_reason": reason}
 
 

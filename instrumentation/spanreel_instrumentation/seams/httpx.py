@@ -6,7 +6,7 @@ It wraps the client's choice of transport, which also covers mock and custom tra
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 from spanreel_instrumentation.call import Call
@@ -70,22 +70,16 @@ class _Transport:
 
 
 def _header_pairs(headers: Any) -> list[tuple[str, str]]:
-    return list(map(_decoded, headers._list))  # `raw` would copy it first
+    """From `_list`, which has the names in lower case too."""
+    return [(name.decode("latin-1"), value.decode("latin-1")) for _, name, value in headers._list]
 
 
 def _user_agent(headers: Any) -> str:
     """Several times quicker than `headers.get`."""
-    for header in headers._list:
-        if header[1] == b"user-agent":
-            return _decoded(header)[1]
+    for _, name, value in headers._list:
+        if name == b"user-agent":
+            return value.decode("latin-1")  # type: ignore[no-any-return]
     return ""
-
-
-@lru_cache(maxsize=512)
-def _decoded(header: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
-    """Most are the same from call to call, and a session holds on to them all."""
-    _, lower_name, value = header
-    return lower_name.decode("latin-1"), value.decode("latin-1")
 
 
 class _Httpx(Adapter):
@@ -213,7 +207,7 @@ class _Tapped:
         await self._stream.aclose()
 
     def _let_go(self) -> None:
-        """A closed response may live on, as httpx 0.x has it in a cycle. The call's payloads need not."""
+        """A closed response may live on, as httpx 0.x has it in a cycle. The call need not."""
         call, self._call = self._call, None
         if call:
             call.abandon()

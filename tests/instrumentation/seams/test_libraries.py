@@ -1,6 +1,7 @@
 """Each HTTP library behaves the same untraced, recorded and replayed."""
 
 import asyncio
+import gc
 import gzip
 import io
 import json
@@ -12,10 +13,12 @@ import aiohttp
 import boto3
 import pytest
 import requests
+from opentelemetry.sdk.trace import TracerProvider
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.canonical import body_form
 from spanreel_instrumentation.dialects.framing import DONE, json_response, sse_response
 from spanreel_instrumentation.exchange import Failure, Response
@@ -67,6 +70,23 @@ async def test_a_plain_reply(client, response):
     result, [call] = await three_ways(client, answering(response))
     assert result == (response.status, response.body, None)
     assert (call[attr.REQUEST_MODEL], call[attr.COMPLETE]) == ("m", True)
+
+
+@every
+async def test_outside_a_session_a_response_that_lives_on_holds_no_copy_of_the_payloads(client):
+    def calls():
+        return [each for each in gc.get_objects() if type(each) is Call and each.request.url == url]
+
+    spanreel.instrument(tracer_provider=TracerProvider(shutdown_on_exit=False), payloads="export")
+    try:
+        with answering(STREAM) as server:
+            async with client.open(url := server.url + CHAT, ASK) as reply:
+                assert [call.request.body for call in calls()] == [ASK]
+                assert b"".join([chunk async for chunk in reply.chunks]) == STREAM.body
+                for call in calls():
+                    assert not (call.request.body or call.response.chunks or call.is_described or call.host)
+    finally:
+        spanreel.uninstrument()
 
 
 class Gated(list):
