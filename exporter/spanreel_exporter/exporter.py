@@ -2,25 +2,20 @@
 
 import atexit
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.trace import format_span_id, format_trace_id
 
 from spanreel_exporter.intake import Intake, from_sdk
 from spanreel_exporter.store import Store
+from spanreel_exporter.twins import Twins
 from spanreel_exporter.writer import Writer
 from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.sinks import SCOPE_NAME, sinks
 from spanreel_instrumentation.span import Span
-
-_TWIN_BYTES = 16 << 20
 
 
 class DuckDBSpanExporter(SpanExporter):
@@ -36,7 +31,7 @@ class DuckDBSpanExporter(SpanExporter):
         self.path = self._store.path
         self._intake = Intake(self.options)
         # A forked child gets its own, and keeps its parent's alive so that it closes nothing of theirs.
-        self._processes: dict[int, tuple[Writer, _Twins]] = {}
+        self._processes: dict[int, tuple[Writer, Twins]] = {}
         self._is_shut_down = False
         sinks.add(self)
         atexit.register(self._finish)
@@ -53,7 +48,7 @@ class DuckDBSpanExporter(SpanExporter):
             span = span.without_payloads()
         line = writer.encode(span)
         writer.add(line)
-        twins.remember(span, len(line))
+        twins.remember(span, line)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         if self._is_shut_down:
@@ -62,15 +57,12 @@ class DuckDBSpanExporter(SpanExporter):
         lost = writer.lost
         for readable in spans:
             try:
-                scope, ids = readable.instrumentation_scope, readable.context
-                is_own = scope and scope.name == SCOPE_NAME
-                twin = (
-                    twins.take(format_trace_id(ids.trace_id), format_span_id(ids.span_id)) if is_own else None
-                )
+                scope = readable.instrumentation_scope
+                twin = twins.take(readable) if scope and scope.name == SCOPE_NAME else None
                 if twin is None:
                     writer.add(writer.encode(self._intake.prepare(from_sdk(readable))))
-                elif _adds_to(twin, readable):
-                    writer.add(writer.encode(_joined(twin, self._intake.prepare(from_sdk(readable)))))
+                elif twin.lacks_part_of(readable):
+                    writer.add(writer.encode(twin.joined_with(self._intake.prepare(from_sdk(readable)))))
             except Exception:
                 writer.lost += 1
                 internal_fault("storing a span")
@@ -90,50 +82,6 @@ class DuckDBSpanExporter(SpanExporter):
         """Still takes spans afterwards: at exit, a tracer provider may have its turn later."""
         self._own()[0].close()
 
-    def _own(self) -> tuple[Writer, "_Twins"]:
+    def _own(self) -> tuple[Writer, Twins]:
         pid = os.getpid()
-        return self._processes.get(pid) or self._processes.setdefault(pid, (Writer(self._store), _Twins()))
-
-
-class _Twins:
-    """The latest full spans, until the host's copy of each comes by. A late copy is a spare row."""
-
-    def __init__(self) -> None:
-        self._spans: OrderedDict[tuple[str, str], tuple[Span, int]] = OrderedDict()
-        self._size = 0
-        self._lock = threading.RLock()
-
-    def remember(self, span: Span, size: int) -> None:
-        with self._lock:
-            self.take(span.trace_id, span.span_id)
-            self._spans[span.trace_id, span.span_id] = span, size
-            self._size += size
-            while self._size > _TWIN_BYTES and self._spans:
-                self._size -= self._spans.popitem(last=False)[1][1]
-
-    def take(self, trace_id: str, span_id: str) -> Span | None:
-        with self._lock:
-            span, size = self._spans.pop((trace_id, span_id), (None, 0))
-            self._size -= size
-        return span
-
-
-def _adds_to(twin: Span, copy: ReadableSpan) -> bool:
-    return bool(
-        set(copy.attributes or ()).difference(twin.attributes)
-        or set(copy.resource.attributes).difference(twin.resource)
-        or {event.name for event in copy.events}.difference(event["name"] for event in twin.events)
-        or (copy.links and not twin.links)
-    )
-
-
-def _joined(twin: Span, copy: Span) -> Span:
-    """The twin, with what the host's span processors added to its copy."""
-    known_events = {event["name"] for event in twin.events}
-    return replace(
-        twin,
-        attributes=copy.attributes | twin.attributes,
-        resource=copy.resource | twin.resource,
-        events=twin.events + [event for event in copy.events if event["name"] not in known_events],
-        links=twin.links or copy.links,
-    )
+        return self._processes.get(pid) or self._processes.setdefault(pid, (Writer(self._store), Twins()))

@@ -9,8 +9,10 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, SpanKind, StatusCode
 
+from spanreel_exporter import twins
 from spanreel_exporter.exporter import DuckDBSpanExporter
 from spanreel_exporter.intake import from_sdk
+from spanreel_exporter.lines import read_lines
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
@@ -95,6 +97,32 @@ def test_what_the_host_adds_to_its_copy_joins_the_stored_call(path):
     exporter.export([copy])
     exporter.shutdown()
     assert [span.attributes for span in stored(path)] == [twin.attributes | {"tenant": "acme"}]
+
+
+def test_the_hosts_events_links_and_resource_join_the_stored_call():
+    exporter, memory = DuckDBSpanExporter("traces"), InMemorySpanExporter()
+    tracer = tracer_for(memory, "spanreel", resource=Resource({"service.name": "shop"}))
+    span = tracer.start_span("chat", links=[Link(tracer.start_span("cause").get_span_context())])
+    span.add_event("known")
+    span.add_event("added")
+    span.end()
+    whole = replace(from_sdk(*memory.get_finished_spans()), attributes=call(0).attributes)
+    for less in ({"events": whole.events[:1]}, {"links": []}, {"resource": {}}):
+        exporter.store(replace(whole, **less))
+        exporter.export(memory.get_finished_spans())
+        assert list(read_lines(*spools()))[-1] == whole
+    exporter.shutdown()
+
+
+def test_a_copy_that_comes_after_its_twin_is_forgotten_does_not_replace_it(monkeypatch):
+    monkeypatch.setattr(twins, "_MOST_BYTES", 10)
+    exporter = DuckDBSpanExporter("traces")
+    copy, twin = host_copy_and_twin()
+    exporter.store(twin)
+    exporter.export([copy])
+    assert len(read_spans(*spools())) == 2
+    exporter.shutdown()
+    assert stored("traces") == [twin]
 
 
 def test_secrets_are_scrubbed_and_payloads_can_be_left_out():
