@@ -110,9 +110,17 @@ class Call(OpenSpan):
         except Exception:
             internal_fault("measuring a call")
         if not self.session:  # the client's response holds this call for as long as it lives
-            self.request.body, self.response = b"", Response()
-            self.served, self._clean = self.response, None
-            self.host = self._described = self._span = None
+            self._drop_sources()
+            self._described = self._span = None
+        elif is_live and self._span:  # and so does a session
+            self._drop_sources()
+
+    def _drop_sources(self) -> None:
+        """Lets go of what the span is made from."""
+        self.request.headers, self.request.body, self.response = {}, b"", Response()
+        self.host = self._clean = None
+        if not (self.plan.convert or self.plan.disturb):  # with those, it has yet to be played
+            self.served = self.response
 
     def _settle(self, failure: Failure | None) -> None:
         response = self.response

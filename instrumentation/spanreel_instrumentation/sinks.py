@@ -1,6 +1,5 @@
 """Local exporters, which get each call's full span directly: the host pipeline would cut or drop it."""
 
-import weakref
 from typing import Protocol
 
 from spanreel_instrumentation.span import Span
@@ -13,4 +12,4 @@ class Sink(Protocol):
         """Takes a span that is already scrubbed, and that others may hold too."""
 
 
-sinks: weakref.WeakSet[Sink] = weakref.WeakSet()
+sinks: set[Sink] = set()

@@ -87,7 +87,7 @@ class Span:
         return self
 
     def without_payloads(self) -> "Span":
-        return replace(self, attributes=without_payloads(self.attributes))
+        return replace(self, attributes=without(self.attributes, attr.PAYLOADS))
 
 
 def call_name(attributes: Attributes) -> str | None:
@@ -101,8 +101,11 @@ def call_name(attributes: Attributes) -> str | None:
     return None
 
 
-def without_payloads(attributes: Attributes) -> Attributes:
-    return {name: value for name, value in attributes.items() if name not in attr.PAYLOADS}
+def without(attributes: Attributes, names: frozenset[str]) -> Attributes:
+    kept = attributes.copy()
+    for name in names.intersection(attributes):
+        del kept[name]
+    return kept
 
 
 def payload_digest(attributes: Mapping[str, Any]) -> str:

@@ -14,7 +14,7 @@ from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.hooks import Interceptor
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.sinks import SCOPE_NAME, sinks
-from spanreel_instrumentation.span import Attributes, Span, call_name, without_payloads
+from spanreel_instrumentation.span import Attributes, Span, call_name, without
 
 current_scope: ContextVar["OpenSpan | None"] = ContextVar("spanreel_scope", default=None)
 """The innermost session, agent, step or tool."""
@@ -172,13 +172,15 @@ class OpenSpan:
     def described(self) -> Attributes:
         """All of Spanreel's own attributes, once the span has ended."""
         if self._described is None:
-            self._described = self._with_own(self._describe())
+            described = self._with_own(self._describe())
+            self._described = self._described or described  # another thread may have been first
         return self._described
 
     @property
     def span(self) -> Span:
         if self._span is None:
-            self._span = self._build(self.described)
+            span = self._build(self.described)
+            self._span = self._span or span
         return self._span
 
     def _describe(self) -> Attributes:
@@ -196,7 +198,7 @@ class OpenSpan:
         if self.session:
             root = self.session.root.attributes
             attributes[attr.RUN_ID], attributes[attr.RECORDING] = root[attr.RUN_ID], root[attr.RECORDING]
-        return attributes if self.settings.options.payloads != "none" else without_payloads(attributes)
+        return attributes if self.settings.options.payloads != "none" else without(attributes, attr.PAYLOADS)
 
     def _build(self, attributes: Attributes) -> Span:
         if self.host and (added := self._added_by_host(attributes)):
@@ -218,16 +220,14 @@ class OpenSpan:
             for name in given
             if name not in own and not isinstance(value := given[name], bytes)
         }
-        return without_payloads(added) if added and self.settings.options.payloads == "none" else added
+        return without(added, attr.PAYLOADS) if self.settings.options.payloads == "none" else added
 
     def _fill_host(self, host: trace.Span) -> None:
-        news = self.described.copy()
+        news = without(self.described, self.settings.withheld_from_host)
         if name := call_name(news):
             host.update_name(name)
         if attr.ERROR_TYPE in news:
             host.set_status(trace.StatusCode.ERROR)
-        for name in self.settings.withheld_from_host.intersection(news):
-            del news[name]
         for name, value in self._host_has.items():  # the SDK is slow to take an attribute
             if name in news and news[name] == value:
                 del news[name]

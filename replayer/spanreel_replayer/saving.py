@@ -14,12 +14,12 @@ from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, without
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import label_of
 from spanreel_replayer.verdict import is_real_call
 
-_FAULT_MARKS = (attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY)
+_FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
 _history: dict[tuple[int, Path], Spool] = {}
 
 
@@ -28,7 +28,7 @@ def without_faults(spans: Iterable[Span]) -> list[Span]:
     for span in spans:
         if span.category in CALL_CATEGORIES and not is_real_call(span):
             continue
-        attributes = {name: value for name, value in span.attributes.items() if name not in _FAULT_MARKS}
+        attributes = without(span.attributes, _FAULT_MARKS)
         if attr.STEP in attributes:
             attributes[attr.ATTEMPT] = attempts[attributes[attr.STEP]]
             attempts[attributes[attr.STEP]] += 1

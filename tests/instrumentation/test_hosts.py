@@ -140,6 +140,40 @@ def test_what_the_hosts_processors_add_is_stored_scrubbed_and_stays_on_their_spa
     assert exported.attributes["user.email"] == "ada@example.com"
 
 
+def test_a_session_keeps_a_calls_span_and_not_what_it_was_made_from(host, ask):
+    host()
+    with spanreel.session(RECORDING, "record") as run:
+        ask()
+        [kept] = [
+            each for each in gc.get_objects() if type(each) is call.Call and each.session is run.director
+        ]
+        assert not (kept.host or kept.request.body or kept.response.chunks or kept.served.chunks)
+    assert spanreel.session(RECORDING, "replay")(ask)().choices[0].message.content == TEXT
+
+
+def test_a_thread_that_reads_a_call_as_it_ends_gets_the_whole_span(host, ask, monkeypatch):
+    describe, is_reading, has_ended, read = call.Call._describe, threading.Event(), threading.Event(), []
+
+    def describe_late(self):
+        if threading.current_thread() is reader:
+            is_reading.set()
+            assert has_ended.wait(10)
+        else:
+            reader.start()
+            assert is_reading.wait(10)
+        return describe(self)
+
+    host()
+    monkeypatch.setattr(call.Call, "_describe", describe_late)
+    reader = threading.Thread(target=lambda: read.extend(run.spans))
+    with spanreel.session(RECORDING, "record") as run:
+        ask()
+        has_ended.set()
+        reader.join()
+    for spans in (read, read_spans(run.path)):
+        assert [span.attributes[attr.OUTPUT_TEXT] for span in spans if span.category == "llm"] == [TEXT]
+
+
 def test_the_host_gets_the_same_span_whether_or_not_the_call_is_stored(host, ask):
     def exported(local):
         app = host(local=local)
