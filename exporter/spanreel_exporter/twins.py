@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import format_span_id, format_trace_id
 
 from spanreel_exporter.lines import decode
 from spanreel_instrumentation.span import Attributes, Span
@@ -62,6 +63,6 @@ class Twins:
     def take(self, copy: ReadableSpan) -> Twin | None:
         ids = copy.context
         with self._lock:
-            if twin := self._twins.pop(f"{ids.trace_id:032x}{ids.span_id:016x}", None):
+            if twin := self._twins.pop(format_trace_id(ids.trace_id) + format_span_id(ids.span_id), None):
                 self._size -= len(twin.line)
         return twin

@@ -9,7 +9,7 @@ from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Json, Prompt, Reply
+from spanreel_instrumentation.model import Json, Prompt, Reply, text_of
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
@@ -126,15 +126,9 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
     if reply.messages:
         first = reply.messages[0]
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        text, tool_names = "", []
-        for part in first["parts"]:
-            if part["type"] == "text":
-                text += part["content"]
-            elif part["type"] == "tool_call":
-                tool_names.append(str(part["name"]))
-        if text:
+        if text := text_of(first["parts"]):
             attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = tool_names
+        attributes[attr.TOOL_NAMES] = [str(p["name"]) for p in first["parts"] if p["type"] == "tool_call"]
         attributes[attr.REFUSED] = first.get("finish_reason") == "content_filter"
 
 

@@ -20,8 +20,7 @@ _SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai")
 
 def measure(call: OpenSpan) -> None:
     """For a live LLM call that has ended."""
-    provider = call.settings.meter_provider or getattr(metrics._internal, "_METER_PROVIDER", True)
-    if (histograms := _histograms(metrics.get_meter_provider() if provider is True else provider)) is None:
+    if (histograms := _histograms(call.settings.meter_provider or _global_provider())) is None:
         return
     other = getattr(call.covering, "instrumentation_scope", None)
     if other and other.name.startswith(_SCOPES_THAT_MEASURE):
@@ -37,10 +36,17 @@ def measure(call: OpenSpan) -> None:
             tokens.record(attributes[name], {**dimensions, attr.TOKEN_TYPE: kind})
 
 
+def _global_provider() -> metrics.MeterProvider:
+    """Asking again while none is set would search the environment, for every call."""
+    is_unset = getattr(metrics._internal, "_METER_PROVIDER", True) is None
+    return _first_provider() if is_unset else metrics.get_meter_provider()
+
+
+_first_provider = cache(metrics.get_meter_provider)
+
+
 @cache
-def _histograms(provider: metrics.MeterProvider | None) -> list[Any] | None:
-    """With None, no global provider is set. Asking for it then searches the environment, so ask once."""
-    provider = provider or metrics.get_meter_provider()
+def _histograms(provider: metrics.MeterProvider) -> list[Any] | None:
     if type(provider).__name__ in ("_ProxyMeterProvider", "NoOpMeterProvider"):
         return None
     meter = provider.get_meter(SCOPE_NAME)

@@ -161,11 +161,11 @@ def provider_tool(tool: Fields) -> Fields:
 def choice_of(parts: list[Part], raw_reason: str | None, reasons: Mapping[str, str]) -> Message:
     """An output message. `reasons` maps the provider's finish reasons to the neutral ones."""
     reason = reasons.get(raw_reason, raw_reason.lower()) if raw_reason else "incomplete"
-    for part in parts:
-        if part["type"] == "refusal":
-            reason = "content_filter"
-        elif part["type"] == "tool_call" and reason == "stop":
-            reason = "tool_call"
+    kinds = [part["type"] for part in parts]
+    if "refusal" in kinds:
+        reason = "content_filter"
+    elif reason == "stop" and "tool_call" in kinds:
+        reason = "tool_call"
     return {"role": "assistant", "parts": parts, "finish_reason": reason}
 
 
