@@ -97,6 +97,21 @@ def unpacked(path: Path) -> Iterator[io.BufferedReader]:
         yield gunzip(file) if file.peek(2).startswith(GZIP_MAGIC) else file
 
 
+class _SpelledNumber(float):
+    """Where text is wanted, it reads as it was written: 19.90, not 19.9."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def _spelled_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> float:
+    number = _SpelledNumber(loader.construct_yaml_float(node))
+    number.spelling = node.value
+    return number
+
+
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Reads plain scalars only where YAML 1.1 (vcrpy) and 1.2 (cassetter) agree, so `no` is text."""
 
@@ -111,6 +126,7 @@ for _tag, _pattern in {
     "merge": "<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", _spelled_number)
 _Loader.add_constructor("!binary", _Loader.construct_yaml_binary)  # Ruby's spelling
 _Loader.add_constructor("tag:yaml.org,2002:python/unicode", _Loader.construct_yaml_str)
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)

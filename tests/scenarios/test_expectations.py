@@ -59,6 +59,26 @@ def test_each_kind_can_hold_and_can_fail(kind, holds, fails):
     assert bad.problem(TURN, None)
 
 
+@pytest.mark.parametrize(
+    ("wanted", "given", "fits"),
+    [
+        (19.9, "19.90", True),
+        ("19.90", 19.9, True),
+        (20, "20.00", True),
+        (19.9, "19.95", False),
+        ("1.10", "1.1", False),
+        (1, "true", False),
+        (True, "1", False),
+    ],
+)
+def test_a_number_fits_a_quoted_one_of_the_same_value(wanted, given, fits):
+    turn = Turn(calls=[ToolCall("pay", {"sum": given}, None)])
+    kinds = [{"tool_args_contain": {"args": {"sum": wanted}, "exact": exact}} for exact in (False, True)]
+    loose, exact = checks_of({"expectations": kinds}).expectations
+    assert (loose.problem(turn, None) is None) == fits
+    assert exact.problem(turn, None)
+
+
 def test_accents_match_however_they_are_encoded():
     [expectation] = checks_of({"expectations": [{"response_not_contains": "cafe\u0301"}]}).expectations
     assert expectation.problem(Turn(response="Caf\u00e9"), None)

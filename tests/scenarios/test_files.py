@@ -132,6 +132,17 @@ def test_spellings_of_other_harnesses(written, expects):
     jsonschema.validate(yaml.load(text.replace("text: no", "text: 'no'"), yaml.SafeLoader), json_schema())
 
 
+@pytest.mark.parametrize("number", ["19.90", "3.", "0.00001", "1.5e+3", "12345678901234567890.25"])
+def test_an_unquoted_number_is_text_as_written_and_elsewhere_a_number(number):
+    text = STOCK.replace('"17"', number).replace("count: 17", f"count: {number}")
+    text += f"      - tool_args_contain: {{args: {{price: {number}}}}}\n"
+    for scenario in (loaded(text), loaded(yaml.safe_dump(loaded(text).as_data()))):
+        _, contains, arguments = scenario.steps[0].expectations
+        assert contains.values == [number]
+        assert json.dumps(arguments.args) == json.dumps({"price": float(number)})
+        assert json.dumps(scenario.agent.tools[0].mocks) == json.dumps([{"count": float(number)}])
+
+
 def test_clauses_are_sentences_and_lines():
     prompt = "Be brief, e.g. one line. Count to 3. Why?\n1. First\n2. Second"
     assert "".join(clauses_of(prompt)) == prompt

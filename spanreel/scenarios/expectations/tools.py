@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanreel.jsontext import parsed
 from spanreel.scenarios.expectations.base import LABEL, VALUES, Base, Bounded, Helpers
 from spanreel.scenarios.fields import MostlyOne, Text, Texts, spelled
 from spanreel.scenarios.runs import ToolCall, Turn, as_text
@@ -163,7 +164,9 @@ def _holds(actual: Json, wanted: Json, exact: bool) -> bool:
         return wanted.casefold() in actual.casefold()
     if json_type(actual) == json_type(wanted):
         return bool(actual == wanted)
-    return not exact and as_text(actual) == as_text(wanted)  # models often quote numbers
+    if json_type(parsed(actual)) == json_type(parsed(wanted)) == "number":  # models often quote numbers
+        return not exact and parsed(actual) == parsed(wanted)
+    return not exact and as_text(actual) == as_text(wanted)
 
 
 def _called(calls: Iterable[ToolCall]) -> str:
