@@ -14,11 +14,13 @@ from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.typed_values import class_name, dump, find_class, load, marked, unmarked
 from spanreel_instrumentation.values import plain
 
+OUTCOMES = (Exception, SystemExit)
+"""Anything else, such as Ctrl-C or a cancellation, happens to a tool and says nothing about it."""
 _REQUESTS_RESPONSE = "requests.models:Response"
 _RESPONSES = ("httpx:Response", "httpx2:Response", _REQUESTS_RESPONSE)
 
 
-def dump_exception(error: Exception) -> Json:
+def dump_exception(error: BaseException) -> Json:
     """Attributes that can't be stored, such as a connection, are left out."""
     state = {}
     for name, value in vars(error).items():
@@ -28,7 +30,7 @@ def dump_exception(error: Exception) -> Json:
         arguments = dump(list(error.__reduce__()[1] if isinstance(error, OSError) else error.args))
     except (SpanreelError, RecursionError):
         arguments = []
-    classes = [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    classes = [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, OUTCOMES)]
     stored = {"classes": classes, "arguments": arguments, "state": state, "message": str(error)}
     if class_name(type(response := vars(error).get("response"))) in _RESPONSES:
         stored["response"] = _dump_response(response)
@@ -39,7 +41,7 @@ def dump_exception(error: Exception) -> Json:
     return marked(**stored)
 
 
-def load_exception(stored: Json, namespace: Mapping[str, Any]) -> Exception:
+def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
     """The recorded class if it is loaded, or else its nearest base that is."""
     stored = unmarked(stored)
     if invalid := stored.get("invalid"):
@@ -49,16 +51,17 @@ def load_exception(stored: Json, namespace: Mapping[str, Any]) -> Exception:
         ]
         return ValidationError.from_exception_data(invalid["title"], errors)
     if group := stored.get("group"):
-        return ExceptionGroup(group["title"], [load_exception(each, namespace) for each in group["errors"]])
+        errors = [load_exception(each, namespace) for each in group["errors"]]
+        return BaseExceptionGroup(group["title"], errors)  # Python makes it an ExceptionGroup
     for name in stored["classes"]:
         kind = find_class(name, namespace)
-        if kind is None or not issubclass(kind, Exception):
+        if kind is None or not issubclass(kind, OUTCOMES):
             continue
         native = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
         for arguments in (stored["arguments"], [stored["message"]]):
             with suppress(Exception):  # a class in C, or a message made of something that was not stored
                 values = load(arguments, namespace)
-                error: Exception = native.__new__(kind, *values)
+                error: BaseException = native.__new__(kind, *values)
                 native.__init__(error, *values)  # type: ignore[misc]
                 vars(error).update(load(stored["state"], namespace))
                 if "response" in stored:

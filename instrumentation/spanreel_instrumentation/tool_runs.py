@@ -133,7 +133,7 @@ class ToolRun(OpenSpan):
     def fail(self, error: BaseException) -> None:
         if not self.ended:
             self.attributes[attr.ERROR_TYPE] = type(error).__name__
-            outcome = {"raised": raised.dump_exception(error)} if isinstance(error, Exception) else None
+            outcome = {"raised": raised.dump_exception(error)} if isinstance(error, raised.OUTCOMES) else None
             self._close(outcome or {"abandoned": True}, f"{type(error).__name__}: {error}")
 
     def abandon(self) -> None:

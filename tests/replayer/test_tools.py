@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import sys
 import threading
 import uuid
 from collections import OrderedDict, defaultdict, deque, namedtuple
@@ -120,6 +121,26 @@ def test_an_exception_comes_back_with_its_class_message_and_fields(chat, error):
         with session, pytest.raises(type(error)) as raised:
             reserve()
         assert (str(raised.value), vars(raised.value)) == (str(error), vars(error))
+
+
+@pytest.mark.parametrize("code", [None, 0, 2, "No such lamp."])
+def test_a_tool_that_exits_does_so_in_replay_too(chat, code):
+    codes = [code]
+    leave = spanreel.tool(lambda: sys.exit(codes.pop()))
+    for session in (chat.record(), chat.replay()):
+        with session, pytest.raises(SystemExit) as raised:
+            leave()
+        assert raised.value.code == code
+
+
+def test_an_interrupted_tool_has_no_outcome_to_replay(chat):
+    @spanreel.tool
+    def wait():
+        raise KeyboardInterrupt
+
+    with chat.record(), pytest.raises(KeyboardInterrupt):
+        wait()
+    assert "stopped wait" in chat.miss(wait)
 
 
 def test_argument_spelling_does_not_matter_but_values_do(chat):
