@@ -1,6 +1,6 @@
 """The cost and latency reports over 100,000 and 1M calls, beside hand-written queries on the same file.
 
-Each measurement is a new process, timed from opening the file to the last row, with imports left out.
+Each measurement is a new process, timed from opening the file to closing it, with imports left out.
 """
 
 import json
@@ -70,9 +70,9 @@ import importlib.readers, tomllib, pydantic.type_adapter, spanreel_exporter.reco
 path, work = sys.argv[1], json.loads(sys.argv[2])
 started = time.process_time(), time.perf_counter()
 if isinstance(work, str):
-    connection = duckdb.connect(path, read_only=True)
-    for statement in work.split(";"):
-        connection.execute(statement).fetchall()
+    with duckdb.connect(path, read_only=True) as connection:
+        for statement in work.split(";"):
+            connection.execute(statement).fetchall()
 else:
     with contextlib.redirect_stdout(io.StringIO()):
         try:
