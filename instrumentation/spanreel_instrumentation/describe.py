@@ -9,7 +9,7 @@ from spanreel_instrumentation.dialects import DIALECTS, find_dialect
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Json, Prompt, Reply, text_of
+from spanreel_instrumentation.model import Json, Prompt, Reply
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
@@ -124,12 +124,11 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
     if reply.finish_reasons:
         attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
     if reply.messages:
-        first = reply.messages[0]
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        if text := text_of(first["parts"]):
+        if text := reply.text:
             attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = [str(p["name"]) for p in first["parts"] if p["type"] == "tool_call"]
-        attributes[attr.REFUSED] = first.get("finish_reason") == "content_filter"
+        attributes[attr.TOOL_NAMES] = [str(call["name"]) for call in reply.tool_calls]
+        attributes[attr.REFUSED] = reply.messages[0].get("finish_reason") == "content_filter"
 
 
 def exchange_span(

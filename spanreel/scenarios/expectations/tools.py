@@ -164,9 +164,12 @@ def _holds(actual: Json, wanted: Json, exact: bool) -> bool:
         return wanted.casefold() in actual.casefold()
     if json_type(actual) == json_type(wanted):
         return bool(actual == wanted)
-    if json_type(parsed(actual)) == json_type(parsed(wanted)) == "number":  # models often quote numbers
-        return not exact and parsed(actual) == parsed(wanted)
-    return not exact and as_text(actual) == as_text(wanted)
+    if exact:
+        return False
+    actual_value, wanted_value = parsed(actual), parsed(wanted)  # models often quote numbers
+    if json_type(actual_value) == json_type(wanted_value) == "number":
+        return bool(actual_value == wanted_value)
+    return as_text(actual) == as_text(wanted)
 
 
 def _called(calls: Iterable[ToolCall]) -> str:
