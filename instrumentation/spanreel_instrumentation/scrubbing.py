@@ -53,7 +53,7 @@ class Scrubber:
         self.originals: dict[str, str] = {}
         self._email, self._card = "email" in patterns, "card" in patterns
         self._patterns = [_compiled(pattern) for pattern in patterns if pattern not in ("email", "card")]
-        self._key_needles = [needle(key) for key in self.keys]
+        self._key_needles = [needle(key).lower() for key in keys]
         self._lock = threading.Lock()
         self._environment: tuple[str | bytes | None, ...] = ()
         self._learned: dict[str, None] = {}

@@ -20,7 +20,7 @@ from spanreel_instrumentation.framing import (
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
-"""The field names that lead to a value, with the marks below."""
+"""The unescaped field names that lead to a value, with the marks below."""
 Finder = Callable[[str, Path], list[Edit]]
 """Given an unescaped value and its path, returns edits that are in order and do not overlap."""
 
@@ -31,6 +31,7 @@ NAME = "<name>"
 NUMBER = "<number>"
 """Ends the path of a number, which can only be replaced whole."""
 
+_UNLIKE_MARKS = {mark: mark.upper() for mark in (NESTED, NAME, NUMBER)}  # for fields that have such a name
 _MAX_DEPTH = 64
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _STRING = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -98,7 +99,7 @@ def _values(text: str, root: Path) -> list[_Value] | None:
             return None
         if token[2]:
             values.append(_Value(token.start(1), token[1], (*outer[-1], NAME), places))
-            path = (*outer[-1], token[1])
+            path = (*outer[-1], _UNLIKE_MARKS.get(name := values[-1].text, name))
         elif mark == '"':
             values.append(_Value(token.start(1), token[1], path, (*places, [positions[-1]])))
         elif mark in "[{":

@@ -6,7 +6,7 @@ import sys
 from urllib.parse import parse_qs, quote
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spanreel_instrumentation import attributes as attr
@@ -21,6 +21,7 @@ from spanreel_instrumentation.redaction import (
     suspects,
 )
 from spanreel_instrumentation.span import Span, payload_digest
+from spanreel_instrumentation.splice import NAME, NESTED, NUMBER
 from tests.support import data
 from tests.support.streams import FRAMINGS, cut, stream, streamed_text
 
@@ -201,6 +202,28 @@ def test_named_fields_in_arguments_and_results():
     body = masked(sent(redactor, {"messages": [{"input": value, "arguments": json.dumps(value)}]}))
     assert body == {"messages": [{"input": expected, "arguments": json.dumps(expected)}]}
     assert masked(json.loads(redactor.json_text("4242424242424242"))) == "#"
+
+
+@pytest.mark.parametrize("ascii_only", [True, False])
+@seeded
+@given(st.text(min_size=1, max_size=6))
+@example("contraseña")
+@example("パスワード")
+@example("İl")
+@example('a/"b"')
+def test_a_named_field_is_found_however_its_name_is_escaped(ascii_only, name):
+    text = json.dumps({name: "078-05-1120"}, ensure_ascii=ascii_only).replace("/", "\\/")
+    assert masked(json.loads(Redactor(keys=[name]).json_text(text))) == {name: "#"}
+    body = sent(Redactor(keys=[name]), {"messages": [{"content": text}]})
+    assert masked(json.loads(body["messages"][0]["content"])) == {name: "#"}
+
+
+@pytest.mark.parametrize("name", [NAME, NESTED, NUMBER])
+def test_a_field_that_is_named_like_a_mark_is_a_field(name):
+    value = {name: f"use {KEY}", "pin": {name: "1234"}, "other": {name: KEY}}
+    expected = {name: "use #", "pin": {name: "#"}, "other": {name: "#"}}
+    assert masked(json.loads(Redactor(keys=["pin"]).json_text(json.dumps(value)))) == expected
+    assert masked(sent(Redactor(keys=["pin"]), value)) == expected
 
 
 leaves = st.none() | st.integers() | st.floats(allow_nan=False) | st.text('ab1 "\\\n{[:é')
