@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from spanreel_instrumentation import secrets
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.secrets import PLACEHOLDER, REDACTED
+from spanreel_instrumentation.records import named_fields
+from spanreel_instrumentation.secrets import FIELD_PREFIX, PLACEHOLDER, REDACTED
 from spanreel_instrumentation.splice import NAME, NESTED, NUMBER, Edit, Path, needle
 
 _MAX_CREDENTIALS = 24
@@ -142,7 +143,22 @@ class Scrubber:
             return self._edits(text, self._secrets(text))
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
-        return self._edits(text, self._secrets(text), self._presets(text), self._own(text))
+        findings = self._secrets(text), self._presets(text), self._own(text)
+        if not (self.keys and (fields := self._fields_in(text))):
+            return self._edits(text, *findings)
+        edits = self._edits(text, *findings, ((*place, "field") for place in fields))
+        return [
+            (start, end, fields.get((start, end), new) if new.startswith(FIELD_PREFIX) else new)
+            for start, end, new in edits
+        ]
+
+    def _fields_in(self, text: str) -> dict[tuple[int, int], str]:
+        """Where the text quotes a record with a named field, and what to put there."""
+        return {
+            (field.start, field.end): field.quote + new + field.quote
+            for field in named_fields(text, self.keys)
+            for _, _, new in self._field_edits(field.value, field.path)
+        }
 
     def _credential_edits(self, text: str) -> list[Edit]:
         if not text or REDACTED in text:

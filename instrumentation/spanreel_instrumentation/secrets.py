@@ -12,6 +12,7 @@ from spanreel_instrumentation.providers import PROVIDERS
 REDACTED = "REDACTED"
 PLACEHOLDER = re.compile(r"REDACTED-[a-z]+-[0-9a-f]{8}")
 SECRET_PLACEHOLDER = re.compile(r"REDACTED-secret-[0-9a-f]{8}")
+FIELD_PREFIX = "REDACTED-field-"
 MIN_CREDENTIAL_LENGTH = 16
 
 # Each key's prefix, and the rest of it.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from spanreel_instrumentation import attributes as attr
@@ -21,6 +21,8 @@ from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
+from spanreel_instrumentation.redaction import Redactor
+from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer.recorded import Recorded, http_label
 
 SAMPLING_PARAMETERS = frozenset(
@@ -32,6 +34,7 @@ SAMPLING_PARAMETERS = frozenset(
 PARAMETER_HOLDERS = ("generationConfig", "generation_config", "inferenceConfig", "options", "parameters")
 _ANY, _DEEP = "*", ".."
 _PATH_STEP = re.compile(r"""(\.\.)|\.?(?:\[(\*|-?\d+|)\]|\[["'](.*?)["']\]|([^.\[\]]+))""")
+_FOUND_BY_PATTERN = re.compile(r"REDACTED-(?:pattern|email|card)-")
 FieldPath = tuple[str, ...]
 
 
@@ -90,11 +93,22 @@ class Asked:
 
 
 class Forms:
-    def __init__(self, options: Options) -> None:
+    """With a `redactor`, it no longer counts which rule found a value, or whether one did when recording."""
+
+    def __init__(self, options: Options, redactor: Redactor | None = None) -> None:
+        self.redactor = redactor
         self._by_messages = options.match == "messages"
         self._ignored = [_parse_path(path) for path in options.ignore_fields]
         self._keeps_parameters = options.match_parameters
-        self._compares_all = self._keeps_parameters and not (self._by_messages or self._ignored)
+        self._compares_all = self._keeps_parameters and not (self._by_messages or self._ignored or redactor)
+
+    def recorded(self, entry: Recorded) -> Asked:
+        asked = Asked.of_entry(entry)
+        if self.redactor is None:
+            return asked
+        if asked.request:
+            return replace(asked, request=self.redactor.request(asked.request))
+        return replace(asked, arguments=self.redactor.json_text(asked.arguments))
 
     def body(self, asked: Asked) -> Json:
         """The content, without the fields that are not compared."""
@@ -128,7 +142,8 @@ class Forms:
     def key(self, asked: Asked) -> tuple[Route, str]:
         """The model is left out of the route, so that a changed one shows up in a diff."""
         route = (*asked.route[:2], asked.route[3]) if asked.dialect else asked.route
-        return route, canonical_text(self.form(asked))
+        text = canonical_text(self.form(asked))
+        return route, _FOUND_BY_PATTERN.sub(FIELD_PREFIX, text) if self.redactor else text
 
     def keys(self, entries: Iterable[Recorded]) -> dict[Recorded, tuple[Route, str]]:
         """A miss needs those of a whole recording, most of which are a JSON body alone, on a known route."""
@@ -142,7 +157,7 @@ class Forms:
                     continue
                 except (ValueError, RecursionError):
                     pass
-            found[entry] = self.key(asked := Asked.of_entry(entry))
+            found[entry] = self.key(asked := self.recorded(entry))
             if self._compares_all and asked.category == "llm" and asked.dialect and not asked.route[2]:
                 routes[endpoint] = found[entry][0]
         return found

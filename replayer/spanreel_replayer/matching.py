@@ -13,6 +13,7 @@ from spanreel_instrumentation.canonical import Route, canonical_text, parse_json
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.redaction import Redactor
 from spanreel_replayer.bulk import in_bulk
 from spanreel_replayer.forms import Asked, Forms
 from spanreel_replayer.ledger import Ledger
@@ -108,6 +109,13 @@ class Matcher:
         ]
         return max(accepted, key=lambda match: match.reworded.score if match.reworded else 0, default=None)
 
+    def find_scrubbed(self, asked: Asked, redactor: Redactor) -> Match | None:
+        """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
+        if self.forms.redactor or not self.options.redact_keys:
+            return None
+        self.forms, self._keys, self._indexes = Forms(self.options, redactor), {}, {}
+        return self.find(asked)
+
     def equals(self, asked: Asked) -> Iterator[Match]:
         """Every recorded call that is the same as `asked`, claimed or not, closest first."""
         route, text = self.forms.key(asked)
@@ -143,7 +151,7 @@ class Matcher:
                 continue
             if prompt is None or self._lengths.get(entry, len(prompt.messages)) != len(prompt.messages):
                 continue
-            recorded = asked.read(self.volatile.renewed(self.forms.body(Asked.of_entry(entry))))
+            recorded = asked.read(self.volatile.renewed(self.forms.body(self.forms.recorded(entry))))
             self._lengths[entry] = len(recorded.messages) if recorded else -1
             if recorded and (comparison := compare(recorded, prompt, scorer)):
                 yield Match(entry, reworded=comparison)
@@ -151,7 +159,7 @@ class Matcher:
     def compared(self, entry: Recorded, asked: Asked) -> tuple[Json, Json]:
         """The recorded and the asked form."""
         if entry.content is not None or asked.prompt is None:
-            return self.forms.form(Asked.of_entry(entry)), self.forms.form(asked)
+            return self.forms.form(self.forms.recorded(entry)), self.forms.form(asked)
         from spanreel_replayer.reconstruct import asked_form, recorded_form
 
         forms = recorded_form(entry.attributes), asked_form(asked.prompt, entry.attributes)

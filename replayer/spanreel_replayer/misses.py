@@ -6,8 +6,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from rapidfuzz.distance import Prefix
+
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer.differences import (
     Difference,
     describe_differences,
@@ -159,6 +162,11 @@ class Explainer:
 
     def _fix(self, found: list[Difference], entry: Recorded, asked: Asked) -> str:
         options, rerecord = self.matcher.options, f"record again with {self.rerecord()}"
+        if any(map(_shows_a_fields_value, found)):
+            return (
+                "a value that redact_keys names is also in free text, where the recording holds it; "
+                f"add a redact pattern for it, and {rerecord}."
+            )
         for name, pattern in PRESETS.items() if all(each.path != "model" for each in found) else ():
             if found and all(
                 re.sub(pattern, "", str(old)) == re.sub(pattern, "", str(new)) for _, old, new in found
@@ -184,6 +192,13 @@ class Explainer:
                     return "semantic matching never accepts a changed number, identifier, name or negation"
                 return f"its score, {comparison.score:.2f}, is under semantic_threshold"
         return None
+
+
+def _shows_a_fields_value(difference: Difference) -> bool:
+    """A replayed tool gave a placeholder, and the recorded text has something else in its place."""
+    _, old, new = difference
+    is_text = isinstance(old, str) and isinstance(new, str)
+    return is_text and new.startswith(FIELD_PREFIX, Prefix.similarity(old, new))
 
 
 def _times(count: int) -> str:

@@ -97,7 +97,10 @@ class Player:
         elif call.dialect:
             body = call.request.body.decode("utf-8", "surrogateescape")
             entry = self.matcher.identical(llm_route(call.dialect, call.request.url), body)
-        match = Match(entry, identical=True) if entry else self.matcher.find(self.asked(call))
+        if entry:
+            return Match(entry, identical=True)
+        asked = self.asked(call)
+        match = self.matcher.find(asked) or self.matcher.find_scrubbed(asked, self._settings.redactor)
         return self._foreign_run(call) if match is None and isinstance(call, ToolRun) else match
 
     def _foreign_run(self, run: ToolRun) -> Match | None:

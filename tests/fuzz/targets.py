@@ -25,6 +25,7 @@ from spanreel_instrumentation.framing import frames_of
 from spanreel_instrumentation.model import Prompt, reply_of, text_part, tool_call_part
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import response_of
+from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_replayer import reconstruct
@@ -143,6 +144,15 @@ def redaction(data):
     assert KEY not in str(scrub(body.replace(b"@", f" {KEY} ".encode(), 3)))
 
 
+def records(data):
+    """Fields lie in order in any text, and a printed record that holds the text loses its named values."""
+    text = data.decode(errors="replace")
+    places = [place for field in named_fields(text, ["pin"]) for place in field[:2]]
+    assert places == sorted(places)
+    fields = list(named_fields(str({"pin": [f"a{text}", 90210]}), ["pin"]))
+    assert [field.value for field in fields] == [f"a{text}", "90210"]
+
+
 def _exchanges():
     for dialect in WRITERS.values():
         for stream in (False, True):
@@ -205,5 +215,6 @@ TARGETS = {
     "framing": (framing, _short_bodies),
     "dialects": (dialects, _dialect_seeds),
     "redaction": (redaction, _redaction_seeds),
+    "records": (records, lambda: [b"""A(pin=[1, 'a']) {"pin": {"b": "c\\n"}} {'pin': "it's"}"""]),
 }
 """A name, its target, and what makes the inputs to start from."""

@@ -93,6 +93,35 @@ async def test_a_tool_using_agent(package, agent, stream, server, monkeypatch):
         await agent(weather, stream)
 
 
+@pytest.mark.parametrize(
+    ("package", "agent"),
+    [
+        ("pydantic_ai", agents.pydantic_ai),
+        ("langchain_openai", agents.langgraph),
+        ("agents", agents.openai_agents),
+    ],
+)
+async def test_a_named_field_is_scrubbed_however_the_framework_prints_it(package, agent, server, monkeypatch):
+    for name, value in (
+        NO_TELEMETRY | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
+    ).items():
+        monkeypatch.setenv(name, value)
+    pytest.importorskip(package)
+
+    @spanreel.tool
+    def weather(city: str) -> dict:
+        """Today's weather."""
+        return {"sky": "clear", "dueño": "O'Brien", "pin": 90210777}
+
+    server.start()
+    for mode in ("record", "replay"):
+        with spanreel.session(RECORDING, mode, redact_keys=["dueño", "pin"]) as run:
+            assert await agent(weather, False) == ANSWER
+        server.stop()
+        stored = repr(run.spans)
+        assert "sky" in stored and "Brien" not in stored and "90210777" not in stored
+
+
 async def test_the_agents_sdks_own_trace_uploads_are_not_recorded_and_replay_sends_none():
     uploader = pytest.importorskip("agents.tracing.processors").BackendSpanExporter
     with ScriptedProvider(other=lambda request: Response(204)) as server:

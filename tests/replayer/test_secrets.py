@@ -96,6 +96,54 @@ def test_personal_data_is_scrubbed_on_request_and_different_values_stay_differen
     assert "b@example.com" not in chat.miss(lambda: ask("b@example.com"), **options)
 
 
+def asks_about_an_account(chat, spell):
+    @spanreel.tool
+    def account():
+        return {"contraseña": "078-05-1120", "pin": 90210777, "plan": "basic"}
+
+    return lambda: chat.ask(spell(account()))
+
+
+@pytest.mark.parametrize("spell", [json.dumps, str, lambda record: f"Sum up:\n{json.dumps(record)}"])
+def test_a_named_field_is_scrubbed_and_replays_however_a_tools_result_is_printed(chat, workdir, spell):
+    ask, options = asks_about_an_account(chat, spell), {"redact_keys": ["contraseña", "pin"]}
+    for session in (chat.record, chat.replay):
+        with session(**options):
+            assert "basic" in ask()
+    assert not [value for value in ("078-05", "90210777") if value in stored_text(workdir)]
+
+
+def test_a_named_fields_value_in_free_text_is_explained_and_the_fix_works(chat, workdir):
+    ask = asks_about_an_account(chat, lambda record: f"Is {record['contraseña']} valid?")
+    options = {"redact_keys": ["contraseña"]}
+    with chat.record(**options):
+        ask()
+    assert "add a redact pattern" in chat.miss(ask, **options)
+
+    options["redact"] = [r"\d{3}-\d\d-\d{4}"]
+    for session in (chat.record, chat.replay):
+        with session(**options):
+            assert ask().endswith("valid?")
+    assert "078-05" not in stored_text(workdir / ".spanreel/recordings")
+    assert "redact pattern" not in chat.miss(lambda: chat.ask("Is 078-05-1121 valid?"), **options)
+
+
+def test_a_recording_that_was_scrubbed_less_matches_the_same_values_only(chat):
+    @spanreel.tool
+    def look_up(note):
+        return "found"
+
+    def ask(pin):
+        chat.ask(f"{look_up(str({'pin': pin}))}: {{'pin': {pin}}}", metadata={"ssn": "078-05-1120"})
+
+    with chat.record(redact_keys=["ssn"]):
+        ask(90210777)
+    with chat.replay(redact_keys=["ssn", "pin"]):
+        ask(90210777)
+    message = chat.miss(lambda: ask(90210778), redact_keys=["ssn", "pin"])
+    assert "changed" in message and "9021077" not in message
+
+
 def test_a_token_from_plain_http_is_scrubbed_and_the_flow_still_replays(chat, workdir):
     chat.other = lambda request: json_response({"access_token": KEY} if "login" in request.url else {"ok": 1})
 
