@@ -14,6 +14,7 @@ from spanreel_exporter.twins import Twins
 from spanreel_exporter.writer import Writer
 from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.options import load_options
+from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.sinks import SCOPE_NAME, sinks
 from spanreel_instrumentation.span import Span
 
@@ -41,11 +42,10 @@ class DuckDBSpanExporter(SpanExporter):
         """How many spans this process had to drop for lack of room."""
         return self._own()[0].lost
 
-    def store(self, span: Span) -> None:
+    def store(self, span: Span, scrubbed_by: Redactor | None = None) -> None:
         """Takes a call's full, scrubbed span straight from the instrumentation."""
         writer, twins = self._own()
-        if self.options.payloads == "none":
-            span = span.without_payloads()
+        span = self._intake.prepare_own(span, scrubbed_by)
         line = writer.encode(span)
         writer.add(line)
         twins.remember(span, line)

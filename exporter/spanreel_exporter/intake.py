@@ -1,4 +1,4 @@
-"""Spans from other code, made ready to store: the exporter's and the receiver's common path."""
+"""Spans made ready to store: the exporter's and the receiver's common path."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,16 @@ class Intake:
 
     def prepare(self, span: Span) -> Span:
         span = normalise(span)
-        return self._redactor.span(span if self._keeps_payloads else span.without_payloads())
+        return self._redactor.span(self._as_kept(span))
+
+    def prepare_own(self, span: Span, scrubbed_by: Redactor | None) -> Span:
+        """For a span from the instrumentation, which may have other options."""
+        own, span = self._redactor, self._as_kept(span)
+        patterns, keys = (scrubbed_by.patterns, scrubbed_by.keys) if scrubbed_by else ((), ())
+        return span if own.patterns.issubset(patterns) and own.keys.issubset(keys) else own.span(span)
+
+    def _as_kept(self, span: Span) -> Span:
+        return span if self._keeps_payloads else span.without_payloads()
 
 
 def from_sdk(span: ReadableSpan) -> Span:

@@ -58,6 +58,7 @@ class Redactor:
 
     def __init__(self, patterns: Sequence[str] = (), keys: Sequence[str] = ()) -> None:
         self._scrubber = Scrubber(patterns, keys)
+        self.patterns, self.keys = frozenset(patterns), self._scrubber.keys
         self._last_head: tuple[object, str, dict[str, str]] = None, "", {}
 
     @property
@@ -71,7 +72,7 @@ class Redactor:
     def exchange(self, request: Request, response: Response) -> tuple[Request, Response]:
         clean, headers, failure = self._with_clean_head(request), response.headers, response.failure
         by_name = dict(headers)
-        if named := _named_headers(tuple(by_name), self._scrubber.keys):
+        if named := _named_headers(tuple(by_name), self.keys):
             headers = [
                 (name, self._header(name, value) if name in named else value) for name, value in headers
             ]
@@ -152,7 +153,7 @@ class Redactor:
         headers.pop("content-length", None)
         last, url, changed = self._last_head
         if last != (request.url, headers, self._scrubber.credentials):
-            named = _named_headers(tuple(headers), self._scrubber.keys)
+            named = _named_headers(tuple(headers), self.keys)
             changed = {name: self._header(name, headers[name]) for name in named}
             url = self._url(request.url)
             if self._may_change("\n".join((clean := headers | changed).values())):
@@ -161,7 +162,7 @@ class Redactor:
         return Request(request.method, url, request.headers | changed, request.body)
 
     def _header(self, name: str, value: str) -> str:
-        if name in _URL_HEADERS and name not in self._scrubber.keys:
+        if name in _URL_HEADERS and name not in self.keys:
             return self._url(value)
         for credential in _credentials_in(name, value):
             self._scrubber.learn(credential)
@@ -195,7 +196,7 @@ class Redactor:
                 self._scrubber.learn(value)
             return f"{parameter[1]}={REDACTED}"
         # `key=alpha` may pick a record, so it must stay distinct from `key=beta`.
-        if name.lower() in self._scrubber.keys or name == "key":
+        if name.lower() in self.keys or name == "key":
             return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
         return f"{parameter[1]}={self._quoted(parameter[2], unquote_plus)}"
 
@@ -250,6 +251,8 @@ class Redactor:
             return attributes
         before, after = payloads.exchange_attributes(*stored), payloads.exchange_attributes(*scrubbed)
         kept = {name: value for name, value in attributes.items() if name in after or name not in before}
+        if count := count_placeholders(after[attr.REQUEST_BODY] + after.get(attr.RESPONSE_BODY, "")):
+            kept[attr.REDACTIONS] = count  # replay restores values only where this is set
         return kept | {name: value for name, value in after.items() if value != before.get(name)}
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
@@ -261,7 +264,7 @@ class Redactor:
         if not (skip or self._may_change_any(attributes)):
             return dict(attributes)
         # Credentials go first, so that their values are known when the other attributes are read.
-        order = sorted(attributes, key=lambda name: _secret_attribute(name, self._scrubber.keys) is None)
+        order = sorted(attributes, key=lambda name: _secret_attribute(name, self.keys) is None)
         scrubbed = dict(attributes)
         for name in order:
             if name not in skip and name not in _NOT_CONTENT:
@@ -270,7 +273,7 @@ class Redactor:
 
     def _may_change_any(self, attributes: Attributes) -> bool:
         """One look at all the text, which mostly saves looking at each value."""
-        if _has_telling_name(tuple(attributes), self._scrubber.keys):
+        if _has_telling_name(tuple(attributes), self.keys):
             return True
         texts: list[str] = []
         for name, value in attributes.items():
@@ -291,7 +294,7 @@ class Redactor:
             return type(value)(self._attribute(name, item) for item in value)
         if isinstance(value, bytes):
             return self._body([value], "", "", is_reply=True)[0]
-        header = _secret_attribute(name, self._scrubber.keys)
+        header = _secret_attribute(name, self.keys)
         if header == "" and value not in (None, "") and not str(value).startswith(REDACTED):
             return self._scrubber.placeholder("field", str(value))
         if not isinstance(value, str):

@@ -141,7 +141,7 @@ class OpenSpan:
                 self.session.collect(self)
             if sinks and self.sampled and self.category != "session":
                 for sink in list(sinks):
-                    sink.store(self.span)
+                    sink.store(self.span, self.settings.redactor)
             elif not self.session:
                 self.is_stored = False
             if self.host and self.host.is_recording():

@@ -8,6 +8,8 @@ import httpx
 import openai
 import pytest
 from google import genai
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import spanreel
 from spanreel_instrumentation.dialects.framing import json_response, sse_response
@@ -94,6 +96,28 @@ def test_personal_data_is_scrubbed_on_request_and_different_values_stay_differen
     with chat.replay(**options):
         assert ask("a@example.com").startswith("echo: a@example.com")
     assert "b@example.com" not in chat.miss(lambda: ask("b@example.com"), **options)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_exporters_own_rules_apply_to_calls_and_its_trace_replays(chat, workdir, stream):
+    options, provider = {"redact": ["email"], "redact_keys": ["ssn"]}, TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spanreel.DuckDBSpanExporter("x.jsonl", **options)))
+
+    def ask():
+        reply = chat.create("ann@example.com", metadata={"ssn": "078-05-1120"}, stream=stream)
+        if stream:
+            return "".join(chunk.choices[0].delta.content or "" for chunk in reply)
+        return reply.choices[0].message.content
+
+    spanreel.instrument(tracer_provider=provider)
+    try:
+        answer = ask()
+    finally:
+        spanreel.uninstrument()
+        provider.shutdown()
+    assert not [value for value in ("ann@", "example.com", "078-05") if value in stored_text(workdir)]
+    with chat.replay("x.jsonl", **options):
+        assert ask() == answer == "echo: ann@example.com"
 
 
 def asks_about_an_account(chat, spell):
