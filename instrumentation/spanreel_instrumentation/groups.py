@@ -37,7 +37,8 @@ class Group(Block):
         """Notes what this was asked, what it decided, or what it answered. The flow shows them."""
         for name, value in ((attr.INPUT, input), (attr.DECISION, decision), (attr.ANSWER, answer)):
             if value is not None:
-                self._notes[name] = self._span.settings.redactor.json_text(to_json(values.plain(value)))
+                redactor = self._span.settings.redactor
+                self._notes[name] = redactor.json_text(to_json(values.plain(value, redactor.keys)))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -12,9 +12,13 @@ _NAME = re.compile(
     rf"""(?<!\\)(?P<quote>["'])(?P<name>{_CHARACTER}{{1,200}}+)(?P=quote)\s{{0,8}}+:\s*+"""
     r"|(?<![^\s(])(?P<keyword>\w++)="
 )
-# A string that is cut short ends with its line.
 _TOKEN = re.compile(
-    rf"""b?(?P<quote>["'])(?P<string>{_CHARACTER}*+)(?P<closed>(?P=quote))?(?P<colon>\s{{0,8}}+:)?"""
+    # Values that are one string in JSON, and in a replayed record.
+    r"(?:Decimal|UUID|IPv[46]Address)\('(?P<wrapped>[\w.:+-]++)'\)"
+    r"|<[\w.]++: '?(?P<enum>[^'\\<>\n]++)'?>"
+    r"|datetime\.date\((?P<year>\d++), (?P<month>\d++), (?P<day>\d++)\)"
+    # A string that is cut short ends with its line.
+    rf"""|b?(?P<quote>["'])(?P<string>{_CHARACTER}*+)(?P<closed>(?P=quote))?(?P<colon>\s{{0,8}}+:)?"""
     r"|(?P<number>-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+)(?!\w|[.-]\d)"
     r"|[\w.]*+(?P<opens>[([{])|(?P<closes>[])}])|[\w.-]++"
 )
@@ -44,8 +48,8 @@ def named_fields(text: str, names: Collection[str]) -> Iterator[Field]:
         path, quote = (*outer, name), found["quote"] or "'"
         for token in _value_tokens(text, position):
             position = token.end()
-            if token["number"]:
-                yield Field(*token.span(), token[0], path, quote)
+            if value := token["number"] or token["wrapped"] or token["enum"] or _iso_date(token):
+                yield Field(*token.span(), value, path, quote)
             elif token["colon"] and token.start() > found.end():
                 path = (*outer, name, token["string"])
             elif token["string"]:
@@ -59,6 +63,10 @@ def _value_tokens(text: str, start: int) -> Iterator[re.Match[str]]:
         yield token
         depth += bool(token["opens"]) - bool(token["closes"])
         token = _TOKEN.search(text, token.end()) if depth > 0 else None
+
+
+def _iso_date(token: re.Match[str]) -> str | None:
+    return token["year"] and "{:0>4}-{:0>2}-{:0>2}".format(*token.group("year", "month", "day"))
 
 
 def _string_field(token: re.Match[str], path: Path, usual_quote: str) -> Field:

@@ -39,6 +39,8 @@ _SCHEMA = re.compile(
 _SCHEMA_PROSE = frozenset({"description", "default", "examples", "enum", "const"})
 _TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
 _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
+# What `typed_values` needs to rebuild a tool's result, and which says nothing of its content.
+_TYPE_FIELDS = frozenset({"$type", "$factory", "$maxlen", "__pydantic_fields_set__"})
 # A request may carry the credentials of a remote MCP server or of a search index.
 _CREDENTIAL_HOLDERS = ("headers", "authentication")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key")
@@ -173,6 +175,8 @@ class Scrubber:
             return []
         if "properties" in path[:-2] and path[-1] in ("type", "title", "description", "format", "$ref"):
             return []  # a schema that is quoted in a prompt or a result
+        if path[0].startswith("$") and not _TYPE_FIELDS.isdisjoint(path):
+            return []
         return [(0, len(text), self.placeholder("field", text))]
 
     def _secrets(self, text: str) -> Iterator[Edit]:

@@ -31,11 +31,11 @@ class ToolRun(OpenSpan):
 
     def __init__(self, tool: "Tool", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        self.tool, self.arguments = tool, tool.arguments(args, kwargs)
         session = hooks.current_session()
         self._keeper = None if session else tool.keeper()
         self._planner = planner = session or self._keeper
         settings = planner.settings if planner else process_settings()
+        self.tool, self.arguments = tool, tool.arguments(args, kwargs, settings.redactor.keys)
         known = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: tool.name, attr.TOOL_TYPE: "function"}
         super().__init__(f"execute_tool {tool.name}", "tool", settings, session, known)
         self.arguments_text = settings.redactor.json_text(_json_text(self.arguments))
@@ -143,7 +143,7 @@ class ToolRun(OpenSpan):
     def _capture(self, value: Any) -> tuple[Json, Json]:
         """At once, since the caller may change the value afterwards."""
         try:
-            return values.plain(value), typed_values.dump(value)
+            return values.plain(value, self.settings.redactor.keys), typed_values.dump(value)
         except Exception as error:
             self._unstorable = "it refers to itself" if isinstance(error, RecursionError) else str(error)
             return f"<{type(value).__name__}>", None

@@ -5,7 +5,7 @@ import functools
 import inspect
 import time
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 
@@ -42,9 +42,9 @@ class Tool:
         self.function, self.name, self._ignored = function, name, ignored
         self._signature = inspect.signature(function)
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Json]:
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
         named = self.by_name(args, kwargs)
-        return {name: values.plain(value) for name, value in named.items() if name not in self._ignored}
+        return {name: values.plain(value, keys) for name, value in named.items() if name not in self._ignored}
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """So that their spelling at the call doesn't matter."""

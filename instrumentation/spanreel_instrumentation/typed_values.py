@@ -20,6 +20,7 @@ from pydantic import AnyUrl, BaseModel, TypeAdapter
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.values import LEAVES, SCALARS, TAG, fields_of
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
@@ -102,13 +103,28 @@ def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
     if tag in _MAPPINGS:
         return _MAPPINGS[tag](dict(e.popitem() if isinstance(e, dict) else e for e in parts["items"]))
     if tag in _BINARY:
-        return _BINARY[tag](parts["text"].encode() if "text" in parts else base64.b64decode(parts["base64"]))
+        text = parts["base64"] if _is_scrubbed(parts.get("base64")) else parts.get("text")
+        return _BINARY[tag](base64.b64decode(parts["base64"]) if text is None else text.encode())
     if tag == "defaultdict":
         return defaultdict(_FACTORIES[parts["factory"]], parts["items"])
+    try:
+        return _typed(tag, parts, namespace)
+    except ValueError:
+        if _is_scrubbed(parts.get("value")):  # no date or enum any more
+            return parts["value"]
+        raise
+
+
+def _is_scrubbed(value: Any) -> bool:
+    return isinstance(value, str) and bool(PLACEHOLDER.search(value))
+
+
+def _typed(tag: str, parts: dict[str, Any], namespace: Mapping[str, Any]) -> Any:
     for leaf in LEAVES:
         if tag == leaf.__name__:
             value = _adapter(leaf).validate_python(parts["value"])
-            return value.astimezone(ZoneInfo(parts["zone"])) if leaf is datetime and parts["zone"] else value
+            has_zone = leaf is datetime and parts["zone"] and not _is_scrubbed(parts["zone"])
+            return value.astimezone(ZoneInfo(parts["zone"])) if has_zone else value
     return _instance(find_class(tag, namespace), tag, parts)
 
 

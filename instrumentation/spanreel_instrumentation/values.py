@@ -4,7 +4,7 @@ import dataclasses
 import io
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -28,22 +28,27 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a 
 _FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
 
 
-def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
-    """Takes anything. Equal values give equal JSON in every process."""
+def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = ()) -> Json:
+    """Takes anything. Equal values give equal JSON in every process.
+
+    A named tuple is a list, unless it has a field among `names`, which scrubbing must be able to find.
+    """
     if type(value) in SCALARS:
         return value
     name = type(value).__name__
     if id(value) in inside or len(inside) > 100 or name in _FRAMEWORK_CONTEXTS:
         return f"<{name}>"
     inside = (*inside, id(value))
+    if names and isinstance(value, tuple) and any(f.lower() in names for f in getattr(value, "_fields", ())):
+        value = dict(zip(value._fields, value, strict=False))  # type: ignore[attr-defined]
     if isinstance(value, Mapping):
-        return {str(plain(key, inside)): plain(item, inside) for key, item in value.items()}
+        return {str(plain(key, names, inside)): plain(item, names, inside) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
-        return [plain(item, inside) for item in value]
+        return [plain(item, names, inside) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted((plain(item, inside) for item in value), key=repr)
+        return sorted((plain(item, names, inside) for item in value), key=repr)
     if isinstance(value, Enum):
-        return plain(value.value, inside)
+        return plain(value.value, names, inside)
     if isinstance(value, bytes | bytearray):
         return value.decode("utf-8", "backslashreplace")
     if isinstance(value, date | time):
@@ -51,20 +56,20 @@ def plain(value: Any, inside: tuple[int, ...] = ()) -> Json:
     if isinstance(value, (*LEAVES, str, int, float, PurePath, AnyUrl)):
         return str(value)
     if (fields := fields_of(value)) is not None:
-        return plain(fields, inside)
+        return plain(fields, names, inside)
     if hasattr(type(value), "__array__"):  # their repr leaves out the middle
         with suppress(Exception):
-            return plain(value.__array__().tolist(), inside)
+            return plain(value.__array__().tolist(), names, inside)
         with suppress(Exception):  # a tensor on a GPU, or with a gradient, refuses to become an array
-            return plain(value.tolist(), inside)
+            return plain(value.tolist(), names, inside)
     if isinstance(value, io.BytesIO | io.StringIO) and not value.closed:
-        return plain(value.getvalue(), inside)
+        return plain(value.getvalue(), names, inside)
     if not has_no_repr(value):
         with suppress(Exception):  # a broken repr must not fail the call
             return _ADDRESS.sub("", repr(value))
     state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
     public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
-    return {TAG: name, **plain(public, inside)}
+    return {TAG: name, **plain(public, names, inside)}
 
 
 def has_no_repr(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -50,8 +50,10 @@ class _Cached(Tool):
         super().__init__(function, function.__name__, ())
         self._recording, self._version, self._options = recording, version, options
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Json]:
-        named = super().arguments(args, kwargs) | ({"(version)": self._version} if self._version else {})
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
+        named = super().arguments(args, kwargs, keys)
+        if self._version:
+            named["(version)"] = self._version
         # A session tells two objects apart by the order of their calls. A cache has only their state.
         given = self.by_name(args, kwargs).items()
         objects = {key: each for key, each in given if values.has_no_repr(each)}

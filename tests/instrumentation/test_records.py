@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import make_dataclass
-from datetime import date
+from datetime import time
 
 import pytest
 from hypothesis import example, given, settings
@@ -45,7 +45,7 @@ def test_a_printed_record_reads_like_the_scrubbed_record_printed(form, record):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (str({"pin": date(1990, 1, 2), "n": 3}), "{'pin': datetime.date('#', '#', '#'), 'n': 3}"),
+        (str({"pin": time(19, 30), "n": 3}), "{'pin': datetime.time('#', '#'), 'n': 3}"),
         (str({"body": json.dumps({"pin": "12"})}), """{'body': '{"pin": "#"}'}"""),
         ('Cut short: {"pin": "12', 'Cut short: {"pin": "#'),
         ('<user pin="12" n="3">', '<user pin="#" n="3">'),
