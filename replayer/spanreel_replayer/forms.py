@@ -93,7 +93,7 @@ class Asked:
 
 
 class Forms:
-    """With a `redactor`, it no longer counts which rule found a value, or whether one did when recording."""
+    """With a `redactor`, recorded calls are scrubbed too, and one value's kinds of placeholder are equal."""
 
     def __init__(self, options: Options, redactor: Redactor | None = None) -> None:
         self.redactor = redactor
