@@ -33,7 +33,7 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --group test --no-deps --constraints constraints.txt \
 		| grep -v ^opentelemetry > .venv-lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
-		--constraints .venv-lowest/pins.txt --editable '.[launcher,web]' --group test
+		--constraints .venv-lowest/pins.txt --editable '.[launcher,web,compression]' --group test
 	.venv-lowest/bin/pytest --numprocesses auto --dist worksteal --quiet
 
 bench: $(VENV)/.real
@@ -45,7 +45,7 @@ fuzz: $(VENV)/.test
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		$(foreach extra,demo launcher embeddings web s3,--extra $(extra)) \
+		$(foreach extra,demo launcher embeddings web s3 compression,--extra $(extra)) \
 		$(foreach group,test lint frameworks real,--group $(group)) --output-file constraints.txt
 
 $(BIN)/uv:
@@ -57,7 +57,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 	touch $@
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[demo,launcher,web]' --group test
+	$(INSTALL) --editable '.[demo,launcher,web,compression]' --group test
 	touch $@
 
 $(VENV)/.lint: $(VENV)/.test

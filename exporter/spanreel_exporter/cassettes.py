@@ -3,13 +3,12 @@
 import base64
 import hashlib
 import re
-import zlib
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from spanreel_exporter.documents import GZIP_MAGIC, Bodies
+from spanreel_exporter.bodies import Bodies
 from spanreel_exporter.foreign.values import ODD_DATA
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import parse_time, to_ns
@@ -76,7 +75,7 @@ def _read(number: int, interaction: Any, redactor: Redactor, bodies: Bodies) -> 
         )
     except KeyError as error:
         raise SpanreelError(f"Interaction {number} is cut or damaged: it has no {error}.") from None
-    except (*ODD_DATA, SpanreelError, OSError, EOFError, zlib.error) as error:
+    except (*ODD_DATA, SpanreelError) as error:
         raise SpanreelError(f"Interaction {number} can't be read: {error}") from None
 
 
@@ -98,9 +97,7 @@ def _message(message: dict[str, Any], bodies: Bodies) -> tuple[list[tuple[str, s
         for name, values in (message.get("headers") or {}).items()
         for value in (values if isinstance(values, list) else [values])
     ]
-    body = _stored_body(message)
-    if encoding := dict(headers).get("content-encoding"):
-        body = _decompressed(body, encoding.lower(), bodies)
+    body = bodies.unpacked(_stored_body(message), dict(headers))
     return [(name, value) for name, value in headers if name not in _TRANSPORT_HEADERS], body
 
 
@@ -132,23 +129,3 @@ def _bytes(body: Any) -> bytes:
     if body is None or isinstance(body, bytes):
         return body or b""
     return (body if isinstance(body, str) else to_json(body)).encode(errors="replace")
-
-
-def _decompressed(body: bytes, encoding: str, bodies: Bodies) -> bytes:
-    """Many recorders store the body decompressed and leave the header in place."""
-    if body.startswith(GZIP_MAGIC):
-        return bodies.gunzip(body)
-    if encoding in ("gzip", "identity") or _is_text(body):
-        return body
-    if encoding != "deflate":
-        raise ValueError(
-            f"its body is compressed with {encoding}. Record it with decode_compressed_response."
-        )
-    return bodies.inflate(body)
-
-
-def _is_text(body: bytes) -> bool:
-    with suppress(UnicodeDecodeError):
-        body.decode()
-        return True
-    return False

@@ -3,7 +3,6 @@
 import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +18,9 @@ MAX_RECORD_BYTES = 256 << 20
 MAX_EXPANSION = 500
 """How many times its own size packing or repetition may make input, once that passes `_HARMLESS_BYTES`."""
 GZIP_MAGIC = b"\x1f\x8b"
+PIECE_BYTES = 1 << 16
 _HARMLESS_BYTES = 32 << 20
 _NODE_BYTES = 4  # what a value takes in JSON beyond its own text
-_BUFFER_BYTES = 1 << 16
 
 
 def check_size(size: int) -> None:
@@ -33,7 +32,7 @@ def read_whole(stream: BinaryIO, start: bytes = b"") -> bytes:
     """In pieces, as one read would reserve the whole limit for the smallest file."""
     data = io.BytesIO()
     data.write(start)
-    while piece := stream.read(_BUFFER_BYTES):
+    while piece := stream.read(PIECE_BYTES):
         data.write(piece)
         check_size(data.tell())
     return data.getvalue()
@@ -52,47 +51,18 @@ class _Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[:_BUFFER_BYTES])
+        count = self._file.readinto(memoryview(buffer)[:PIECE_BYTES])
         check_expansion(self._file.tell(), self._packed.tell(), "Unpacking makes")
         return count
 
 
 def gunzip(packed: BinaryIO) -> io.BufferedReader:
-    return io.BufferedReader(_Unpacked(packed), _BUFFER_BYTES)
-
-
-class Bodies:
-    """Unpacks one cassette's bodies. They are all held at once, so the limits are for their sum."""
-
-    def __init__(self) -> None:
-        self._packed_bytes = self._bytes = 0
-
-    def gunzip(self, packed: bytes) -> bytes:
-        stream = gzip.GzipFile(fileobj=io.BytesIO(packed))
-        return self._joined(iter(lambda: stream.read(_BUFFER_BYTES), b""), len(packed))
-
-    def inflate(self, packed: bytes) -> bytes:
-        inflater, stream = zlib.decompressobj(), io.BytesIO(packed)
-        # Deflate grows a thousandfold at most, which bounds a piece.
-        pieces = iter(lambda: b"" if inflater.eof else stream.read(1024), b"")
-        body = self._joined(map(inflater.decompress, pieces), len(packed))
-        if not inflater.eof:
-            raise EOFError("its compressed body is cut.")
-        return body
-
-    def _joined(self, pieces: Iterator[bytes], packed_bytes: int) -> bytes:
-        self._packed_bytes += packed_bytes
-        body = io.BytesIO()
-        for piece in pieces:
-            self._bytes += body.write(piece)
-            check_expansion(self._bytes, self._packed_bytes, "Unpacking makes")
-            check_size(self._bytes)
-        return body.getvalue()
+    return io.BufferedReader(_Unpacked(packed), PIECE_BYTES)
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[io.BufferedReader]:
-    with path.open("rb", _BUFFER_BYTES) as file:
+    with path.open("rb", PIECE_BYTES) as file:
         assert isinstance(file, io.BufferedReader)
         yield gunzip(file) if file.peek(2).startswith(GZIP_MAGIC) else file
 

@@ -2,13 +2,17 @@
 
 import gzip
 import json
+import sys
 import zlib
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import brotli
 import httpx2
 import openai
 import pytest
+import requests
+import vcr
 import yaml
 
 import spanreel
@@ -21,9 +25,13 @@ from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import Options
 from tests.support import data
 
+zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
 FOLDER = data.DATA and data.DATA / "vcr-cassettes"
 SOURCES = {each["file"]: each for each in json.loads((FOLDER / "sources.json").read_text())} if FOLDER else {}
 KEY = "sk-proj-" + "Ab3dEf9h" * 6
+PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstd.compress}
+AUDIO = b"\xff\xfb\x90" + bytes(range(256)) * 999
 
 
 @pytest.fixture(scope="module")
@@ -154,26 +162,53 @@ def cassette(body, **headers):
     return "c.yaml"
 
 
-@pytest.mark.parametrize(
-    ("encoding", "body"),
-    [("gzip", gzip.compress(b"hi", mtime=0)), ("deflate", zlib.compress(b"hi")), ("br", b"hi")],
-)
-def test_a_body_is_stored_decompressed(encoding, body):
+@pytest.mark.parametrize("encoding", PACKERS)
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_a_body_is_stored_decompressed(encoding, is_packed):
+    body = PACKERS[encoding](b"hi") if is_packed else b"hi"
     [span] = read_spans(imported(cassette(body, **{"Content-Encoding": [encoding]})))
     assert (span.attributes[attr.RESPONSE_BODY], span.attributes[attr.RESPONSE_HEADERS]) == ("hi", [])
 
 
-@pytest.mark.parametrize(
-    ("encoding", "body", "cause"),
-    [
-        ("br", b"\x8b\x00\x80hi\x03", "compressed with br"),
-        ("gzip", gzip.compress(b"hi" * 99, mtime=0)[:-9], "ended before"),
-        ("deflate", zlib.compress(b"hi" * 99)[:-5], "is cut"),
-    ],
-)
-def test_a_body_that_cannot_be_decompressed_is_refused(encoding, body, cause):
-    with pytest.raises(SpanreelError, match=f"c.yaml: Interaction 1 .*{cause}"):
-        imported(cassette(body, **{"Content-Encoding": [encoding]}))
+@pytest.mark.parametrize("encoding", PACKERS)
+@pytest.mark.parametrize("client", [httpx2, requests], ids=["stored packed", "stored unpacked"])
+@pytest.mark.parametrize("body", ['{"text": "héllo"}'.encode(), AUDIO], ids=["text", "audio"])
+def test_a_compressed_reply_that_vcrpy_recorded_replays(encoding, client, body):
+    reply = Response(200, [("content-encoding", encoding)], [PACKERS[encoding](body)])
+    with ScriptedProvider(other=lambda _: reply) as provider, vcr.use_cassette("v.yaml"):
+        assert client.get(f"{provider.url}/file").content == body
+    with spanreel.session(imported("v.yaml"), mode="replay", allow_hosts=[]):
+        assert client.get(f"{provider.url}/file").content == body
+
+
+@pytest.mark.parametrize("encoding", PACKERS)
+def test_a_body_whose_stated_length_is_stale_is_still_decompressed(encoding):
+    headers = {"Content-Encoding": [encoding], "Content-Length": ["1"]}
+    [span] = read_spans(imported(cassette(PACKERS[encoding](b"hi"), **headers)))
+    assert span.attributes[attr.RESPONSE_BODY] == "hi"
+
+
+@pytest.mark.parametrize("encoding", PACKERS)
+@pytest.mark.parametrize("states_length", [True, False])
+@pytest.mark.parametrize("damage", [lambda body: body[:-9], lambda body: body[:4] + b"\xff" * 99])
+def test_a_cut_or_damaged_body_is_refused(encoding, states_length, damage):
+    body = damage(PACKERS[encoding](AUDIO))
+    headers = {"Content-Encoding": [encoding]} | ({"Content-Length": [len(body)]} if states_length else {})
+    with pytest.raises(SpanreelError, match=f"c.yaml: Interaction 1 .*its {encoding} body is cut or damaged"):
+        imported(cassette(body, **headers))
+
+
+def test_a_body_in_an_unknown_encoding_is_refused():
+    with pytest.raises(SpanreelError, match=r"Interaction 1 .*compressed with lz4"):
+        imported(cassette(AUDIO, **{"Content-Encoding": ["lz4"]}))
+
+
+@pytest.mark.parametrize(("encoding", "module"), [("br", "brotli"), ("zstd", zstd.__name__)])
+def test_a_missing_decoder_names_the_extra(encoding, module, monkeypatch):
+    headers = {"Content-Encoding": [encoding], "Content-Length": ["1"]}
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SpanreelError, match=r"c\.yaml: Interaction 1 .*'compression' extra"):
+        imported(cassette(PACKERS[encoding](b"hi"), **headers))
 
 
 @data.needs_data

@@ -18,6 +18,7 @@ from itertools import repeat
 from pathlib import Path
 from random import Random
 
+import brotli
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -52,6 +53,18 @@ def file(content, name="input"):
 def bomb():
     """4 GiB of spaces, in 4 MB of gzip."""
     return gzip.compress(b" " * MIB) * 4096
+
+
+def brotli_bomb():
+    """2 GiB of zeros."""
+    packer = brotli.Compressor(quality=2)
+    return b"".join(map(packer.process, repeat(bytes(MIB), 2048))) + packer.finish()
+
+
+def zstd_bomb():
+    """4 GiB of zeros."""
+    zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    return zstd.compress(bytes(8 * MIB)) * 512
 
 
 def cassette(encoding, body, calls):
@@ -221,6 +234,8 @@ LIMITS = {
             lambda: importing(file(cassette("deflate", zlib.compress(bytes(8 * MIB)), 500))),
             GROWTH,
         ),
+        "Brotli body": (lambda: importing(file(cassette("br", brotli_bomb(), 1))), GROWTH),
+        "Zstandard body": (lambda: importing(file(cassette("zstd", zstd_bomb(), 1))), GROWTH),
         "aliases": (lambda: refused("scenario", "run", file(aliases(), "x.yaml")), GROWTH),
         "resource": (lambda: importing(file(small_spans_of_a_large_resource())), GROWTH),
     },
