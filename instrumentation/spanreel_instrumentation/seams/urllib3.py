@@ -74,6 +74,8 @@ class _OverUrllib3(Adapter):
         return body
 
     def tap(self, response: Any, call: Call) -> None:
+        from urllib3 import HTTPResponse
+
         source = response.raw
         pairs = getattr(source, "headers", response.headers).items()
         headers = [(name.lower(), value) for name, value in pairs]
@@ -82,9 +84,17 @@ class _OverUrllib3(Adapter):
             call.receive(response.content)
             call.finish()
             return
+        if isinstance(source, HTTPResponse):
+            arriving = iter(partial(source.read1, _READ_SIZE, decode_content=False), b"")
+        else:  # a stand-in, such as vcrpy's, whose bytes the client would take as they are
+            headers = [pair for pair in headers if not (self.decodes and pair[0] == "content-encoding")]
+            arriving = (
+                source.stream(_READ_SIZE, decode_content=self.decodes)
+                if hasattr(source, "stream")
+                else iter(partial(source.read1, _READ_SIZE), b"")
+            )
         call.receive_head(response.status_code, headers, partial(_decode, headers) if self.decodes else None)
-        options = {"decode_content": False} if hasattr(source, "stream") else {}
-        chunks = self.tee(iter(partial(source.read1, _READ_SIZE, **options), b""), call)
+        chunks = self.tee(arriving, call)
 
         def close() -> None:
             call.abandon()
