@@ -4,6 +4,7 @@ Each name is imported on first use, so `import spanreel` costs nothing.
 PYTEST_DONT_REWRITE: pytest would warn that this was imported before it.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -118,4 +119,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    # freezegun fetches every name listed, which would import pydantic and DuckDB with its fakes in place.
+    return [] if "freezegun" in sys.modules else list(__all__)

@@ -5,13 +5,13 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
 from spanreel_exporter.store import Store, modified
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.timing import now_s
 
 _PAUSE_SECONDS = 60
 _BACKGROUND_SECONDS = 300
@@ -31,10 +31,10 @@ def push_new_files(store: Store, url: str, timeout: float | None) -> None:
     """With no `timeout`, it leaves a pause after any process's last try, and waits for no other push."""
     pushed = store.spool_folder / f"pushed-{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
     tried = pushed.with_suffix(".tried")
-    if timeout is None and time.time() < modified(tried) + _PAUSE_SECONDS:
+    if timeout is None and now_s() < modified(tried) + _PAUSE_SECONDS:
         return
     with suppress(Timeout), FileLock(pushed.with_suffix(".lock"), timeout=timeout or 0):
-        started = time.time() - _CLOCK_SLACK_SECONDS
+        started = now_s() - _CLOCK_SLACK_SECONDS
         if files := [str(file) for file in store.files() if modified(file) >= modified(pushed)]:
             tried.touch()
             _run_child(files, url, _BACKGROUND_SECONDS if timeout is None else timeout)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from spanreel_exporter.store import Segment, Store, sync_folder, total_size
 from spanreel_instrumentation.attributes import PAYLOADS
 from spanreel_instrumentation.errors import TraceFileError, logger
 from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.timing import now_s
 
 _TINY_BYTES = 1 << 20
 _sound_files: dict[Path, tuple[int, int]] = {}
@@ -183,7 +183,7 @@ def _write_segment(store: Store, rows: str, text_bytes: int) -> int:
     from spanreel_exporter.database import attached, read_through, shared_connection, write_table
 
     with shared_connection() as connection, ExitStack() as attachments:
-        started, merged, old_rows = time.time(), [], 0
+        started, merged, old_rows = now_s(), [], 0
         for segment in _mergeable(store, text_bytes):
             with suppress(TraceFileError):  # damaged or in use: it stays as it is
                 table = attachments.enter_context(attached(connection, segment.path))
@@ -205,7 +205,7 @@ def _mergeable(store: Store, text_bytes: int) -> Iterator[Segment]:
     """Sizes double, so a span is rewritten a few times at most and a day leaves a few small files."""
     for segment in reversed(store.segments()):
         if (
-            segment.started < time.time() - store.file_seconds
+            segment.started < now_s() - store.file_seconds
             or segment.text_bytes > max(_TINY_BYTES, 2 * text_bytes)
             or segment.text_bytes + text_bytes > store.batch_bytes
         ):

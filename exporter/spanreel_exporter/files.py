@@ -3,11 +3,12 @@
 import errno
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from spanreel_instrumentation.timing import now_s
 
 LOCAL_STORE = Path(".spanreel")
 _DRAFT_PREFIX = ".spanreel-draft-"
@@ -47,5 +48,5 @@ def _clear_stale_drafts(folder: Path) -> None:
     """A killed process leaves its draft. A recent one may be that of a process that is still writing."""
     for draft in folder.glob(f"{_DRAFT_PREFIX}*.tmp"):
         with suppress(OSError):
-            if draft.stat().st_mtime < time.time() - _STALE_SECONDS:
+            if draft.stat().st_mtime < now_s() - _STALE_SECONDS:
                 draft.unlink()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from spanreel_exporter.lines import SPOOL_SUFFIX
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.timing import now_s
 
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 _SEGMENT_NAME = re.compile(r"(\d{8}T\d{6}Z)-(\d+)-[0-9a-f]{8}\.duckdb")
@@ -88,7 +88,7 @@ class Store:
         paths = [segment.path for segment in self.segments()]
         size = total_size([*paths, *self.spools()])
         for path in paths:
-            expired = retention is not None and modified(path) < time.time() - retention
+            expired = retention is not None and modified(path) < now_s() - retention
             if expired or (max_size is not None and size > max_size and path != paths[-1]):
                 size -= total_size([path])
                 path.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 from spanreel_instrumentation.dates import seconds_in
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
+from spanreel_instrumentation.frozen import read_as
 from spanreel_instrumentation.project import project_settings
 
 Mode = Literal["auto", "record", "replay", "extend", "passthrough"]
@@ -119,7 +120,7 @@ class Options(BaseModel):
     )
     semantic_threshold: float = _option(0.85, "The lowest score that counts as a rewording.", ge=0, le=1)
 
-    freeze_time: bool | str | datetime = _option(
+    freeze_time: bool | str | Annotated[datetime, read_as("datetime")] = _option(
         False, "Start the clock at the recording's time (true) or at a given one.", union_mode="left_to_right"
     )
     skip_sleep: bool | None = _option(None, "Make sleeps return at once. Freezing time turns this on.")

@@ -1,14 +1,25 @@
-"""True time for spans, whatever the application's clock says."""
+"""True time for spans and files, whatever the application's clock says."""
 
-import time
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 
-counter_ns = time.perf_counter_ns
-wall_clock_ns: Callable[[], int] = time.time_ns
+from spanreel_instrumentation.frozen import real_clock
+
+counter_ns: Callable[[], int] = real_clock("perf_counter_ns")
+_time_ns: Callable[[], int] = real_clock("time_ns")
 
 
 def now_ns() -> int:
-    return wall_clock_ns()
+    escape_hatch = getattr(sys.modules.get("time_machine"), "escape_hatch", None)
+    if escape_hatch and escape_hatch.is_travelling():
+        with suppress(ValueError):  # another thread has just ended it
+            return int(escape_hatch.time.time_ns())
+    return _time_ns()
+
+
+def now_s() -> float:
+    return now_ns() / 1e9
 
 
 def elapsed_ms(since_counter_ns: int) -> float:

@@ -5,23 +5,24 @@ Bringing one back imports nothing and calls no constructor or validator of the u
 
 import base64
 import dataclasses
+import datetime
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from enum import Enum
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl, BaseModel, TypeAdapter
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.frozen import read_as, real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import PLACEHOLDER
-from spanreel_instrumentation.values import LEAVES, SCALARS, TAG, fields_of
+from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_of
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
@@ -31,7 +32,7 @@ _BINARY = {"bytes": bytes, "bytearray": bytearray}
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    return TypeAdapter(Annotated[Any, read_as(kind.__name__)] if kind in DATES else kind)
 
 
 def dump(value: Any) -> Json:
@@ -55,10 +56,11 @@ def dump(value: Any) -> Json:
         with suppress(UnicodeDecodeError):  # as text, so that secrets in it are found
             return marked(type=kind.__name__, text=value.decode())
         return marked(type=kind.__name__, base64=base64.b64encode(value).decode())
-    leaf: Any = Path if isinstance(value, Path) else kind
+    leaf: Any = Path if isinstance(value, Path) else real_class(kind)
     if leaf in LEAVES:
         zone = getattr(getattr(value, "tzinfo", None), "key", None)
-        return marked(type=leaf.__name__, value=_adapter(leaf).dump_python(value, mode="json"), zone=zone)
+        stored = marked(type=leaf.__name__, value=_adapter(leaf).dump_python(value, mode="json"), zone=zone)
+        return stored | marked(frozen=True) if leaf in DATES and kind is not leaf else stored
     if isinstance(value, Enum | AnyUrl):
         return marked(
             type=class_name(kind), value=dump(value.value) if isinstance(value, Enum) else str(value)
@@ -123,7 +125,9 @@ def _typed(tag: str, parts: dict[str, Any], namespace: Mapping[str, Any]) -> Any
     for leaf in LEAVES:
         if tag == leaf.__name__:
             value = _adapter(leaf).validate_python(parts["value"])
-            has_zone = leaf is datetime and parts["zone"] and not _is_scrubbed(parts["zone"])
+            if leaf in DATES and parts.get("frozen"):  # freezegun's class prints differently in a prompt
+                value = getattr(datetime, tag).fromisoformat(value.isoformat())
+            has_zone = tag == "datetime" and parts["zone"] and not _is_scrubbed(parts["zone"])
             return value.astimezone(ZoneInfo(parts["zone"])) if has_zone else value
     return _instance(find_class(tag, namespace), tag, parts)
 

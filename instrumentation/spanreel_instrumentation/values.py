@@ -17,12 +17,14 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
+from spanreel_instrumentation.frozen import real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import is_credential_field
 
 TAG = "$type"
 SCALARS = (str, int, float, bool, type(None))
-LEAVES = (datetime, date, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
+DATES = (real_class(datetime), real_class(date))
+LEAVES = (*DATES, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
 _PARTS_DEPTH = 8  # objects that all refer to each other have very many paths
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a mock's
 _FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})

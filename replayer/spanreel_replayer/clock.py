@@ -12,7 +12,6 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeVar, cast
 from zoneinfo import ZoneInfo
 
-from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_replayer import sleeping
 from spanreel_replayer.shared_patch import SharedPatch
@@ -77,8 +76,6 @@ def _take_over_wall_clock(undo: ExitStack) -> None:
     underlying_ns = (
         time_machine.traveller_stack[-1].time_ns if travelling else time_machine.escape_hatch.time.time_ns
     )
-    undo.callback(setattr, timing, "wall_clock_ns", timing.wall_clock_ns)
-    timing.wall_clock_ns = _real_time_ns
     traveller = undo.enter_context(time_machine.travel(time.time()))
     traveller.time_ns = now_ns  # type: ignore[method-assign]
     undo.enter_context(signing.applied())
@@ -95,11 +92,6 @@ def real_time() -> Iterator[None]:
         yield
     finally:
         _sees_real_time.reset(token)
-
-
-def _real_time_ns() -> int:
-    with real_time():
-        return time.time_ns()
 
 
 def frozen_at() -> datetime | None:

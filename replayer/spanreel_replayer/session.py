@@ -25,7 +25,13 @@ from spanreel_replayer.fork import is_fork
 from spanreel_replayer.journal import Journal
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.report import Report
-from spanreel_replayer.session_clock import moment_of, recorded_zone, session_clock, utc_offset_s
+from spanreel_replayer.session_clock import (
+    moment_of,
+    recorded_zone,
+    session_clock,
+    set_clock_ns,
+    utc_offset_s,
+)
 
 
 class Session(Block):
@@ -84,10 +90,12 @@ class Session(Block):
         if director.fork and recording and director.keeps_tools:
             root.attributes |= director.fork.marks(self.name, run_digest(recording.spans))
         frozen_at: str | datetime | bool | None = self.options.freeze_time
+        if set_to_ns := set_clock_ns():
+            root.attributes[attr.RUN_CLOCK] = set_to_ns
         with ExitStack() as stack:
             if frozen_at is True:
                 recorded = recording.session if recording else None
-                clock_ns = (recording and recording.clock_ns) or root.start_ns
+                clock_ns = (recording and recording.clock_ns) or set_to_ns or root.start_ns
                 root.attributes[attr.RUN_CLOCK], frozen_at = clock_ns, moment_of(clock_ns)
                 stack.enter_context(recorded_zone(recorded))
                 root.attributes[attr.RUN_UTC_OFFSET] = utc_offset_s(clock_ns)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta, timezone
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation import timing
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
 from spanreel_replayer import clock
@@ -16,6 +17,12 @@ def session_clock(options: Options, frozen_at: str | datetime | None) -> Abstrac
     if frozen_at:
         return clock.freeze_time(frozen_at, skip_sleep=options.skip_sleep is not False)
     return clock.skip_sleep() if options.skip_sleep else nullcontext()
+
+
+def set_clock_ns() -> int | None:
+    """What the application's clock shows, if a test has set it to another time."""
+    shown_ns = time.time_ns()
+    return shown_ns if abs(shown_ns - timing.now_ns()) > 10**9 else None
 
 
 def moment_of(time_ns: int) -> datetime:

@@ -32,7 +32,7 @@ class Shortcut:
         self._director, self._player = director, player
 
     def answer(self, url: str, body: bytes, user_agent: str) -> PlainReply | None:
-        director, player, start_ns = self._director, self._player, timing.wall_clock_ns()
+        director, player, start_ns = self._director, self._player, timing.now_ns()
         dialect = find_dialect("POST", url, body)
         if dialect is None or sinks or director.settings.tracer() or director.steps.awaiting_retry:
             return None
@@ -49,7 +49,7 @@ class Shortcut:
             ledger.claim(entry.position, step)
             player.matcher.read_ahead(entry)
         cancel_backoff()
-        end_ns = max(start_ns, timing.wall_clock_ns())
+        end_ns = max(start_ns, timing.now_ns())
         call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, copy_context())
         director.journal.add(call)
         if entry.asks_for_tools:

@@ -14,11 +14,12 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from spanreel_instrumentation.frozen import real_clock
 from spanreel_replayer.shared_patch import SharedPatch
 
 real_sleep = time.sleep
 real_async_sleep = asyncio.sleep
-_real_monotonic = time.monotonic
+_real_monotonic = real_clock("monotonic")
 
 # These wait for another process, which a skipped sleep does not hurry.
 _WAITS_FOR_REAL = ("subprocess", "multiprocessing.", "filelock.")
@@ -178,11 +179,15 @@ _SLEEPS: list[tuple[str, object, object]] = [
     ("sleep", real_sleep, _sleep),
     ("sleep", real_async_sleep, _async_sleep),
 ]
-_CLOCKS: list[tuple[str, object, object]] = [
-    (name + unit, getattr(time, name + unit), ahead(getattr(time, name + unit)))
-    for name in ("monotonic", "perf_counter")
-    for unit, ahead in (("", _ahead), ("_ns", _ahead_ns))
-]
+
+
+def _clocks() -> list[tuple[str, object, object]]:
+    """As they are now: at import, they may have been freezegun's."""
+    return [
+        (name + unit, getattr(time, name + unit), ahead(getattr(time, name + unit)))
+        for name in ("monotonic", "perf_counter")
+        for unit, ahead in (("", _ahead), ("_ns", _ahead_ns))
+    ]
 
 
 def _swap(modules: list[object], swaps: list[Any], *, back: bool = False) -> None:
@@ -213,10 +218,11 @@ def _patch_clocks(undo: ExitStack) -> None:
     # The event loop stays on real time, so its timers neither fire early nor see time run backwards.
     undo.callback(setattr, asyncio.BaseEventLoop, "time", asyncio.BaseEventLoop.time)
     asyncio.BaseEventLoop.time = lambda self: _real_monotonic()  # type: ignore[method-assign]
-    _swap([time], _CLOCKS)
-    undo.callback(_swap, [time], _CLOCKS, back=True)
-    _swap(_other_modules(), _SLEEPS + _CLOCKS)
-    undo.callback(lambda: _swap(_other_modules(), _SLEEPS + _CLOCKS, back=True))
+    clocks = _clocks()
+    _swap([time], clocks)
+    undo.callback(_swap, [time], clocks, back=True)
+    _swap(_other_modules(), _SLEEPS + clocks)
+    undo.callback(lambda: _swap(_other_modules(), _SLEEPS + clocks, back=True))
 
 
 _sleeps_patched = SharedPatch(_patch_sleeps)
