@@ -1,6 +1,5 @@
 """`@spanreel.tool`: a span for each run of a function, and its recorded outcome in replay."""
 
-import asyncio
 import functools
 import inspect
 import time
@@ -8,6 +7,8 @@ from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Set
 from contextlib import suppress
 from typing import Any, TypeVar, overload
+
+import anyio
 
 from spanreel_instrumentation import values
 from spanreel_instrumentation.hooks import Keeper
@@ -87,7 +88,7 @@ class Tool:
             __tracebackhide__ = True
             run = ToolRun(self, args, kwargs)
             if run.delay_s:
-                await asyncio.sleep(run.delay_s)
+                await anyio.sleep(run.delay_s)
             if run.is_answered():
                 return run.result()
             with run:
@@ -120,7 +121,7 @@ class Tool:
         async def generate_async(*args: Any, **kwargs: Any) -> Any:
             run = ToolRun(self, args, kwargs)
             if run.delay_s:
-                await asyncio.sleep(run.delay_s)
+                await anyio.sleep(run.delay_s)
             if run.is_answered():
                 for item in run.items():
                     yield item

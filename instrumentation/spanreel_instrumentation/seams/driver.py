@@ -3,7 +3,6 @@
 It is written once, as a coroutine. A sync adapter never suspends, so `run_sync` finishes it in one step.
 """
 
-import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -12,6 +11,7 @@ from functools import partial
 from http.client import responses
 from typing import Any, Literal
 
+import anyio
 from opentelemetry import context
 
 from spanreel_instrumentation import hooks
@@ -72,7 +72,7 @@ class Adapter(ABC):
 
     async def pause(self, seconds: float) -> None:
         if self.is_async:
-            await asyncio.sleep(seconds)
+            await anyio.sleep(seconds)
         else:
             time.sleep(seconds)
 
@@ -290,6 +290,6 @@ class Playback:
             raise self._adapter.error(failure, mid_body=self._response.status is not None)
         if failure.error_type and self._adapter.is_async:
             # The recorded run was cancelled here, by its own timeout. Let this one be too.
-            never = asyncio.get_running_loop().create_future()
-            await asyncio.wait([never], timeout=self._plan.waited_s + _CANCEL_WAIT_S)
+            with anyio.move_on_after(self._plan.waited_s + _CANCEL_WAIT_S):
+                await anyio.Event().wait()  # a sleep might be skipped
         raise self._plan.overrun()
