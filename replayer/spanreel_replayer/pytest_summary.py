@@ -24,6 +24,8 @@ class Summary:
         self._unsent: list[dict[str, Any]] = []
         self._notes: list[dict[str, Any]] = []
         self._all_passed: dict[str, bool] = {}
+        self._finished: set[str] = set()
+        self._collected = 0
 
     def note_recording(self, path: Path) -> None:
         """It is in use, whether or not its test gets to run."""
@@ -43,6 +45,15 @@ class Summary:
         self._unsent.append({"filtered": bool(items)})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Any:
+        """Plugins that split a suite into shards may drop tests without a word."""
+        collected = len(items)
+        result = yield
+        if len(items) < collected:
+            self._unsent.append({"filtered": True})
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Any:
         self.attach(report := (yield))
         return report
@@ -54,6 +65,11 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._notes += [note | {"test": report.nodeid} for note in getattr(report, "spanreel", ())]
         self._all_passed[report.fspath] = report.passed and self._all_passed.get(report.fspath, True)
+        if report.when == "teardown":  # a test whose process crashed has none, and its notes are lost
+            self._finished.add(report.nodeid)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._collected = session.testscollected
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
         prune = self._config.getoption("spanreel_prune")
@@ -66,7 +82,7 @@ class Summary:
         if self._ran_everything(exitstatus):
             lines += self._report_unused(prune)
         elif prune:
-            lines.append("Nothing was pruned: that needs a whole run, with no test filtered out.")
+            lines.append("Nothing was pruned: that needs a whole run, with no test filtered out or cut off.")
         terminalreporter.section("spanreel")
         for line in lines:
             terminalreporter.line(line)
@@ -76,6 +92,7 @@ class Summary:
         is_cut_short = exitstatus == pytest.ExitCode.TESTS_FAILED and config.getoption("maxfail")
         return not (
             is_cut_short
+            or len(self._finished) < self._collected
             or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
             or any(config.getoption(name, None) for name in _FILTERS)
             or any("::" in argument for argument in config.args)

@@ -330,6 +330,29 @@ def test_unused_recordings_are_listed_and_pruned_after_a_whole_run_only(project)
     assert project.recordings() == [f"test_agent/test_{name}.jsonl" for name in ("failed", "kept", "skipped")]
 
 
+@pytest.mark.parametrize(
+    ("hook", "flags"),
+    [
+        ("def pytest_collection_modifyitems(items): items.pop()", []),
+        ("def pytest_runtest_call(item): item.session.shouldfail = 'Out of time.'", []),
+        ("def pytest_runtest_logfinish(): pytest.exit('Enough.', returncode=0)", []),
+        ("def pytest_runtest_setup(item): item.name == 'test_last' and os._exit(1)", ["-n1"]),
+    ],
+    ids=["a shard", "a plugin stops the run", "pytest.exit", "a worker crashes"],
+)
+def test_nothing_is_pruned_if_a_test_never_reported(project, pytester, hook, flags):
+    project.write("""
+        pytestmark = pytest.mark.spanreel(recording_format="jsonl")
+        def test_first(): ask()
+        def test_last(): ask()
+    """)
+    project.run().assert_outcomes(passed=2)
+    pytester.makeconftest(f"import os, pytest\n{hook}")
+    result = project.run("--spanreel-prune", *ONLY_OURS, "-p", "xdist.plugin", *flags, apart=True)
+    assert project.recordings() == ["test_agent/test_first.jsonl", "test_agent/test_last.jsonl"]
+    assert "Nothing was pruned" in result.text
+
+
 def test_xdist_workers_report_to_one_summary(project):
     project.write("""
         @pytest.mark.spanreel(semantic=True, semantic_threshold=0.5)
