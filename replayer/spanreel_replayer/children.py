@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ children = Patches()
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 _POPEN_ENV_POSITION = 10
+_POOL_METHODS = ("Pool.apply_async", "Pool._map_async", "Pool.imap", "Pool.imap_unordered")
 # SDKs run these to learn the platform. They make no calls, and a session with a child is slower.
 _PROBES = ("uname", "file", "lsb_release", "/sbin/ldconfig")
 _for_life = ExitStack()
@@ -59,6 +61,7 @@ def inherit(ticket: str) -> None:
 
 @contextmanager
 def _joined(ticket: str) -> Iterator[None]:
+    import_module(ReplayMismatch.__module__)  # or cloudpickle would send the parent a copy of the class
     director, scope, frozen_at = redeem(ticket)
     with ExitStack() as stack:
         if not director.is_open:
@@ -124,20 +127,22 @@ def _submit_to_thread(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 @children.wrap("concurrent.futures.process", "ProcessPoolExecutor.submit")
+@children.wrap("joblib.externals.loky.process_executor", "ProcessPoolExecutor.submit")
+@children.wrap("loky.process_executor", "ProcessPoolExecutor.submit")
 def _submit_to_process(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(_Task(args[0], in_process=False, catches_all=True), *args[1:], **kwargs)
 
 
-@children.wrap(
-    "multiprocessing.pool", "Pool.apply_async", "Pool._map_async", "Pool.imap", "Pool.imap_unordered"
-)
+@children.wrap("multiprocessing.pool", *_POOL_METHODS)
+@children.wrap("multiprocess.pool", *_POOL_METHODS)
 def _submit_to_pool(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
-    in_process = isinstance(pool, sys.modules["multiprocessing.pool"].ThreadPool)
+    in_process = any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
     task = _Task(args[0] if args else kwargs.pop("func"), in_process, catches_all=False)
     return wrapped(task, *args[1:], **kwargs)
 
 
 @children.wrap("multiprocessing.spawn", "get_preparation_data")
+@children.wrap("multiprocess.spawn", "get_preparation_data")
 def _prepare_spawn(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """This is unpickled before the child imports anything of the application's."""
     session = _only_session()

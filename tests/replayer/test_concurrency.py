@@ -11,6 +11,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
+import joblib
+import multiprocess
 import openai
 import pytest
 
@@ -86,17 +88,22 @@ def by_shell(url, text):
     return Path("answer").read_text().strip()
 
 
-def by_pool(method):
+def by_pool(method, library=multiprocessing):
     def run(url, text):
-        with multiprocessing.get_context(method).Pool(1) as pool:
+        with library.get_context(method).Pool(1) as pool:
             return pool.apply(ask, (url, text))
 
-    return pytest.param(run, id=f"{method} pool")
+    return pytest.param(run, id=f"{library.__name__} {method} pool")
 
 
 def by_executor(url, text):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(ask, url, text).result()
+
+
+def by_joblib(url, text):
+    """Its workers are started without `subprocess`, and outlive the session that started them."""
+    return joblib.Parallel(2)([joblib.delayed(ask)(url, text)])[0]
 
 
 def by_thread_pool(url, text):
@@ -108,8 +115,9 @@ def by_thread_pool(url, text):
 @pytest.mark.parametrize(
     "in_child",
     [
-        *(by_subprocess_with_own_environment, by_shell, by_executor, by_thread_pool),
+        *(by_subprocess_with_own_environment, by_shell, by_executor, by_joblib, by_thread_pool),
         *map(by_pool, ["fork", "spawn", "forkserver"]),
+        by_pool("spawn", multiprocess),
     ],
 )
 def test_a_child_is_recorded_and_replayed_and_its_miss_fails_the_session(chat, in_child):
