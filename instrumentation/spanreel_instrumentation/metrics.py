@@ -6,6 +6,7 @@ from typing import Any
 from opentelemetry import metrics
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.settings import once_per_provider
 from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.tracing import OpenSpan
 
@@ -45,7 +46,7 @@ def _global_provider() -> metrics.MeterProvider:
 _first_provider = cache(metrics.get_meter_provider)
 
 
-@cache
+@once_per_provider
 def _histograms(provider: metrics.MeterProvider) -> list[Any] | None:
     if type(provider).__name__ in ("_ProxyMeterProvider", "NoOpMeterProvider"):
         return None

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from opentelemetry import trace
 
@@ -14,6 +14,7 @@ from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes
 
+Made = TypeVar("Made")
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
@@ -45,16 +46,32 @@ class Settings:
             self._resource = resource, json.loads(self.redactor.json_text(plain))
         return self._resource[1]
 
+    @property
+    def provider(self) -> trace.TracerProvider:
+        return self.tracer_provider or trace.get_tracer_provider()
+
     def tracer(self) -> trace.Tracer | None:
         """None when no provider listens, which saves making an SDK span."""
         if self._was_silent and getattr(trace, "_TRACER_PROVIDER", True) is None:
             return None  # asking again would search the environment, for every call
-        tracer = _tracer_of(self.tracer_provider or trace.get_tracer_provider())
+        tracer = _tracer_of(self.provider)
         self._was_silent = tracer is None
         return tracer
 
 
-@cache
+def once_per_provider(make: Callable[[Any], Made]) -> Callable[[Any], Made]:
+    """A cache by identity, as a provider may be unhashable. Logfire's are."""
+    made: dict[int, tuple[Any, Made]] = {}
+
+    def get(provider: Any) -> Made:
+        if (found := made.get(id(provider))) is None:
+            found = made[id(provider)] = provider, make(provider)  # held, so that its id stays its own
+        return found[1]
+
+    return get
+
+
+@once_per_provider
 def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
     silent = isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
     return None if silent else provider.get_tracer(SCOPE_NAME)

@@ -77,4 +77,6 @@ FROM by_model AS other
 JOIN by_model AS own ON own.request_model = other.request_model AND own.place = other.place
 WHERE other.source IS NOT NULL AND own.is_innermost AND other.source IS DISTINCT FROM own.source
     AND other.service IS NOT DISTINCT FROM own.service
-    AND other.start_ns <= own.start_ns AND own.end_ns <= other.end_ns
+    AND own.end_ns <= other.end_ns
+    -- Logfire reports a stream again just after its end, in a span that takes no time.
+    AND (other.start_ns <= own.start_ns OR (other.start_ns = other.end_ns AND other.source LIKE 'logfire.%'))
