@@ -22,7 +22,7 @@ real_async_sleep = asyncio.sleep
 _real_monotonic = real_clock("monotonic")
 
 # These wait for another process, which a skipped sleep does not hurry.
-_WAITS_FOR_REAL = ("subprocess", "multiprocessing.", "filelock.")
+_WAITS_FOR_REAL = ("subprocess", "multiprocessing.", "multiprocess.", "joblib.", "loky.", "filelock.")
 _AWAITED_POLL_SECONDS = 0.05
 _SETTLING_TURNS = 20
 

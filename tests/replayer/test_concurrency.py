@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -127,6 +128,13 @@ def test_a_child_is_recorded_and_replayed_and_its_miss_fails_the_session(chat, i
             assert in_child(chat.url, "child") == "echo: child"
         assert [call.step for call in run.calls] == [0, 1]
     assert "{+changed+}" in chat.miss(lambda: (chat.ask("before"), in_child(chat.url, "changed")))
+
+
+def test_waiting_for_a_worker_does_not_move_a_frozen_clock(chat):
+    with spanreel.freeze_time("2020-01-01"):
+        before = time.time()
+        by_joblib(chat.url, "child")
+        assert time.time() == before
 
 
 def test_a_session_stays_in_memory_when_an_sdk_asks_for_the_platform(chat):
