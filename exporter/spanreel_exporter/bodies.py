@@ -86,6 +86,8 @@ def _brotli_pieces(packed: bytes) -> Iterator[bytes]:
     with needs_extra("compression"):
         import brotli
     decoder = brotli.Decompressor()
+    if not hasattr(decoder, "can_accept_more_data"):  # an older one can't limit its output
+        raise SpanreelError("Spanreel needs brotli 1.2 or newer to unpack its body.")
     while piece := decoder.process(packed, output_buffer_limit=PIECE_BYTES):
         packed = b""
         yield piece
