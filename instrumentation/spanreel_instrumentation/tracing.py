@@ -82,9 +82,8 @@ class OpenSpan:
 
     def _join_host(self, tracer: trace.Tracer, for_host: bool) -> None:
         parent = trace.get_current_span()
-        self._resource = getattr(tracer, "resource", None) or getattr(
-            self.settings.provider, "resource", None
-        )
+        holder = tracer if hasattr(tracer, "resource") else self.settings.provider  # Logfire's has none
+        self._resource = getattr(holder, "resource", None)
         if (ids := parent.get_span_context()).is_valid:
             self.trace_id, self.parent_span_id = _hex_ids(ids)
             self.sampled = ids.trace_flags.sampled
