@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from spanreel_analytics.rows import Engine, Rows, sql_file
@@ -19,6 +19,7 @@ from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_y
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.prices import Prices
 from spanreel_instrumentation.span import Span, payload_digest, run_digest
+from spanreel_instrumentation.timing import now_s
 
 
 @dataclass
@@ -87,9 +88,7 @@ def _recorded_at(spans: Sequence[Span]) -> datetime | None:
 
 
 def _is_old(recorded_at: datetime | None, options: Options) -> bool:
-    return bool(
-        options.ttl and recorded_at and (datetime.now(UTC) - recorded_at).total_seconds() > options.ttl
-    )
+    return bool(options.ttl and recorded_at and now_s() - recorded_at.timestamp() > options.ttl)
 
 
 def load_run(name: str, options: Options, stores: Sequence[Source] = ()) -> list[Span]:

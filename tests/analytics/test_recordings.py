@@ -10,6 +10,7 @@ import openai
 import pytest
 
 import spanreel
+from spanreel import freeze_time
 from spanreel.scripted import ScriptedProvider
 from spanreel_analytics.comparison import compare_runs
 from spanreel_analytics.tree import flow
@@ -145,6 +146,12 @@ def test_stats_count_live_and_replayed_calls(cli, rows, refusal):
     assert "No session named 'c'" in refusal("stats", "c")
     cli("clear", "--history", "--yes")
     assert rows("stats") == []
+
+
+def test_a_clock_that_is_set_ahead_expires_no_recording(rows):
+    stored("new", llm(day="now"), day="now")
+    with freeze_time("2200-01-01"):
+        assert [row["expired"] for row in rows("list", "--ttl", "7d")] == [False]
 
 
 def test_list_names_and_skips_a_damaged_file(cli, rows):
