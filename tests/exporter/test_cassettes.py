@@ -24,8 +24,7 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import Options
 from tests.support import data
-
-zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+from tests.support.zstd import zstd
 
 FOLDER = data.DATA and data.DATA / "vcr-cassettes"
 SOURCES = {each["file"]: each for each in json.loads((FOLDER / "sources.json").read_text())} if FOLDER else {}

@@ -28,6 +28,7 @@ from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from tests.support.capped import capped, capped_python
 from tests.support.spans import llm, save, span
+from tests.support.zstd import zstd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's RLIMIT_DATA and sparse files")
 
@@ -63,7 +64,6 @@ def brotli_bomb():
 
 def zstd_bomb():
     """4 GiB of zeros."""
-    zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     return zstd.compress(bytes(8 * MIB)) * 512
 
 
