@@ -18,6 +18,7 @@ class Runner:
     on_conclusion: "Callable[[Session], None] | None" = None
     catches: type[BaseException] | None = None
     """The only errors that the runner can clean up after, at this point."""
+    interrupts_stalls = False
 
     def __init__(self) -> None:
         self.flags: dict[str, Any] = {}

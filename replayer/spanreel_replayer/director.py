@@ -1,7 +1,7 @@
 """Decides each call of a session. It composes the steps, budget, faults, fork, player and override."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,6 +32,7 @@ from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
+from spanreel_replayer.stalls import StallWatch
 from spanreel_replayer.steps import Steps
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
@@ -85,6 +86,7 @@ class Director:
             looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
             self.shortcut = None if looks_closer else Shortcut(self, self.player)
         self._under_way: set[Call | ToolRun] = set()
+        self._stalls: StallWatch | None = None
         name = brief.branch or brief.name
         named = {attr.RUN_ID: brief.run_id, attr.RECORDING: name, attr.RUN_MODE: brief.activity}
         self.root = OpenSpan(name, "session", self.settings, None, named, for_host=False)
@@ -112,6 +114,7 @@ class Director:
             needs_no_key = not calls_own_provider or "provider" in options.override
             if self.player and self.brief.activity != "extend" and needs_no_key:
                 stack.enter_context(placeholder_keys)
+            self._stalls = stack.enter_context(closing(StallWatch(self._has_call_under_way)))
             self.is_open = True
             try:
                 yield
@@ -119,6 +122,9 @@ class Director:
                 for call in list(self._under_way):
                     call.abandon()
                 self.is_open = False
+
+    def _has_call_under_way(self) -> bool:
+        return any(isinstance(each, Call) for each in list(self._under_way))
 
     def exempts(self, url: str, provider: str | None) -> bool:
         return self.hosts.exempts(url, provider)
@@ -258,4 +264,6 @@ class Director:
             self.ledger.note("errors", (type(error).__name__, str(error)))
         if not isinstance(error, Halt):
             clock.expect_backoff()  # the SDK will retry it in vain
+        elif self._stalls:
+            self._stalls.start(error)
         return error

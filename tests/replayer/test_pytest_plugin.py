@@ -380,3 +380,28 @@ def test_an_unrelated_run_loads_nothing_heavy_and_sees_no_placeholder(pytester, 
     result = pytester.runpytest_subprocess(*ONLY_OURS)
     result.assert_outcomes(passed=1)
     assert "replayed" not in result.stdout.str()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Only a signal ends a wait.")
+@pytest.mark.parametrize("waiter", ["def test_it():", "def test_it(wait): ...\n@pytest.fixture\ndef wait():"])
+def test_a_test_that_waits_for_a_worker_that_a_mismatch_ended_fails_and_the_next_runs(
+    project, waiter, monkeypatch
+):
+    monkeypatch.setattr("spanreel_replayer.stalls.PATIENCE_S", 0.1)
+    source = f"""
+import queue, threading
+pytestmark = pytest.mark.spanreel
+{waiter}
+    answers = queue.Queue()
+    threading.Thread(target=lambda: answers.put(ask("QUESTION"))).start()
+    answers.get(timeout=30)
+
+def test_next():
+    ask()
+"""
+    project.write(source)
+    project.run().assert_outcomes(passed=2)
+    project.write(source.replace("QUESTION", "another"))
+    result = project.run()
+    assert (result.ret, result.parseoutcomes()["passed"], result.live) == (1, 1, 0)
+    assert "{+another+}" in result.text and "Empty" not in result.text

@@ -1,0 +1,102 @@
+"""A mismatch in a worker that hands on only `Exception`, while the program waits for that worker."""
+
+import asyncio
+import signal
+import threading
+import time
+from concurrent.futures import Future
+
+import pytest
+
+import spanreel
+from spanreel_replayer import ambient, stalls
+from tests.support.child import ask
+
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+with_signals = pytest.mark.skipif(not hasattr(signal, "SIGURG"), reason="Only a signal ends a wait.")
+PATIENCE_S = 0.1
+
+
+@pytest.fixture(autouse=True)
+def recorded(chat, monkeypatch):
+    monkeypatch.setattr(stalls, "PATIENCE_S", PATIENCE_S)
+    monkeypatch.setattr(ambient.runner, "interrupts_stalls", True)
+    with spanreel.session("r"):
+        ask(chat.url, "hello")
+
+
+def work(url, text, result):
+    try:
+        result.set_result(ask(url, text))
+    except Exception as error:
+        result.set_exception(error)
+
+
+def through_a_thread(url, text, timeout=30):
+    threading.Thread(target=work, args=(url, text, result := Future())).start()
+    return result.result(timeout)
+
+
+def through_a_task(url, text, timeout=30):
+    async def worker(result):
+        work(url, text, result)
+
+    async def wait():
+        task = asyncio.create_task(worker(result := asyncio.Future()))
+        task.add_done_callback(asyncio.Task.exception)
+        return await asyncio.wait_for(result, timeout)
+
+    return asyncio.run(wait())
+
+
+each_worker = pytest.mark.parametrize("through", [through_a_thread, through_a_task])
+
+
+@with_signals
+@each_worker
+def test_the_wait_ends_with_the_mismatch(chat, through):
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"), pytest.raises(BaseException) as wait:
+        through(chat.url, "goodbye")
+    assert wait.type is spanreel.ReplayMismatch and "goodbye" in str(wait.value)
+    assert len(chat.provider.requests) == 1
+
+
+@with_signals
+def test_a_passed_budget_ends_it_too(chat):
+    with (
+        pytest.raises(spanreel.BudgetExceeded),
+        spanreel.session("b", max_tokens=1),
+        pytest.raises(BaseException) as wait,
+    ):
+        ask(chat.url, "hello")
+        through_a_thread(chat.url, "again")
+    assert wait.type is spanreel.BudgetExceeded
+
+
+@each_worker
+def test_outside_a_test_runner_it_is_logged_once_and_the_wait_goes_on(chat, through, caplog, monkeypatch):
+    monkeypatch.setattr(ambient.runner, "interrupts_stalls", False)
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"), pytest.raises(TimeoutError):
+        through(chat.url, "goodbye", timeout=15 * PATIENCE_S)
+    assert ["goodbye" in message for message in caplog.messages] == [True]
+
+
+def test_the_session_stays_open_for_a_thread_that_is_still_at_work(chat):
+    def slow_worker():
+        time.sleep(8 * PATIENCE_S)
+        work(chat.url, "hello", result)
+
+    result, answers = Future(), []
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
+        threading.Thread(target=slow_worker).start()
+        threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
+        answers.append(result.result(30))
+    assert len(answers) == len(chat.provider.requests) == 1
+
+
+def test_no_wait_is_ended_without_a_halt_or_after_the_session(chat):
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
+        ask(chat.url, "goodbye")
+    with spanreel.session("r"):
+        assert not threading.Event().wait(5 * PATIENCE_S)
+        ask(chat.url, "hello")
