@@ -4,9 +4,6 @@ A request matches when its form equals the span's. Both forms hold only what the
 """
 
 import inspect
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import combinations
 
 from spanreel_exporter.foreign.conversation import USAGE
 from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, parsed
@@ -16,11 +13,11 @@ from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.dialects import ErrorKind, WritingDialect
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Part, Reply, Usage
-from spanreel_instrumentation.span import Attributes, Span, payload_digest
+from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer.neutral_forms import asked_form, prompt_of, recorded_form
 
-__all__ = ["answer", "asked_form", "duplicates", "has_content", "recorded_form", "same_arguments"]
+__all__ = ["answer", "asked_form", "has_content", "recorded_form", "same_arguments"]
 
 _NEEDED = {"text": "content", "tool_call": "name", "tool_call_response": "response"}
 _ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
@@ -75,68 +72,6 @@ def same_arguments(recorded: str, run: ToolRun) -> bool:
     whole = {name: values.plain(defaults[name]) for name in asked if name in defaults} | given
     compared = {name: value for name, value in whole.items() if name in asked or name not in parameters}
     return canonical_text(parse_json(canonical_text(compared))) == canonical_text(asked)
-
-
-def duplicates(spans: Iterable[Span]) -> set[str]:
-    """The ids of other tools' spans for a call that a fuller span also stands for.
-
-    Such spans nest, or else report the same response or tool call at the same time.
-    """
-    calls = {span.span_id: span for span in spans if span.category in ("llm", "tool")}
-    alike: dict[object, list[Span]] = defaultdict(list)
-    pairs = []
-    for span in calls.values():
-        outer = calls.get(span.attributes.get(attr.COVERED_BY) or span.parent_span_id or "")
-        if outer and _subject(outer) == _subject(span):
-            pairs.append((outer, span))
-        if id := span.attributes.get(attr.RESPONSE_ID if span.category == "llm" else attr.TOOL_CALL_ID):
-            alike[_subject(span), str(id)].append(span)
-    for group in alike.values():
-        if len({span.attributes.get(attr.SOURCE) for span in group}) > 1:
-            pairs += [pair for pair in combinations(group, 2) if _are_one_call(*pair)]
-    # A call that failed has no response id.
-    failed = [span for span in calls.values() if span.category == "llm" and span.status == "error"]
-    for inner in failed:
-        if around := [outer for outer in failed if _is_around(outer, inner)]:
-            pairs.append((min(around, key=lambda outer: outer.duration_ms), inner))
-    # Three spans for a call are two pairs, and the worst of the three may stand in the middle.
-    same: dict[str, set[str]] = {}
-    for first, second in pairs:
-        joined = same.get(first.span_id, {first.span_id}) | same.get(second.span_id, {second.span_id})
-        same |= dict.fromkeys(joined, joined)
-    return {
-        id
-        for id, ids in same.items()
-        if attr.SOURCE in calls[id].attributes and id != max(ids, key=lambda other: _fullness(calls[other]))
-    }
-
-
-def _subject(span: Span) -> str:
-    return f"{span.category} {span.attributes.get(attr.TOOL_NAME)}"
-
-
-def _are_one_call(first: Span, second: Span) -> bool:
-    overlap = first.start_ns <= second.end_ns and second.start_ns <= first.end_ns
-    return overlap and first.attributes.get(attr.SOURCE) != second.attributes.get(attr.SOURCE)
-
-
-def _is_around(outer: Span, inner: Span) -> bool:
-    same_model = outer.attributes.get(attr.REQUEST_MODEL) == inner.attributes.get(attr.REQUEST_MODEL)
-    is_inside = outer.start_ns <= inner.start_ns and inner.end_ns <= outer.end_ns
-    return same_model and is_inside and _are_one_call(outer, inner)
-
-
-def _fullness(span: Span) -> tuple[bool, bool, int, int, str]:
-    given = span.attributes
-    is_intact = given.get(attr.DIGEST) == payload_digest(given)
-    answers = (is_intact and (attr.REQUEST_BODY in given or attr.TOOL_RESULT in given)) or has_content(given)
-    return (
-        answers,
-        attr.SOURCE not in given,
-        len(attr.PAYLOADS.intersection(given)),
-        span.start_ns,
-        span.span_id,
-    )
 
 
 def _is_whole(part: Part) -> bool:

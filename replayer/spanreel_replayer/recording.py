@@ -24,7 +24,7 @@ class Recording:
         calls = [entry for entry in self.entries if entry.category in CALL_CATEGORIES]
         if not any(entry.source_name for entry in calls):
             return calls
-        from spanreel_replayer.reconstruct import duplicates
+        from spanreel_replayer.duplicates import duplicates
 
         twice = duplicates(entry.span for entry in calls)
         return [entry for entry in calls if entry.span_id not in twice]

@@ -29,6 +29,7 @@ from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_replayer import reconstruct
+from spanreel_replayer.duplicates import duplicates
 from spanreel_replayer.recording import Recording
 from tests.instrumentation.dialects.helpers import aws_event, sse
 from tests.support.foreign import QUESTION, SPELLINGS, foreign_call, foreign_tool, message
@@ -75,7 +76,7 @@ def imported_file(data):
         return
     spans = [decode(json.loads(line)) for line in lines]
     encode_request(map(restore, spans), is_json=False)
-    reconstruct.duplicates(spans)
+    duplicates(spans)
     for each in spans:
         if reconstruct.has_content(each.attributes):
             reconstruct.asked_form(PROMPT, each.attributes)

@@ -29,12 +29,12 @@ named AS (
     SELECT trace_id, covered_by, category FROM calls WHERE covered_by IS NOT NULL
 ),
 -- A framework's callback span is often not the parent of the call that it times. It still starts
--- before that call, ends just after it, and reports the same usage or, in one trace, the same tool.
+-- before that call, ends just after it, and reports the same usage or the same tool.
 timed AS (
     SELECT
         trace_id, span_id, category, source, service, start_ns, end_ns, end_ns // 1000000000 AS end_second,
         CASE
-            WHEN category = 'tool' THEN trace_id || tool_name
+            WHEN category = 'tool' THEN 'tool ' || tool_name
             ELSE CAST(input_tokens AS VARCHAR) || ' ' || CAST(coalesce(output_tokens, 0) AS VARCHAR)
         END AS likeness
     FROM calls
@@ -65,6 +65,8 @@ FROM timed
 JOIN wrapped ON wrapped.likeness = timed.likeness AND wrapped.wrapper_end_second = timed.end_second
 WHERE timed.source IS NOT NULL
     AND timed.source IS DISTINCT FROM wrapped.source
+    -- A tool that runs on a thread, or is reported from one, loses its trace.
+    AND (timed.category = 'llm' OR timed.trace_id = wrapped.trace_id OR wrapped.source IS NULL)
     AND timed.service IS NOT DISTINCT FROM wrapped.service
     AND timed.start_ns <= wrapped.start_ns AND wrapped.end_ns <= timed.end_ns
     AND (wrapped.source IS NULL OR timed.end_ns - timed.start_ns > wrapped.end_ns - wrapped.start_ns

@@ -1,0 +1,97 @@
+"""Which span replay leaves out where two tools traced one call. Reports have `duplicate_calls.sql`."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations
+from operator import attrgetter
+
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.span import Span, payload_digest
+from spanreel_replayer.reconstruct import has_content
+
+_CALLBACK_DELAY_NS = 1_000_000_000
+_end = attrgetter("end_ns")
+
+
+def duplicates(spans: Iterable[Span]) -> set[str]:
+    """The ids of other tools' spans for a call that a fuller span also stands for.
+
+    Such spans nest, or report the same response or tool call at the same time, or time one of Spanreel's.
+    """
+    calls = {span.span_id: span for span in spans if span.category in ("llm", "tool")}
+    alike: dict[object, list[Span]] = defaultdict(list)
+    pairs = []
+    for span in calls.values():
+        outer = calls.get(span.attributes.get(attr.COVERED_BY) or span.parent_span_id or "")
+        if outer and _subject(outer) == _subject(span):
+            pairs.append((outer, span))
+        if id := span.attributes.get(attr.RESPONSE_ID if span.category == "llm" else attr.TOOL_CALL_ID):
+            alike[_subject(span), str(id)].append(span)
+    for group in alike.values():
+        if len({span.attributes.get(attr.SOURCE) for span in group}) > 1:
+            pairs += [pair for pair in combinations(group, 2) if _are_one_call(*pair)]
+    # A call that failed has no response id.
+    failed = [span for span in calls.values() if span.category == "llm" and span.status == "error"]
+    for inner in failed:
+        if around := [outer for outer in failed if _is_around(outer, inner)]:
+            pairs.append((min(around, key=lambda outer: outer.duration_ms), inner))
+    # Three spans for a call are two pairs, and the worst of the three may stand in the middle.
+    same: dict[str, set[str]] = {}
+    for first, second in pairs:
+        joined = same.get(first.span_id, {first.span_id}) | same.get(second.span_id, {second.span_id})
+        same |= dict.fromkeys(joined, joined)
+    return set(_timing_own_calls(calls.values())) | {
+        id
+        for id, ids in same.items()
+        if attr.SOURCE in calls[id].attributes and id != max(ids, key=lambda other: _fullness(calls[other]))
+    }
+
+
+def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:
+    """A framework's callback may share no id with the call, not even the trace's."""
+    own: dict[object, list[Span]] = defaultdict(list)
+    for span in sorted(calls, key=_end):
+        if attr.SOURCE not in span.attributes and _fullness(span)[0]:
+            own[_likeness(span)].append(span)
+    for span in calls:
+        if attr.SOURCE in span.attributes and (alike := own.get(_likeness(span))):
+            first = bisect_left(alike, span.end_ns - _CALLBACK_DELAY_NS, key=_end)
+            just_ended = alike[first : bisect_right(alike, span.end_ns, key=_end)]
+            # Logfire reports a stream again just after its end, in a span that takes no time.
+            is_after = not span.duration_ms and str(span.attributes[attr.SOURCE]).startswith("logfire.")
+            if any(is_after or span.start_ns <= inner.start_ns for inner in just_ended):
+                yield span.span_id
+
+
+def _likeness(span: Span) -> str:
+    model = span.attributes.get(attr.REQUEST_MODEL) if span.category == "llm" else None
+    return f"{_subject(span)} {model} {span.resource.get(attr.SERVICE_NAME)}"
+
+
+def _subject(span: Span) -> str:
+    return f"{span.category} {span.attributes.get(attr.TOOL_NAME)}"
+
+
+def _are_one_call(first: Span, second: Span) -> bool:
+    overlap = first.start_ns <= second.end_ns and second.start_ns <= first.end_ns
+    return overlap and first.attributes.get(attr.SOURCE) != second.attributes.get(attr.SOURCE)
+
+
+def _is_around(outer: Span, inner: Span) -> bool:
+    same_model = outer.attributes.get(attr.REQUEST_MODEL) == inner.attributes.get(attr.REQUEST_MODEL)
+    is_inside = outer.start_ns <= inner.start_ns and inner.end_ns <= outer.end_ns
+    return same_model and is_inside and _are_one_call(outer, inner)
+
+
+def _fullness(span: Span) -> tuple[bool, bool, int, int, str]:
+    given = span.attributes
+    is_intact = given.get(attr.DIGEST) == payload_digest(given)
+    answers = (is_intact and (attr.REQUEST_BODY in given or attr.TOOL_RESULT in given)) or has_content(given)
+    return (
+        answers,
+        attr.SOURCE not in given,
+        len(attr.PAYLOADS.intersection(given)),
+        span.start_ns,
+        span.span_id,
+    )
