@@ -70,7 +70,8 @@ class Explainer:
         fix = f'record it again with {self.rerecord()}, and without payloads="none".'
         if entry.source_name:
             fix = (
-                f"have {entry.source_name} capture content, with no length limit, and import the trace again."
+                f"have {entry.source_name} capture content, with no length limit, and import the trace "
+                "again. If it does already, trace with Spanreel's own instrumentors instead."
             )
         elif entry.content is not None and not entry.is_intact:
             what = f"can't be replayed: its whole payload is not stored in {self.path}. It was cut or edited."

@@ -101,7 +101,10 @@ def _form(prompt: Prompt, recorded: Prompt, attributes: Attributes) -> Fields:
         if "attachments" in turn:
             pairs = zip_longest(turn["attachments"], known.get("attachments", [])[: len(turn["attachments"])])
             turn["attachments"] = [_attachment(*pair) for pair in pairs]
-    form: Fields = {"messages": turns, "parameters": _parameters(prompt, recorded, attributes)}
+    parameters = _parameters(prompt, recorded, attributes)
+    if parameters.get("choice_count") == 1:  # every API's default, which some tools record unasked
+        del parameters["choice_count"]
+    form: Fields = {"messages": turns, "parameters": parameters}
     if recorded.model:
         form["model"] = str(prompt.model).removeprefix("models/")
     if attr.TOOL_DEFINITIONS in attributes or attr.SOURCE not in attributes:

@@ -1,6 +1,7 @@
 """Replay from other tools' spans, in each spelling that their releases have used."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -214,3 +215,40 @@ def test_a_tool_span_without_a_result_is_unavailable():
     recorded = span(extra={attr.OPERATION: "execute_tool", attr.TOOL_NAME: "postcode"})
     with pytest.raises(spanreel.ReplayMismatch, match="not stored"), replaying(recorded):
         postcode("Oslo")
+
+
+@pytest.mark.parametrize(("recorded", "asked"), [(1, {}), (1, {"n": 1}), (2, {"n": 2})])
+def test_one_choice_is_the_default(recorded, asked):
+    call = foreign_call(changes={attr.CHOICE_COUNT: recorded})
+    with replaying(call):
+        assert ask(**asked) == ANSWER
+    with pytest.raises(spanreel.ReplayMismatch, match="choice_count"), replaying(call):
+        ask(**({"n": 3} if recorded == 1 else {}))
+
+
+@pytest.mark.parametrize(
+    ("scope", "start_ms", "end_ms", "model", "is_same_call"),
+    [
+        ("langsmith", -1, 1, "m", True),
+        ("logfire.openai", None, 1, "m", True),
+        ("langsmith", None, 1, "m", False),
+        ("langsmith", -1, 1, "another", False),
+        ("langsmith", -1, 5000, "m", False),
+    ],
+)
+def test_a_span_that_times_spanreels_own_from_another_trace_is_no_second_call(
+    chat, scope, start_ms, end_ms, model, is_same_call
+):
+    def ask_live():
+        with openai.OpenAI(base_url=f"{chat.url}/v1", api_key="dummy") as live:
+            live.chat.completions.create(model="m", messages=MESSAGES)
+
+    with spanreel.session("own") as run:
+        ask_live()
+    own, other = run.calls[0].span, foreign_call(changes={attr.REQUEST_MODEL: model})
+    other.scope, other.end_ns = {"name": scope}, own.end_ns + end_ms * 10**6
+    other.start_ns = other.end_ns if start_ms is None else own.start_ns + start_ms * 10**6
+    unused = pytest.raises(spanreel.ReplayMismatch, match="never asked for")
+    with nullcontext() if is_same_call else unused, replaying(own, other):
+        ask_live()
+    assert len(chat.provider.requests) == 1

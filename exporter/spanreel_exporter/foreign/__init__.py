@@ -1,11 +1,10 @@
 """Other tools' GenAI spans, given Spanreel's attribute names, and back."""
 
 import json
-import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 
+from spanreel_exporter.foreign.content import content_names, holds_content
 from spanreel_exporter.foreign.conversation import conversation_attributes
 from spanreel_exporter.foreign.metadata import (
     MARKERS,
@@ -22,23 +21,6 @@ from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_j
 
 __all__ = ["normalise", "restore"]
 
-_CONTENT = re.compile(
-    r"""(?: (?:in|out)put\.(?:value|images) | metadata | tool\.(?:parameters|json_schema|description)
-      | llm\.(?:(?:in|out)put_messages|prompts|choices|completions|tools|function_call|invocation_parameters
-          |prompt_template|request\.functions)
-      | embedding\.(?:embeddings|invocation_parameters) | retrieval\.documents
-      | reranker\.(?:query|(?:in|out)put_documents)
-      | gen_ai\.(?:prompt|completion|request\.structured_output_schema|tool\.description
-          |retrieval\.(?:query|documents)|(?:task|workflow)\.(?:in|out)put)
-      | traceloop\.(?:entity\.(?:in|out)put|prompt\.template(?:_variables)?)
-      | pydantic_ai\.(?:(?:all_)?messages|instructions|decision\.(?:state|questions|answers)|tool\.deferral)
-      | model_request_parameters | final_result | (?:all_messages_)?events | tool_arguments | tool_response
-      | inputs | embeddings | prompt | anthropic\.tool_result
-      | ai\.(?:prompt|response\.(?:text|object|toolCalls))
-    )(?:\.|$)""",
-    re.VERBOSE,
-)
-_CONTENT_EVENTS = ("gen_ai.", "llm.content.", "db.query.", "db.search.")
 _AGENT_NAMES = (attr.AGENT_NAME, "agent.name", "agent_name", "traceloop.entity.name", "gen_ai.workflow.name")
 
 
@@ -48,14 +30,17 @@ def normalise(span: Span) -> Span:
     Spanreel's spans, spans that were here before and spans that are not about GenAI come back as they are.
     """
     given = span.attributes
-    if attr.CATEGORY in given or attr.SOURCE in given or MARKERS.isdisjoint(given):
+    if attr.CATEGORY in given or attr.SOURCE in given:
         return span
-    events = [{**event, "attributes": {}} if _holds_content(event) else event for event in span.events]
+    content = content_names(span)
+    if not content and MARKERS.isdisjoint(given):
+        return span
+    events = [{**event, "attributes": {}} if holds_content(event) else event for event in span.events]
     added = _derive(span)
     attributes = given | added
-    saved = {name: attributes.pop(name) for name in filter(_is_content, given)}
+    saved = {name: attributes.pop(name) for name in content}
     saved |= {name: given[name] for name, value in added.items() if given.get(name, value) != value}
-    if events != span.events or any(_is_content(name) or name in attr.PAYLOADS for name in saved):
+    if content or events != span.events or not attr.PAYLOADS.isdisjoint(saved):
         original = {
             "attributes": saved,
             "added": [*sorted(added.keys() - given.keys()), attr.DIGEST],
@@ -77,16 +62,6 @@ def restore(span: Span) -> Span:
             span, attributes=kept | original["attributes"], events=original["events"] or span.events
         )
     return span
-
-
-@lru_cache(maxsize=4096)
-def _is_content(name: str) -> bool:
-    return bool(_CONTENT.match(name))
-
-
-def _holds_content(event: Attributes) -> bool:
-    name = str(event.get("name"))
-    return name.startswith(_CONTENT_EVENTS) and name != attr.EVALUATION_EVENT
 
 
 def _derive(span: Span) -> Attributes:

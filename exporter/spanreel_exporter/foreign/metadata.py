@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
-from spanreel_exporter.foreign.values import first_of
+from spanreel_exporter.foreign.values import first_of, parsed_or_text
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.providers import provider_at, provider_named
@@ -62,6 +62,7 @@ _COUNTS = {
         "llm.token_count.completion_details.reasoning", "gen_ai.usage.details.reasoning_tokens",
     ),
 }  # fmt: skip
+_FINISH_REASONS = (attr.FINISH_REASONS, "anthropic.message.stop_reason", "llm.finish_reason")
 _PROVIDERS = (attr.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
 _OLD_PROVIDERS = {"aws": "bedrock", "az.ai.openai": "azure", "vertexai": "vertex", "google-gla": "gemini"}
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b|^(?:\w+: )?([45]\d\d) ")
@@ -103,8 +104,8 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     address = first_of(given, ("gen_ai.openai.api_base", attr.SERVER_ADDRESS))
     if provider := _provider(str(first_of(given, _PROVIDERS) or ""), str(address or "")):
         found[attr.PROVIDER] = provider
-    if reason := first_of(given, ("anthropic.message.stop_reason", "llm.finish_reason")):
-        found[attr.FINISH_REASONS] = given.get(attr.FINISH_REASONS) or [reason]
+    if reasons := parsed_or_text(first_of(given, _FINISH_REASONS)):  # some tools store the list as JSON
+        found[attr.FINISH_REASONS] = reasons if isinstance(reasons, list) else [reasons]
     return found | _streaming(span)
 
 
@@ -134,7 +135,7 @@ def _streaming(span: Span) -> Attributes:
     if waited is not None:
         found = {attr.TIME_TO_FIRST_CHUNK: waited, attr.STREAM: True}
     elif (streamed := first_of(given, ("gen_ai.is_streaming", "llm.is_streaming"))) is not None:
-        found[attr.STREAM] = streamed
+        found[attr.STREAM] = str(streamed).lower() in ("true", "1")  # LiteLLM's is text
     return found
 
 

@@ -1,0 +1,103 @@
+"""Other tools' spans as they are stored: where their content goes, and what the views make of them."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import spanreel
+from spanreel_exporter.foreign import normalise, restore
+from spanreel_exporter.intake import Intake
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.options import Options
+from tests.support.foreign import foreign_call, foreign_tool
+from tests.support.spans import save, span, tool
+
+PRIVATE = "my diagnosis"
+CONTENT = [
+    *("langfuse.observation.input", "langfuse.trace.output", "mlflow.spanInputs", "mlflow.chat.tools"),
+    *("haystack.agent.step.llm.output", "gcp.vertex.agent.llm_request", "gcp.vertex.agent.tool_call_args"),
+    *("ai.toolCall.result", "ai.response.toolCalls", "braintrust.input_json", "lmnr.span.output"),
+    *("gen_ai.request.messages", "gen_ai.response.text"),
+]
+LABELS = [
+    *(
+        "langfuse.observation.type",
+        "langfuse.trace.metadata",
+        "langsmith.metadata.context",
+        "mlflow.spanType",
+    ),
+    *("gen_ai.usage.details.input", "llm.token_count.prompt", "gen_ai.evaluation.score.value"),
+    *("job.input", "cache.result", "message", "request_data", "llm.acme.system"),
+]
+
+
+def made_by(scope, name, attributes, events=()):
+    return replace(span(None, name, extra=attributes), scope={"name": scope}, events=list(events))
+
+
+def stored(*spans):
+    return save("x.jsonl", map(Intake(Options()).prepare, spans))
+
+
+def query(path, sql):
+    with spanreel.connect(path) as traces:
+        return traces.sql(sql).fetchall()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *(made_by("any", name, {name: PRIVATE}) for name in CONTENT),
+        made_by("litellm", "raw_gen_ai_request", {"llm.anthropic.system": PRIVATE}),
+        made_by("autogen SingleThreadedAgentRuntime", "autogen process", {"message": PRIVATE}),
+        made_by("logfire.openai", "Chat Completion", {"request_data": PRIVATE}),
+        made_by(
+            "mlflow.tracing.provider",
+            "Completions",
+            {"mlflow.spanInputs": "{}"},
+            [{"name": "mlflow.chunk.item.1", "time_ns": 1, "attributes": {"mlflow.chunk.value": PRIVATE}}],
+        ),
+    ],
+    ids=lambda given: given.name,
+)
+def test_content_is_a_payload_and_an_export_gives_it_back(given, cli):
+    assert PRIVATE not in str(Intake(Options(payloads="none")).prepare(given))
+    assert cli("export", stored(given), "-o", "bare.jsonl", "--no-payloads").code == 0
+    assert given.span_id in (exported := Path("bare.jsonl").read_text("utf-8")) and PRIVATE not in exported
+    assert restore(normalise(given)) == given
+
+
+@pytest.mark.parametrize("beside", [{}, {attr.OPERATION: "invoke_agent"}, {CONTENT[0]: PRIVATE}])
+def test_labels_and_an_applications_own_attributes_stay(beside):
+    labels = dict.fromkeys(LABELS, "x")
+    kept = Intake(Options(payloads="none")).prepare(made_by("shop", "work", labels | beside))
+    assert labels.items() <= kept.attributes.items()
+
+
+@pytest.mark.parametrize("reasons", [["length"], '["length"]', "length"])
+def test_finish_reasons_are_a_list_however_they_were_stored(reasons):
+    path = stored(foreign_call(changes={attr.FINISH_REASONS: reasons}))
+    assert query(path, "select finish_reasons from llm_calls") == [(["length"],)]
+
+
+@pytest.mark.parametrize(("given", "meant"), [("False", False), ("True", True), (True, True)])
+def test_streaming_may_be_stated_as_text(given, meant):
+    assert normalise(foreign_call(changes={"llm.is_streaming": given})).attributes[attr.STREAM] is meant
+
+
+@pytest.mark.parametrize(
+    ("name", "placing", "rows"),
+    [
+        ("weather", {}, 1),
+        ("clock", {}, 2),
+        ("weather", {"service": "another"}, 2),
+        ("weather", {"at": 0.05}, 2),
+        ("weather", {"ms": 5000}, 2),
+    ],
+)
+def test_a_frameworks_span_around_a_tool_in_another_trace_is_no_second_row(name, placing, rows):
+    around = foreign_tool(name, {}, json.dumps("mild"), **placing)
+    path = stored(around, tool("weather", at=0.01, ms=10))
+    assert query(path, "select count(*), count(source) from tool_calls") == [(rows, rows - 1)]
