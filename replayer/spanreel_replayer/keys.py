@@ -16,17 +16,21 @@ _VARIABLES = sorted(
     {name for provider in PROVIDERS.values() for name in provider.key_variables} - _OPTIONAL
     | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}
 )
+_ALIASES = {
+    name: names for each in PROVIDERS.values() if len(names := each.key_variables) > 1 for name in names
+}
 
 
 def _set_placeholders(undo: ExitStack) -> None:
     for name in _VARIABLES:
         if not (before := os.environ.get(name)):
-            os.environ[name] = _MARK + name
-            undo.callback(_restore, name, before)
+            # An SDK may prefer this name to the one that holds the user's key.
+            os.environ[name] = value = real_key(_ALIASES.get(name, ())) or _MARK + name
+            undo.callback(_restore, name, value, before)
 
 
-def _restore(name: str, before: str | None) -> None:
-    if os.environ.get(name) == _MARK + name:
+def _restore(name: str, value: str, before: str | None) -> None:
+    if os.environ.get(name) == value:
         del os.environ[name]
         if before is not None:
             os.environ[name] = before

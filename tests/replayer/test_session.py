@@ -89,6 +89,21 @@ def test_the_base_url_may_differ_and_no_key_is_needed(chat):
     assert len(chat.provider.requests) == 1
 
 
+def test_no_placeholder_outranks_a_key_under_its_other_name(chat, monkeypatch):
+    from google import genai
+
+    with chat.record():
+        chat.ask()
+    monkeypatch.setenv("GEMINI_API_KEY", "dummy")
+    with chat.replay():
+        client = genai.Client(http_options={"base_url": chat.url})
+        chat.ask()
+    assert "GOOGLE_API_KEY" not in os.environ
+    with chat.record("live"):
+        assert client.models.generate_content(model="m", contents="hello").text == "echo: hello"
+    assert chat.provider.requests[-1].headers["x-goog-api-key"] == "dummy"
+
+
 def test_the_innermost_session_takes_a_call(chat):
     with chat.record("outer") as outer:
         chat.ask("a")
