@@ -122,16 +122,16 @@ class Redactor:
             attributes = self._attributes(attributes)
         if attributes != span.attributes and attributes.get(attr.DIGEST) == payload_digest(span.attributes):
             attributes[attr.DIGEST] = payload_digest(attributes)
-        scrubbed = replace(
-            span,
-            name=self._text(span.name),
-            attributes=attributes,
-            status_message=span.status_message and self._text(span.status_message),
-            events=[self._annotation(event) for event in span.events],
-            links=[self._annotation(link) for link in span.links],
-            resource=self._attributes(span.resource),
-        )
-        return span if scrubbed == span else scrubbed
+        scrubbed: dict[str, Any] = {
+            "name": self._text(span.name),
+            "attributes": attributes,
+            "status_message": span.status_message and self._text(span.status_message),
+            "events": list(map(self._annotation, span.events)),
+            "links": list(map(self._annotation, span.links)),
+            "resource": self._attributes(span.resource),
+        }
+        is_clean = list(scrubbed.values()) == [getattr(span, name) for name in scrubbed]
+        return span if is_clean else replace(span, **scrubbed)
 
     def _may_change(self, text: str) -> bool:
         return self._scrubber.may_change(text.encode(errors="replace"))

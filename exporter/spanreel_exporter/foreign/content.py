@@ -47,14 +47,9 @@ _ON_ONE_TOOLS_SPAN = {
 _EVENTS = ("gen_ai.", "llm.content.", "db.query.", "db.search.")
 
 
-def content_names(span: Span) -> list[str]:
+def content_names(span: Span) -> tuple[str, ...]:
     """Those that are not the convention's, which are payloads as they stand."""
-    given, maker = span.attributes, f"{span.scope.get('name')} {span.name}"
-    is_content = _is_content_anywhere if MARKERS.isdisjoint(given) else _is_genai_content
-    for start, own in _ON_ONE_TOOLS_SPAN.items():
-        if maker.startswith(start):
-            return [name for name in given if is_content(name) or own.match(name)]
-    return list(filter(is_content, given))
+    return _content_among(tuple(span.attributes), f"{span.scope.get('name')} {span.name}")
 
 
 def holds_content(event: Attributes) -> bool:
@@ -62,6 +57,13 @@ def holds_content(event: Attributes) -> bool:
     return name != attr.EVALUATION_EVENT and (
         name.startswith(_EVENTS) or any(map(_is_content_anywhere, event.get("attributes") or ()))
     )
+
+
+@lru_cache(maxsize=256)
+def _content_among(names: tuple[str, ...], maker: str) -> tuple[str, ...]:
+    is_content = _is_content_anywhere if MARKERS.isdisjoint(names) else _is_genai_content
+    own = next((own for start, own in _ON_ONE_TOOLS_SPAN.items() if maker.startswith(start)), None)
+    return tuple(name for name in names if is_content(name) or (own and own.match(name)))
 
 
 @lru_cache(maxsize=4096)
