@@ -16,7 +16,7 @@ _DIMENSIONS = (
     *(attr.OPERATION, attr.PROVIDER, attr.REQUEST_MODEL, attr.RESPONSE_MODEL),
     *(attr.SERVER_ADDRESS, attr.SERVER_PORT, attr.ERROR_TYPE),
 )
-_SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai")
+_SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai", "agent_framework", "gcp.vertex.agent", "openlit.")
 
 
 def measure(call: OpenSpan) -> None:

@@ -291,6 +291,24 @@ async def test_metrics_count_live_calls_only(host):
     assert [span.attributes.get(attr.REPLAYED) for span in app.exported()] == [None, True, None]
 
 
+@pytest.mark.parametrize(
+    ("scope", "is_measured"),
+    [
+        *[
+            (scope, False)
+            for scope in ("agent_framework", "gcp.vertex.agent", "openlit.instrumentation.openai")
+        ],
+        ("strands.telemetry.tracer", True),
+    ],
+)
+async def test_a_call_that_another_tool_measures_is_not_measured_again(host, scope, is_measured):
+    reader, app = InMemoryMetricReader(), host()
+    spanreel.instrument(tracer_provider=app.provider, meter_provider=MeterProvider([reader]))
+    with app.provider.get_tracer(scope).start_as_current_span("chat", attributes={attr.OPERATION: "chat"}):
+        await sdks.chat(sdks.in_memory_openai("https://api.openai.com/v1"), stream=False)
+    assert bool(reader.get_metrics_data()) == is_measured
+
+
 INSTRUMENTORS = {
     "openai": "OpenAI",
     "azure.ai.openai": "AzureOpenAI",
