@@ -23,6 +23,7 @@ from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.secrets import FIELD_PREFIX
+from spanreel_replayer import jsonrpc
 from spanreel_replayer.recorded import Recorded, http_label
 
 SAMPLING_PARAMETERS = frozenset(
@@ -114,7 +115,7 @@ class Forms:
         """The content, without the fields that are not compared."""
         body = self.without_ignored(asked.content)
         if asked.category == "http":
-            self.without_ignored(body["body"])
+            jsonrpc.drop_run_details(self.without_ignored(body["body"]))
         if asked.dialect and not self._keeps_parameters and isinstance(body, dict):
             _drop_parameters(body)
         return body

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.canonical import canonical_text, llm_route
+from spanreel_instrumentation.canonical import body_form, canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
-from spanreel_instrumentation.payloads import response_of
+from spanreel_instrumentation.payloads import request_of, response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
+from spanreel_replayer import jsonrpc
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match, Matcher
@@ -178,6 +179,10 @@ class Player:
             plan.marks[attr.RECONSTRUCTED] = True
         else:
             response = response_of(attributes)
+        if not call.dialect and b'"jsonrpc"' in call.request.body:
+            response = jsonrpc.readdressed(
+                response, body_form(request_of(attributes)), body_form(call.request)
+            )
         if replacements := self._replacements(entry):
             response = replace_in_response(response, replacements)
         elif match.identical:
