@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import (
@@ -25,6 +26,9 @@ from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.recorded import Recorded, http_label
+
+if TYPE_CHECKING:
+    from spanreel_replayer.made_up_ids import MadeUpIds
 
 SAMPLING_PARAMETERS = frozenset(
     """temperature top_p top_k min_p p k seed random_seed n stop stop_sequences frequency_penalty
@@ -96,12 +100,15 @@ class Asked:
 class Forms:
     """With a `redactor`, recorded calls are scrubbed too, and one value's kinds of placeholder are equal."""
 
-    def __init__(self, options: Options, redactor: Redactor | None = None) -> None:
-        self.redactor = redactor
+    def __init__(
+        self, options: Options, redactor: Redactor | None = None, made_up: "MadeUpIds | None" = None
+    ) -> None:
+        self.redactor, self.made_up = redactor, made_up
         self._by_messages = options.match == "messages"
         self._ignored = [_parse_path(path) for path in options.ignore_fields]
         self._keeps_parameters = options.match_parameters
-        self._compares_all = self._keeps_parameters and not (self._by_messages or self._ignored or redactor)
+        is_lenient = self._by_messages or self._ignored or redactor or made_up
+        self._compares_all = self._keeps_parameters and not is_lenient
 
     def recorded(self, entry: Recorded) -> Asked:
         asked = Asked.of_entry(entry)
@@ -116,6 +123,8 @@ class Forms:
         body = self.without_ignored(asked.content)
         if asked.category == "http":
             jsonrpc.drop_run_details(self.without_ignored(body["body"]))
+        if self.made_up and asked.prompt:
+            self.made_up.number(body, asked.prompt)
         if asked.dialect and not self._keeps_parameters and isinstance(body, dict):
             _drop_parameters(body)
         return body

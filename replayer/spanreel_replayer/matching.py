@@ -43,6 +43,7 @@ class Matcher:
         self.volatile = Volatile(options.volatile, ledger)
         self._keys: dict[str, dict[Recorded, Key]] = {}
         self._indexes: dict[tuple[str, bool], dict[Key, list[Recorded]]] = {}
+        self._has_read_replies = False
         self._lengths: dict[Recorded, int] = {}
         """How many messages each has, so that a long chat is not parsed again for every rewording."""
         self._raw: dict[Key, list[Recorded]] = defaultdict(list)
@@ -113,7 +114,23 @@ class Matcher:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
         if self.forms.redactor or not self.options.redact_keys:
             return None
-        self.forms, self._keys, self._indexes = Forms(self.options, redactor), {}, {}
+        return self._find_with(Forms(self.options, redactor, self.forms.made_up), asked)
+
+    def find_renumbered(self, asked: Asked) -> Match | None:
+        """From now on made-up tool call ids may differ. It reads every reply: try `find` first."""
+        messages = asked.prompt.messages if asked.prompt else []
+        if self._has_read_replies or all(message.get("role") != "tool" for message in messages):
+            return None
+        from spanreel_replayer.made_up_ids import MadeUpIds
+
+        self._has_read_replies = True
+        with in_bulk():
+            made_up = MadeUpIds(self.keys("llm"))
+        forms = Forms(self.options, self.forms.redactor, made_up)
+        return self._find_with(forms, asked) if made_up.tools else None
+
+    def _find_with(self, forms: Forms, asked: Asked) -> Match | None:
+        self.forms, self._keys, self._indexes = forms, {}, {}
         return self.find(asked)
 
     def equals(self, asked: Asked) -> Iterator[Match]:

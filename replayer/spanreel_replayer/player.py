@@ -101,7 +101,10 @@ class Player:
         if entry:
             return Match(entry, identical=True)
         asked = self.asked(call)
-        match = self.matcher.find(asked) or self.matcher.find_scrubbed(asked, self._settings.redactor)
+        matcher, redactor = self.matcher, self._settings.redactor
+        match = (
+            matcher.find(asked) or matcher.find_renumbered(asked) or matcher.find_scrubbed(asked, redactor)
+        )
         return self._foreign_run(call) if match is None and isinstance(call, ToolRun) else match
 
     def _foreign_run(self, run: ToolRun) -> Match | None:

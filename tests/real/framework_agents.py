@@ -5,10 +5,10 @@ import json
 QUESTION = "What is the weather in Oslo?"
 
 
-async def pydantic_ai(weather, stream):
+async def pydantic_ai(weather, stream, model="openai:gpt-4o"):
     from pydantic_ai import Agent
 
-    agent = Agent("openai:gpt-4o", instructions="Be brief.", tools=[weather])
+    agent = Agent(model, instructions="Be brief.", tools=[weather])
     if not stream:
         return (await agent.run(QUESTION)).output
     async with agent.run_stream(QUESTION) as result:
@@ -73,3 +73,11 @@ async def litellm(weather, stream, model="openai/gpt-4o"):
 
 async def litellm_to_anthropic(weather, stream):
     return await litellm(weather, stream, "anthropic/claude-sonnet-4-5")
+
+
+async def pydantic_ai_to_gemini(weather, stream):
+    return await pydantic_ai(weather, stream, "google:gemini-2.5-flash")
+
+
+async def litellm_to_gemini(weather, stream):
+    return await litellm(weather, stream, "gemini/gemini-3-pro-preview")

@@ -36,6 +36,8 @@ class Unhurried(ScriptedProvider):
 
     def _answer(self, request):
         response = super()._answer(request)
+        if "gemini" in request.url:  # which gives its tool calls no ids
+            response.chunks = [chunk.replace(b'"id":"call_1",', b"") for chunk in response.chunks]
         if len(response.chunks) > 1:
             response.chunk_times_ms = [30 * number for number in range(len(response.chunks))]
         return response
@@ -58,11 +60,15 @@ def server():
         ("agents", agents.openai_agents),
         ("litellm", agents.litellm),
         ("litellm", agents.litellm_to_anthropic),
+        ("pydantic_ai", agents.pydantic_ai_to_gemini),
+        ("litellm", agents.litellm_to_gemini),
     ],
 )
 async def test_a_tool_using_agent(package, agent, stream, server, monkeypatch):
     addresses = {"OPENAI_BASE_URL": f"{server.url}/v1", "ANTHROPIC_BASE_URL": server.url}
-    for name, value in (NO_TELEMETRY | addresses | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}).items():
+    addresses |= {"GOOGLE_GEMINI_BASE_URL": server.url, "GEMINI_API_BASE": f"{server.url}/v1beta"}
+    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
+    for name, value in (NO_TELEMETRY | addresses | keys).items():
         monkeypatch.setenv(name, value)
     pytest.importorskip(package)
     ran = []
@@ -79,11 +85,12 @@ async def test_a_tool_using_agent(package, agent, stream, server, monkeypatch):
     server.stop()
     assert [span.category for span in run.spans] == ["session", "llm", "tool", "llm"]
     _, first, tool, last = (span.attributes for span in run.spans)
-    assert (tool[attr.TOOL_CALL_ID], last[attr.OUTPUT_TEXT]) == ("call_1", ANSWER)
+    call_id = None if "gemini" in agent.__name__ else "call_1"
+    assert (tool.get(attr.TOOL_CALL_ID), last[attr.OUTPUT_TEXT]) == (call_id, ANSWER)
     assert first[attr.COMPLETE] and last[attr.COMPLETE] and last[attr.STREAM] == stream
 
-    monkeypatch.delenv("OPENAI_API_KEY")
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    for name in keys:
+        monkeypatch.delenv(name)
     with spanreel.session(RECORDING, "replay") as replay:
         assert await agent(weather, stream) == ANSWER
     assert (len(replay.calls), ran) == (3, ["Oslo"])
