@@ -10,7 +10,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import reply_of, tool_call_part
 from tests import test_manual as manual
-from tests.instrumentation.sdks import CHAT, KEY, openai_client
+from tests.instrumentation.sdks import CHAT, KEY, in_memory_openai, openai_client
 from tests.real import framework_agents as agents
 from tests.support.recording import RECORDING
 
@@ -141,6 +141,21 @@ async def test_the_agents_sdks_own_trace_uploads_are_not_recorded_and_replay_sen
                 )
             assert len(run.calls) == 1
     assert [b"record" in request.body for request in server.requests] == [False, True]
+
+
+@pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])
+async def test_the_agents_sdk_replays_as_it_talks_to_openais_own_host(api):
+    """Only there does it add a random cache key. The transport is a mock."""
+    sdk = pytest.importorskip("agents")
+    client = in_memory_openai("https://api.openai.com/v1", is_async=True)
+    agent, config = sdk.Agent("a", model=getattr(sdk, api)("m", client)), sdk.RunConfig(tracing_disabled=True)
+    keys = set()
+    for mode in ("record", "replay"):
+        # The mock's reply calls a tool that this agent lacks, which ends the run.
+        with spanreel.session(RECORDING, mode) as run, pytest.raises(sdk.ModelBehaviorError):
+            await sdk.Runner.run(agent, "Hello?", run_config=config)
+        keys.add(run.calls[0].request["prompt_cache_key"])
+    assert (len(keys), run.report.replayed) == (2, 1)
 
 
 async def test_the_langchain_example_runs():

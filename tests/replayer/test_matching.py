@@ -221,3 +221,15 @@ def test_the_date_in_a_models_name_is_not_volatile(chat):
 
 def test_the_advice_names_a_recording_outside_the_usual_folder_by_its_path(chat):
     assert "spanreel record kept/run.jsonl --" in chat.miss(chat.ask, name="kept/run.jsonl")
+
+
+def test_only_a_generated_cache_key_may_differ(chat):
+    def ask(text, key):
+        return chat.ask(text, extra_body={"prompt_cache_key": key} if key else {})
+
+    with chat.record():
+        ask("a", "agents-sdk:run:1"), ask("b", "agents-sdk:run:1"), ask("c", "tenant-1")
+    with chat.replay():
+        assert [ask("a", "agents-sdk:run:2"), ask("b", None), ask("c", "tenant-1")][1] == "echo: b"
+    assert "prompt_cache_key" in chat.miss(lambda: ask("c", "tenant-2"))
+    assert "prompt_cache_key" in chat.miss(lambda: ask("a", "tenant-2"))

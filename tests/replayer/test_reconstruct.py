@@ -252,3 +252,14 @@ def test_a_span_that_times_spanreels_own_from_another_trace_is_no_second_call(
     with nullcontext() if is_same_call else unused, replaying(own, other):
         ask_live()
     assert len(chat.provider.requests) == 1
+
+
+def test_a_generated_cache_key_may_differ():
+    recorded = foreign_call("openinference, sdk")
+    for name in ("input.value", "llm.invocation_parameters"):
+        fields = json.loads(recorded.attributes[name]) | {"prompt_cache_key": "agents-sdk:run:1"}
+        recorded.attributes[name] = json.dumps(fields)
+    with replaying(recorded):
+        assert ask(prompt_cache_key="agents-sdk:run:2") == ANSWER
+    with pytest.raises(spanreel.ReplayMismatch, match="prompt_cache_key"), replaying(recorded):
+        ask(prompt_cache_key="tenant")
