@@ -28,7 +28,7 @@ from spanreel_replayer import jsonrpc
 from spanreel_replayer.recorded import Recorded, http_label
 
 if TYPE_CHECKING:
-    from spanreel_replayer.made_up_ids import MadeUpIds
+    from spanreel_replayer.tool_turns import ToolTurns
 
 SAMPLING_PARAMETERS = frozenset(
     """temperature top_p top_k min_p p k seed random_seed n stop stop_sequences frequency_penalty
@@ -102,13 +102,13 @@ class Forms:
     """With a `redactor`, recorded calls are scrubbed too, and one value's kinds of placeholder are equal."""
 
     def __init__(
-        self, options: Options, redactor: Redactor | None = None, made_up: "MadeUpIds | None" = None
+        self, options: Options, redactor: Redactor | None = None, tool_turns: "ToolTurns | None" = None
     ) -> None:
-        self.redactor, self.made_up = redactor, made_up
+        self.redactor, self.tool_turns = redactor, tool_turns
         self._by_messages = options.match == "messages"
         self._ignored = [_parse_path(path) for path in options.ignore_fields]
         self._keeps_parameters = options.match_parameters
-        is_lenient = self._by_messages or self._ignored or redactor or made_up
+        is_lenient = self._by_messages or self._ignored or redactor or tool_turns
         self._compares_all = self._keeps_parameters and not is_lenient
 
     def recorded(self, entry: Recorded) -> Asked:
@@ -126,8 +126,8 @@ class Forms:
             jsonrpc.drop_run_details(self.without_ignored(body["body"]))
         if asked.dialect:
             _drop_generated_cache_key(body)
-        if self.made_up and asked.prompt:
-            self.made_up.number(body, asked.prompt)
+        if self.tool_turns and asked.prompt:
+            self.tool_turns.even_out(body, asked.prompt)
         if asked.dialect and not self._keeps_parameters and isinstance(body, dict):
             _drop_parameters(body)
         return body

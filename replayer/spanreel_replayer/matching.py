@@ -114,20 +114,20 @@ class Matcher:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
         if self.forms.redactor or not self.options.redact_keys:
             return None
-        return self._find_with(Forms(self.options, redactor, self.forms.made_up), asked)
+        return self._find_with(Forms(self.options, redactor, self.forms.tool_turns), asked)
 
-    def find_renumbered(self, asked: Asked) -> Match | None:
-        """From now on made-up tool call ids may differ. It reads every reply: try `find` first."""
+    def find_tool_turn(self, asked: Asked) -> Match | None:
+        """From now on `ToolTurns` evens out each call. It reads every reply: try `find` first."""
         messages = asked.prompt.messages if asked.prompt else []
         if self._has_read_replies or all(message.get("role") != "tool" for message in messages):
             return None
-        from spanreel_replayer.made_up_ids import MadeUpIds
+        from spanreel_replayer.tool_turns import ToolTurns
 
         self._has_read_replies = True
         with in_bulk():
-            made_up = MadeUpIds(self.keys("llm"))
-        forms = Forms(self.options, self.forms.redactor, made_up)
-        return self._find_with(forms, asked) if made_up.tools else None
+            turns = ToolTurns(self.recording.calls)
+        forms = Forms(self.options, self.forms.redactor, turns)
+        return self._find_with(forms, asked) if turns.may_differ else None
 
     def _find_with(self, forms: Forms, asked: Asked) -> Match | None:
         self.forms, self._keys, self._indexes = forms, {}, {}

@@ -102,9 +102,7 @@ class Player:
             return Match(entry, identical=True)
         asked = self.asked(call)
         matcher, redactor = self.matcher, self._settings.redactor
-        match = (
-            matcher.find(asked) or matcher.find_renumbered(asked) or matcher.find_scrubbed(asked, redactor)
-        )
+        match = matcher.find(asked) or matcher.find_tool_turn(asked) or matcher.find_scrubbed(asked, redactor)
         return self._foreign_run(call) if match is None and isinstance(call, ToolRun) else match
 
     def _foreign_run(self, run: ToolRun) -> Match | None:

@@ -1,9 +1,15 @@
-"""Tool calls that the provider gave no id, and for which the application makes one up."""
+"""Tool call ids that the application makes up, and results in the order that parallel tools finish."""
+
+import asyncio
 
 import httpx
 import pytest
 
+import spanreel
+from spanreel_instrumentation.dialects import DIALECTS
 from spanreel_instrumentation.dialects.framing import json_response
+from spanreel_instrumentation.dialects.reading import result_part
+from spanreel_instrumentation.model import Prompt, reply_of, text_part, tool_call_part
 
 QUESTION = {"role": "user", "parts": [{"text": "Weather?"}]}
 CALLS = [{"name": "weather", "args": {"city": city}} for city in ("Oslo", "Rome")]
@@ -68,3 +74,48 @@ def test_a_miss_shows_only_the_real_change(chat, agent):
         agent("ab")
     message = chat.miss(lambda: agent("cd", result="cold"))
     assert "{+cold+}" in message and "functionCall.id" not in message
+
+
+@spanreel.tool
+async def weather(city):
+    await asyncio.sleep(0.01)
+    return f"Mild in {city}."
+
+
+@pytest.fixture(params=["openai_chat", "openai_responses", "anthropic", "gemini"])
+def parallel_agent(chat, request):
+    """Sends the results in `order`, each a pair of the call's number and its result's."""
+    calls = [tool_call_part("weather", call["args"], f"call_{number}") for number, call in enumerate(CALLS)]
+    messages = [{"role": "user", "parts": [text_part("Weather?")]}, {"role": "assistant", "parts": calls}]
+
+    def post(messages):
+        sent = DIALECTS[request.param].write_request(Prompt(model="m", messages=messages), chat.url)
+        httpx.post(sent.url, content=sent.body, headers=sent.headers, verify=False).raise_for_status()
+
+    async def run_tools(together):
+        runs = [weather(**call["args"]) for call in CALLS]
+        return await asyncio.gather(*runs) if together else [await run for run in runs]
+
+    def agent(*order, together=True):
+        chat.answer_with(reply_of(*calls), "Ok")
+        post(messages[:1])
+        results = asyncio.run(run_tools(together))
+        parts = [result_part(results[result], f"call_{call}", "weather") for call, result in order]
+        post([*messages, *({"role": "tool", "parts": [part]} for part in parts)])
+
+    return agent
+
+
+def test_results_of_tools_that_ran_together_may_come_in_any_order(chat, parallel_agent):
+    with chat.record(recording_format="duckdb"):
+        parallel_agent((1, 1), (0, 0))
+    with chat.replay() as run:
+        parallel_agent((0, 0), (1, 1))
+    assert run.report.replayed == 4
+    assert "changed" in chat.miss(lambda: parallel_agent((0, 1), (1, 0)))
+
+
+def test_results_of_tools_that_ran_in_turn_may_not(chat, parallel_agent):
+    with chat.record():
+        parallel_agent((0, 0), (1, 1), together=False)
+    assert "changed" in chat.miss(lambda: parallel_agent((1, 1), (0, 0), together=False))
