@@ -10,6 +10,7 @@ from spanreel_instrumentation.providers import PROVIDERS
 from spanreel_replayer.shared_patch import SharedPatch
 
 _MARK = "spanreel-placeholder-for-"
+GOOGLE_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
 # No constructor needs these, and a false one would break downloads or change how requests are signed.
 _OPTIONAL = {"HF_TOKEN", "OLLAMA_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"}
 _VARIABLES = sorted(
@@ -21,11 +22,15 @@ _ALIASES = {
 }
 
 
+def placeholder_for(variable: str) -> str:
+    return _MARK + variable
+
+
 def _set_placeholders(undo: ExitStack) -> None:
     for name in _VARIABLES:
         if not (before := os.environ.get(name)):
             # An SDK may prefer this name to the one that holds the user's key.
-            os.environ[name] = value = real_key(_ALIASES.get(name, ())) or _MARK + name
+            os.environ[name] = value = real_key(_ALIASES.get(name, ())) or placeholder_for(name)
             undo.callback(_restore, name, value, before)
 
 
@@ -46,7 +51,8 @@ def real_key(variables: Iterable[str]) -> str | None:
 def refuse_placeholder(request: Request) -> None:
     sent = " ".join([request.url, *request.headers.values()])
     if _MARK in sent:
-        variable = next((name for name in _VARIABLES if _MARK + name in sent), "the provider's key")
+        names = (name for name in (*_VARIABLES, GOOGLE_CREDENTIALS) if placeholder_for(name) in sent)
+        variable = next(names, "the provider's key")
         raise SpanreelError(
             f"This live call would carry the placeholder that replay set for {variable}, so it was not sent. "
             f"Set {variable} before the client is built."
