@@ -76,6 +76,10 @@ class Reply:
         return [part for part in self.parts if part["type"] == "tool_call"]
 
 
+def tool_calls_in(messages: list[Message]) -> list[Part]:
+    return [part for message in messages for part in message["parts"] if part["type"] == "tool_call"]
+
+
 def text_of(parts: list[Part]) -> str:
     return "".join([part["content"] for part in parts if part["type"] == "text"])
 

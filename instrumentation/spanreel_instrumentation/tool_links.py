@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json, Part
+from spanreel_instrumentation.model import Json, Part, tool_calls_in
 from spanreel_instrumentation.tracing import OpenSpan
 
 
@@ -49,9 +49,7 @@ def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str |
         if offered.run is not None and offered.run != run:
             continue
         if offered.unused is None:
-            messages = json.loads(_messages_of(offered.reply) or "[]")
-            parts = [part for message in messages for part in message["parts"]]
-            offered.unused = [part for part in parts if part["type"] == "tool_call"]
+            offered.unused = tool_calls_in(json.loads(_messages_of(offered.reply) or "[]"))
         for part in offered.unused:
             asked = part.get("arguments") or {}
             if part["name"] == name and isinstance(asked, dict) and asked.items() <= arguments.items():

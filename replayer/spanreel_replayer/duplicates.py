@@ -7,7 +7,7 @@ from itertools import combinations
 from operator import attrgetter
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.span import Span, payload_digest
+from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.reconstruct import has_content
 
 _CALLBACK_DELAY_NS = 1_000_000_000
@@ -52,7 +52,7 @@ def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:
     """A framework's callback may share no id with the call, not even the trace's."""
     own: dict[object, list[Span]] = defaultdict(list)
     for span in sorted(calls, key=_end):
-        if attr.SOURCE not in span.attributes and _fullness(span)[0]:
+        if attr.SOURCE not in span.attributes and _can_answer(span.attributes):
             own[_likeness(span)].append(span)
     for span in calls:
         if attr.SOURCE in span.attributes and (alike := own.get(_likeness(span))):
@@ -84,12 +84,15 @@ def _is_around(outer: Span, inner: Span) -> bool:
     return same_model and is_inside and _are_one_call(outer, inner)
 
 
+def _can_answer(given: Attributes) -> bool:
+    is_intact = given.get(attr.DIGEST) == payload_digest(given)
+    return (is_intact and (attr.REQUEST_BODY in given or attr.TOOL_RESULT in given)) or has_content(given)
+
+
 def _fullness(span: Span) -> tuple[bool, bool, int, int, str]:
     given = span.attributes
-    is_intact = given.get(attr.DIGEST) == payload_digest(given)
-    answers = (is_intact and (attr.REQUEST_BODY in given or attr.TOOL_RESULT in given)) or has_content(given)
     return (
-        answers,
+        _can_answer(given),
         attr.SOURCE not in given,
         len(attr.PAYLOADS.intersection(given)),
         span.start_ns,

@@ -1,7 +1,10 @@
 """JSON-RPC over HTTP, as MCP uses it: what differs from run to run in a request that is the same."""
 
-from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.canonical import body_form
+from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.payloads import request_of
+from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import NUMBER, Edit, Path, splice, with_chunks
 
 _TRACE_CONTEXT = ("traceparent", "tracestate", "baggage")
@@ -23,8 +26,11 @@ def drop_run_details(message: Json) -> None:
             del holder[name]
 
 
-def readdressed(response: Response, recorded: Json, asked: Json) -> Response:
-    """The reply to the `recorded` request, with the ids of the `asked` one."""
+def readdressed(response: Response, call: Attributes, request: Request) -> Response:
+    """The reply of the recorded `call`, with the ids of `request`."""
+    if b'"jsonrpc"' not in request.body:  # which saves parsing all other plain HTTP
+        return response
+    recorded, asked = body_form(request_of(call)), body_form(request)
     if not (_is_request(recorded) and _is_request(asked)):
         return response
     ids: dict[Path, tuple[Json, Json]] = {

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.canonical import body_form, canonical_text, llm_route
+from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
-from spanreel_instrumentation.payloads import request_of, response_of
+from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
@@ -180,10 +180,8 @@ class Player:
             plan.marks[attr.RECONSTRUCTED] = True
         else:
             response = response_of(attributes)
-        if not call.dialect and b'"jsonrpc"' in call.request.body:
-            response = jsonrpc.readdressed(
-                response, body_form(request_of(attributes)), body_form(call.request)
-            )
+        if not call.dialect:
+            response = jsonrpc.readdressed(response, attributes, call.request)
         if replacements := self._replacements(entry):
             response = replace_in_response(response, replacements)
         elif match.identical:

@@ -4,13 +4,12 @@ Gemini and Ollama may give a tool call no id, and frameworks then make one up, a
 frameworks send the results of parallel tools in the order that they finish.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby, pairwise
 
 from spanreel_exporter.foreign.values import ODD_DATA, parsed
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json, Message, Part, Prompt
+from spanreel_instrumentation.model import Json, Prompt, tool_calls_in
 from spanreel_replayer.recorded import Recorded
 
 _ID_FIELDS = ("id", "call_id", "tool_call_id")
@@ -23,7 +22,7 @@ class ToolTurns:
         self._called_without_id: set[str] = set()
         for entry in calls:
             with suppress(*ODD_DATA):
-                for call in _tool_calls(parsed(entry.attributes.get(attr.OUTPUT_MESSAGES, []))):
+                for call in tool_calls_in(parsed(entry.attributes.get(attr.OUTPUT_MESSAGES, []))):
                     if call.get("id"):
                         self._given_ids.add(call["id"])
                     else:
@@ -35,7 +34,7 @@ class ToolTurns:
         """Made-up ids get numbers, so that each result still has to name the same call."""
         numbers: dict[str, str] = {}
         with suppress(*ODD_DATA):
-            for call in _tool_calls(prompt.messages):
+            for call in tool_calls_in(prompt.messages):
                 id = call.get("id")
                 if id and id not in self._given_ids and call["name"] in self._called_without_id:
                     numbers.setdefault(id, f"<made-up id {len(numbers)}>")
@@ -67,10 +66,6 @@ class ToolTurns:
             ) if id in self._given_ids:
                 return id
         return ""
-
-
-def _tool_calls(messages: list[Message]) -> Iterator[Part]:
-    return (part for message in messages for part in message["parts"] if part["type"] == "tool_call")
 
 
 def _any_overlap(tools: list[Recorded]) -> bool:
