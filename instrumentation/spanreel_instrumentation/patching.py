@@ -19,7 +19,9 @@ _INHERITED = object()
 class Patches:
     """Reference-counted. A library that is imported later is wrapped then, and never imported for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, optional: bool = False) -> None:
+        self._optional = optional
+        """Whether a version of a library may lack a name."""
         self._wanted: dict[str, list[tuple[str, Wrapper]]] = {}
         self._applied: dict[tuple[Any, str], tuple[Any, Any]] = {}
         self._awaited: set[str] = set()
@@ -76,6 +78,8 @@ class Patches:
                 class_name, _, attribute = name.rpartition(".")
                 owner = getattr(module, class_name, None) if class_name else module
                 if not hasattr(owner, attribute):
+                    if self._optional:
+                        continue
                     version = getattr(module, "__version__", "")
                     raise SpanreelError(
                         f"Spanreel can't hook into {module_name} {version}: it has no {name}."

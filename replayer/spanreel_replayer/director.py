@@ -23,11 +23,11 @@ from spanreel_replayer import ambient, clock
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.forms import Forms
-from spanreel_replayer.google_login import may_ask_metadata_server, placeholder_login
 from spanreel_replayer.guard import guard
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.journal import Journal
 from spanreel_replayer.keys import placeholder_keys, refuse_placeholder
+from spanreel_replayer.logins import placeholder_logins
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
@@ -115,8 +115,9 @@ class Director:
             needs_no_key = not calls_own_provider or "provider" in options.override
             if self.player and self.brief.activity != "extend" and needs_no_key:
                 stack.enter_context(placeholder_keys)
-            if self.brief.activity == "replay" and not (options.live or may_ask_metadata_server(self.hosts)):
-                stack.enter_context(placeholder_login.applied())
+            if self.brief.activity == "replay" and not options.live:
+                for login in placeholder_logins(self.hosts):
+                    stack.enter_context(login.applied())
             self._stalls = stack.enter_context(closing(StallWatch(self._has_call_under_way)))
             self.is_open = True
             try:
