@@ -13,6 +13,7 @@ Route = tuple[str, ...]
 """The part of a call that is not its content. It starts with the category."""
 
 canonical_text = json_writer(sort_keys=True)
+AGENTS_SDK_KEY = "agents-sdk:"
 
 
 def _number(text: str) -> float:
@@ -82,6 +83,13 @@ def _text_or_hash(content: bytes) -> str:
         return f"{len(content)} bytes, sha256 {sha256_hex(content)}"
 
 
+def without_generated_cache_key(fields: Json) -> Json:
+    """The OpenAI Agents SDK makes a random one for each run. It only picks the server."""
+    if isinstance(fields, dict) and str(fields.get("prompt_cache_key", "")).startswith(AGENTS_SDK_KEY):
+        return {name: value for name, value in fields.items() if name != "prompt_cache_key"}
+    return fields
+
+
 def request_hash(route: Route, form: Json) -> str:
-    text = " ".join(route) + canonical_text(form)
+    text = " ".join(route) + canonical_text(without_generated_cache_key(form))
     return "v1:" + sha256_hex(text.encode("utf-8", "surrogatepass"))[:32]

@@ -42,6 +42,11 @@ def _messages_of(reply: str | weakref.ref[OpenSpan] | None) -> str | None:
     return call.described.get(attr.OUTPUT_MESSAGES) if (call := reply()) else None
 
 
+def _names(call: Part, tool: str) -> bool:
+    """A framework may put a group's name in front, as Semantic Kernel does with a plugin's."""
+    return call["name"] == tool or str(call["name"]).endswith((f"-{tool}", f".{tool}", f"__{tool}"))
+
+
 def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str | None:
     """The latest unused call of this name whose arguments are all among the tool's."""
     run = _run_of(tool)
@@ -50,9 +55,9 @@ def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str |
             continue
         if offered.unused is None:
             offered.unused = tool_calls_in(json.loads(_messages_of(offered.reply) or "[]"))
-        for part in offered.unused:
+        for part in sorted(offered.unused, key=lambda part: part["name"] != name):
             asked = part.get("arguments") or {}
-            if part["name"] == name and isinstance(asked, dict) and asked.items() <= arguments.items():
+            if _names(part, name) and isinstance(asked, dict) and asked.items() <= arguments.items():
                 offered.unused = [other for other in offered.unused if other is not part]
                 return part.get("id")
     return None

@@ -27,8 +27,8 @@ from spanreel_replayer.guard import guard
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.journal import Journal
 from spanreel_replayer.keys import placeholder_keys, refuse_placeholder
-from spanreel_replayer.logins import placeholder_logins
 from spanreel_replayer.ledger import Ledger
+from spanreel_replayer.logins import placeholder_logins
 from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss

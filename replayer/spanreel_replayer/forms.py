@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import (
+    AGENTS_SDK_KEY,
     Route,
     body_form,
     canonical_text,
     http_form,
     parse_json,
     route_of,
+    without_generated_cache_key,
 )
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import SpanreelError
@@ -40,7 +42,6 @@ PARAMETER_HOLDERS = ("generationConfig", "generation_config", "inferenceConfig",
 _ANY, _DEEP = "*", ".."
 _PATH_STEP = re.compile(r"""(\.\.)|\.?(?:\[(\*|-?\d+|)\]|\[["'](.*?)["']\]|([^.\[\]]+))""")
 _FOUND_BY_PATTERN = re.compile(r"REDACTED-(?:pattern|email|card)-")
-_AGENTS_SDK_KEY = "agents-sdk:"
 FieldPath = tuple[str, ...]
 
 
@@ -125,7 +126,7 @@ class Forms:
         if asked.category == "http":
             jsonrpc.drop_run_details(self.without_ignored(body["body"]))
         if asked.dialect:
-            _drop_generated_cache_key(body)
+            body = without_generated_cache_key(body)
         if self.tool_turns and asked.prompt:
             self.tool_turns.even_out(body, asked.prompt)
         if asked.dialect and not self._keeps_parameters and isinstance(body, dict):
@@ -148,7 +149,8 @@ class Forms:
     def reconstructed(self, form: Json) -> Json:
         """Applies the options to the form of a call that is known only by its messages."""
         form = self.without_ignored(parse_json(canonical_text(form)))
-        _drop_generated_cache_key(form.get("parameters"))
+        if "parameters" in form:
+            form["parameters"] = without_generated_cache_key(form["parameters"])
         if not self._keeps_parameters:
             _drop_parameters(form)
         return form
@@ -165,7 +167,7 @@ class Forms:
         routes: dict[object, Route] = {}
         for entry in entries:
             endpoint = entry.dialect_name, entry.url
-            if endpoint in routes and _AGENTS_SDK_KEY not in (entry.content or ""):
+            if endpoint in routes and AGENTS_SDK_KEY not in (entry.content or ""):
                 try:
                     found[entry] = routes[endpoint], canonical_text(parse_json(entry.content or ""))
                     continue
@@ -190,12 +192,6 @@ def _drop_parameters(body: dict[str, Json]) -> None:
             _drop_parameters(body[holder])
         if not body.get(holder):
             body.pop(holder, None)
-
-
-def _drop_generated_cache_key(fields: Json) -> None:
-    """The OpenAI Agents SDK makes a random one for each run. It only picks the server."""
-    if isinstance(fields, dict) and str(fields.get("prompt_cache_key")).startswith(_AGENTS_SDK_KEY):
-        del fields["prompt_cache_key"]
 
 
 def _parse_path(path: str) -> FieldPath:

@@ -4,6 +4,7 @@ import inspect
 import json
 import ssl
 import sys
+from contextlib import asynccontextmanager
 
 from spanreel_instrumentation.dialects import find_dialect
 from spanreel_instrumentation.exchange import Request
@@ -88,13 +89,17 @@ def gemini_client(url, vertexai=False):
     return genai.Client(api_key=KEY, vertexai=vertexai, http_options=options)
 
 
+def bedrock_settings(url, config_class):
+    keys = {"aws_access_key_id": "DUMMYKEYID", "aws_secret_access_key": KEY}
+    where = {"service_name": "bedrock-runtime", "region_name": "us-east-1", "endpoint_url": url}
+    return {**where, **keys, "config": config_class(retries={"total_max_attempts": 1})}
+
+
 def bedrock_client(url):
     import boto3
     from botocore.config import Config
 
-    keys = {"aws_access_key_id": "DUMMYKEYID", "aws_secret_access_key": KEY}
-    once = Config(retries={"total_max_attempts": 1})
-    return boto3.client("bedrock-runtime", "us-east-1", endpoint_url=url, config=once, **keys)
+    return boto3.client(**bedrock_settings(url, Config))
 
 
 async def chat(client, stream):
@@ -194,18 +199,33 @@ async def cohere_chat(url, is_async, stream):
     return await everything((client.chat_stream if stream else client.chat)(**CHAT), stream)
 
 
-async def bedrock_converse(url, _, stream):
-    client = bedrock_client(url)
-    reply = (client.converse_stream if stream else client.converse)(
-        modelId="m",
-        messages=[{"role": "user", "content": [{"text": "Weather?"}]}],
-        toolConfig={"tools": [{"toolSpec": {"name": "weather", "inputSchema": {"json": SCHEMA}}}]},
-    )
-    return list(reply["stream"]) if stream else [reply["output"], reply["usage"]]
+@asynccontextmanager
+async def bedrock(url, is_async):
+    if not is_async:
+        yield bedrock_client(url)
+        return
+    from aiobotocore.config import AioConfig
+    from aiobotocore.session import get_session
+
+    async with get_session().create_client(**bedrock_settings(url, AioConfig)) as client:
+        yield client
 
 
-async def bedrock_invoke(url, _, stream):
-    client = bedrock_client(url)
-    invoke = client.invoke_model_with_response_stream if stream else client.invoke_model
-    body = invoke(modelId="m", body=json.dumps({"anthropic_version": "bedrock-2023-05-31", **CLAUDE}))["body"]
-    return list(body) if stream else json.load(body)
+async def bedrock_converse(url, is_async, stream):
+    async with bedrock(url, is_async) as client:
+        reply = await done(
+            (client.converse_stream if stream else client.converse)(
+                modelId="m",
+                messages=[{"role": "user", "content": [{"text": "Weather?"}]}],
+                toolConfig={"tools": [{"toolSpec": {"name": "weather", "inputSchema": {"json": SCHEMA}}}]},
+            )
+        )
+        return await items(reply["stream"]) if stream else [reply["output"], reply["usage"]]
+
+
+async def bedrock_invoke(url, is_async, stream):
+    asked = json.dumps({"anthropic_version": "bedrock-2023-05-31", **CLAUDE})
+    async with bedrock(url, is_async) as client:
+        invoke = client.invoke_model_with_response_stream if stream else client.invoke_model
+        body = (await done(invoke(modelId="m", body=asked)))["body"]
+        return await items(body) if stream else json.loads(await done(body.read()))

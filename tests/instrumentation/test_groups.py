@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 import spanreel
+from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.model import Reply, tool_call_part
 from tests.instrumentation import sdks
 from tests.support.recording import RECORDING
 
@@ -44,6 +46,24 @@ async def test_the_flow_shows_notes_and_a_tool_has_the_models_call_id():
     assert all(note in run.flow() for note in ("Umbrella?", "look it up", "Leave it home"))
     tools = [span.attributes for span in run.spans if span.category == "tool"]
     assert [tool.get(attr.TOOL_CALL_ID) for tool in tools] == [None, "call12345"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "linked"),
+    [
+        (["sky-weather"], "0"),
+        (["mcp__sky__weather"], "0"),
+        (["bad_weather"], None),
+        (["sky.weather", "weather"], "1"),
+    ],
+)
+async def test_the_models_name_for_a_tool_may_start_with_a_groups(asked, linked):
+    calls = [tool_call_part(name, {"city": "Lima"}, str(number)) for number, name in enumerate(asked)]
+    reply = Reply([{"role": "assistant", "parts": calls, "finish_reason": "tool_call"}])
+    with ScriptedProvider([reply]) as server, spanreel.session(RECORDING) as run:
+        await sdks.chat(sdks.openai_client(server.url), stream=False)
+        weather("Lima")
+    assert run.sql("select tool_call_id from tool_calls") == [(linked,)]
 
 
 def test_an_error_marks_the_group_and_passes_through():

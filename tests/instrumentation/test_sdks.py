@@ -19,7 +19,7 @@ from tests.instrumentation.replies import ARGUMENTS, TEXT, every_provider
 from tests.support.data import DATA
 from tests.support.recording import RECORDING, call_attributes, recorded_and_replayed
 
-BOTH, SYNC, ASYNC = (False, True), (False,), (True,)
+BOTH, ASYNC = (False, True), (True,)
 SDKS = [
     (sdks.openai_chat, "openai", BOTH),
     (sdks.openai_over_aiohttp, "openai", ASYNC),
@@ -34,8 +34,8 @@ SDKS = [
     (sdks.mistral, "mistral_ai", BOTH),
     (sdks.ollama_chat, "ollama", BOTH),
     (sdks.cohere_chat, "cohere", BOTH),
-    (sdks.bedrock_converse, "aws.bedrock", SYNC),
-    (sdks.bedrock_invoke, "aws.bedrock", SYNC),
+    (sdks.bedrock_converse, "aws.bedrock", BOTH),
+    (sdks.bedrock_invoke, "aws.bedrock", BOTH),
 ]
 SCHEMAS = {
     attr.INPUT_MESSAGES: "input-messages",

@@ -231,5 +231,8 @@ def test_only_a_generated_cache_key_may_differ(chat):
         ask("a", "agents-sdk:run:1"), ask("b", "agents-sdk:run:1"), ask("c", "tenant-1")
     with chat.replay():
         assert [ask("a", "agents-sdk:run:2"), ask("b", None), ask("c", "tenant-1")][1] == "echo: b"
+    with chat.record("repeats") as run:
+        ask("a", "agents-sdk:run:1"), ask("a", "agents-sdk:run:2"), ask("a", None), ask("a", "tenant-1")
+    assert run.sql("select count(*) from llm_calls group by request_hash order by 1") == [(1,), (3,)]
     assert "prompt_cache_key" in chat.miss(lambda: ask("c", "tenant-2"))
     assert "prompt_cache_key" in chat.miss(lambda: ask("a", "tenant-2"))

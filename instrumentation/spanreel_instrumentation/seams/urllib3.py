@@ -1,5 +1,6 @@
 """The seams for requests and botocore, which both hand out urllib3's response."""
 
+import copy
 import io
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -33,6 +34,12 @@ class _RequestsAdapter(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
     def __init__(self, adapter: Any, get_adapter: Any) -> None:
         super().__init__(adapter)
         self._self_get_adapter = get_adapter
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
 
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True

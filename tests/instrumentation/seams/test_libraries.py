@@ -1,6 +1,7 @@
 """Each HTTP library behaves the same untraced, recorded and replayed."""
 
 import asyncio
+import copy
 import gc
 import gzip
 import io
@@ -257,6 +258,15 @@ def test_requests_keeps_its_connection_and_its_cookies():
         pools = client.get_adapter(server.url).poolmanager.pools
         assert [pools[key].num_connections for key in pools.keys()] == [1]  # noqa: SIM118
     assert server.requests[1].headers["cookie"] == "theme=dark"
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_requests_adapter_can_be_copied_and_mounted(clone):
+    with answering(json_response({})) as server, spanreel.session(RECORDING, **NOTHING_ALLOWED) as run:
+        client = requests.Session()
+        client.mount(server.url, clone(client.get_adapter(server.url)))
+        assert client.get(server.url).json() == {}
+    assert len(run.calls) == 1
 
 
 async def test_other_aws_services_are_never_stored():
