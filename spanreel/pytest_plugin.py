@@ -26,7 +26,7 @@ _VALUES = """dir recording_format ttl traces retention max_store_size auto_push 
     semantic_threshold fork_at_step fork_at_tool fork_name max_cost_usd max_tokens max_latency_ms"""
 _LISTS = "redact redact_keys providers ignore_fields volatile allow_hosts faults live override"
 _SWITCHES = """record_errors match_parameters strict_order allow_unused allow_repeats skip_sleep
-    simulate_latency allow_lossy"""
+    finish_order simulate_latency allow_lossy"""
 _SWITCHES_WITH_VALUE = "semantic freeze_time"
 OPTIONS = f"mode {_VALUES} {_LISTS} {_SWITCHES} {_SWITCHES_WITH_VALUE}".split()
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spanreel_instrumentation.settings import Settings
     from spanreel_instrumentation.tool_runs import ToolRun
     from spanreel_instrumentation.tracing import OpenSpan
+    from spanreel_instrumentation.waiting import Pauses
 
 
 @dataclass(slots=True)
@@ -33,6 +34,8 @@ class Plan:
     """Makes the real plan once the delay is over, so that a call cancelled meanwhile uses nothing up."""
     paced: bool = False
     """Serve chunks at their recorded times."""
+    turn: "Pauses | None" = None
+    """Wait these out before the reply ends."""
     overrun: Callable[[], BaseException] | None = None
     """Makes the error for reading past the end of a reply that was abandoned when recorded."""
     waited_s: float = 0

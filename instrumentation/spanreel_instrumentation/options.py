@@ -124,6 +124,7 @@ class Options(BaseModel):
         False, "Start the clock at the recording's time (true) or at a given one.", union_mode="left_to_right"
     )
     skip_sleep: bool | None = _option(None, "Make sleeps return at once. Freezing time turns this on.")
+    finish_order: bool = _option(False, "Have concurrent calls finish in their recorded order.")
     simulate_latency: bool = _option(False, "Replay at the recorded pace.")
 
     faults: Annotated[tuple[Any, ...], BeforeValidator(_calls)] = _option((), "Such as rate_limit(step=1).")

@@ -16,6 +16,7 @@ from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.settings import process_settings
 from spanreel_instrumentation.span import Attributes, payload_digest, to_json
 from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_instrumentation.waiting import Pauses
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.tools import Tool
@@ -43,6 +44,7 @@ class ToolRun(OpenSpan):
         self._items: list[tuple[Json, Json]] = []
         self._unstorable: str | None = None
         self.delay_s = 0.0
+        self.turn: Pauses | None = None
         self.injected: BaseException | None = None
         try:
             recorded = planner.plan_tool(self) if planner else None

@@ -14,6 +14,7 @@ from spanreel_instrumentation import values
 from spanreel_instrumentation.hooks import Keeper
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.tool_runs import ToolRun
+from spanreel_instrumentation.waiting import await_out, wait_out
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -79,6 +80,7 @@ class Tool:
             if run.delay_s:
                 time.sleep(run.delay_s)
             if run.is_answered():
+                wait_out(run.turn)
                 return run.result()
             with run:
                 value = function(*args, **kwargs)
@@ -90,6 +92,7 @@ class Tool:
             if run.delay_s:
                 await anyio.sleep(run.delay_s)
             if run.is_answered():
+                await await_out(run.turn)
                 return run.result()
             with run:
                 value = await function(*args, **kwargs)
@@ -101,6 +104,7 @@ class Tool:
                 time.sleep(run.delay_s)
             if run.is_answered():
                 yield from run.items()
+                wait_out(run.turn)
                 return run.result()
             items, sent, thrown = function(*args, **kwargs), None, None
             try:
@@ -125,6 +129,7 @@ class Tool:
             if run.is_answered():
                 for item in run.items():
                     yield item
+                await await_out(run.turn)
                 run.result()
                 return
             items, sent, thrown = function(*args, **kwargs), None, None

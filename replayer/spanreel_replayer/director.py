@@ -84,7 +84,8 @@ class Director:
         self.steps = Steps(ledger)
         self.shortcut: hooks.Shortcut | None = None
         if self.player and brief.activity == "replay" and not (self.budget or self.injector or options.live):
-            looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
+            is_timed = options.finish_order or options.simulate_latency
+            looks_closer = options.strict_order or is_timed or options.ttl is not None
             self.shortcut = None if looks_closer else Shortcut(self, self.player)
         self._under_way: set[Call | ToolRun] = set()
         self._stalls: StallWatch | None = None
@@ -210,6 +211,7 @@ class Director:
             run.attributes[attr.RECONSTRUCTED] = True
         if self.brief.options.simulate_latency:
             run.delay_s += run.attributes[attr.RECORDED_DURATION] / 1000
+        run.turn = self.player.turn(match)
         self._replay_inside(self.player, match, run)
         return self.player.tool_outcome(match)
 

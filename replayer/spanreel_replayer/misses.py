@@ -3,6 +3,7 @@
 import heapq
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from spanreel_replayer.differences import (
     shared_ends,
     similarity,
 )
+from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import SAMPLING_PARAMETERS, Asked, neutral_form
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import called
@@ -175,6 +177,11 @@ class Explainer:
                 if name in options.volatile:
                     return f"old and new {name}s must map one to one, and these don't; {rerecord}."
                 return f'set volatile=["{name}"]' + (" or freeze_time=True." if name == "timestamp" else ".")
+        if not options.finish_order and self._may_follow_a_race(entry, asked):
+            return (
+                "if this depends on the order in which concurrent calls finish, set finish_order=True; "
+                f"if the change is intended, {rerecord}."
+            )
         if asked.prompt and (recorded := entry.content is not None and Asked.of_entry(entry).prompt):
             if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
                 return f"set match_parameters=False, or {rerecord}."
@@ -185,6 +192,17 @@ class Explainer:
         if len(found) == 1 and not re.match(_CONTENT, found[0].path):
             return f"set ignore_fields=[{found[0].path!r}], or {rerecord}."
         return f"if the change is intended, {rerecord}."
+
+    def _may_follow_a_race(self, entry: Recorded, asked: Asked) -> bool:
+        """The same text in another order, after calls that overlapped."""
+        old, new = map(canonical_text, self.matcher.compared(entry, asked))
+        if len(old) != len(new) or old == new or Counter(old) != Counter(new):
+            return False
+        recording = self.matcher.recording
+        races = Races(earlier := recording.calls[: entry.position])
+        return any(
+            each not in recording.ancestors(other) for each in earlier for other in races.ended_during(each)
+        )
 
     def _semantic_verdict(self, entry: Recorded, asked: Asked) -> str | None:
         for match in self.matcher.rewordings(asked):

@@ -18,7 +18,9 @@ from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
+from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer import jsonrpc
+from spanreel_replayer.finish_order import FinishOrder
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match, Matcher
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from spanreel_replayer.misses import Explainer
 
 _CHARACTERS_PER_TOKEN = 4
+_LIVE_NAMES = {"tool": "tools", "llm": "llm"}
 # Attributes of the recorded run that say nothing about this one.
 _OF_THAT_RUN = (
     *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY),
@@ -63,6 +66,10 @@ class Player:
         from spanreel_replayer.misses import Explainer
 
         return Explainer(self.matcher, self._name, shown(self._path), self._record_command)
+
+    @cached_property
+    def _finish_order(self) -> FinishOrder:
+        return FinishOrder(self.recording.calls, self._ledger, self._is_served)
 
     @cached_property
     def overdue_age_s(self) -> float | None:
@@ -143,13 +150,23 @@ class Player:
         return calls[self._next_due]
 
     def _is_awaited(self, entry: Recorded) -> bool:
-        claims = self._ledger.claims
-        return not (
-            entry.position in claims
-            or entry.category == "http"
-            or ("tools" if entry.category == "tool" else "llm") in self._options.live
-            or self.recording.is_optional(entry, claims)
+        is_due = entry.position not in self._ledger.claims and entry.category != "http"
+        return is_due and not self._may_go_unasked(entry)
+
+    def _may_go_unasked(self, entry: Recorded) -> bool:
+        is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live
+        return is_live or self.recording.is_optional(entry, self._ledger.claims)
+
+    def _is_served(self, entry: Recorded) -> bool:
+        """On its own, and not with a tool that made it."""
+        return not self._may_go_unasked(entry) and all(
+            self._may_go_unasked(outer)
+            for outer in self.recording.ancestors(entry)
+            if outer.category == "tool"
         )
+
+    def turn(self, match: Match) -> Pauses | None:
+        return self._finish_order.turn(match.entry) if self._options.finish_order else None
 
     def claim(self, match: Match, call: Call | ToolRun) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile
@@ -171,7 +188,7 @@ class Player:
 
     def plan(self, match: Match, call: Call, miss: Callable[[CallResult], BaseException]) -> Plan:
         entry, attributes = match.entry, match.entry.attributes
-        plan = Plan(marks=replay_marks(entry), paced=self._options.simulate_latency)
+        plan = Plan(marks=replay_marks(entry), paced=self._options.simulate_latency, turn=self.turn(match))
         if entry.content is None:
             from spanreel_replayer.reconstruct import answer
 

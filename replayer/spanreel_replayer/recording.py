@@ -33,7 +33,7 @@ class Recording:
     def _by_id(self) -> dict[str, Recorded]:
         return {entry.span_id: entry for entry in self.entries}
 
-    def _ancestors(self, entry: Recorded) -> Iterator[Recorded]:
+    def ancestors(self, entry: Recorded) -> Iterator[Recorded]:
         for _ in self.entries:  # bounded, since a damaged file may hold a loop
             outer = self._by_id.get(entry.parent_span_id or "") or self._by_id.get(entry.scope_span_id or "")
             if outer is None:
@@ -45,7 +45,7 @@ class Recording:
         """For each tool's span id, the calls that were made while it ran."""
         found = defaultdict(list)
         for entry in self.calls:
-            for outer in self._ancestors(entry):
+            for outer in self.ancestors(entry):
                 if outer.category == "tool":
                     found[outer.span_id].append(entry)
         return dict(found)

@@ -23,6 +23,7 @@ from spanreel_instrumentation.hooks import Interceptor, Plan, Shortcut
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.settings import instrumented, process_settings, settings_for
+from spanreel_instrumentation.waiting import await_out, await_seconds, wait_out
 
 seams = Patches()
 Sending = Literal["captured", "exempt"] | None
@@ -253,6 +254,9 @@ class Playback:
         self.headers = response.headers if method == "HEAD" else response.headers_to_serve()
 
     async def start(self) -> Any:
+        # A stream waits before its last chunk instead. An error's body may never be read.
+        if self._plan.turn and (len(self._response.chunks) < 2 or self.status >= 300):
+            await await_out(self._plan.turn) if self._adapter.is_async else wait_out(self._plan.turn)
         if self._response.status is None:
             await self._end()
         return self._adapter.build(self)
@@ -267,18 +271,22 @@ class Playback:
 
     def __iter__(self) -> Iterator[bytes]:
         pauses = iter(self._pauses())
-        for chunk in self._response.chunks:
+        for left, chunk in enumerate(self._response.chunks, 1 - len(self._response.chunks)):
             if pause := next(pauses, 0):
                 run_sync(self._adapter.pause(pause))
+            if not left:
+                wait_out(self._plan.turn)
             yield chunk
         if self._response.failure:
             run_sync(self._end())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pauses = iter(self._pauses())
-        for chunk in self._response.chunks:
+        for left, chunk in enumerate(self._response.chunks, 1 - len(self._response.chunks)):
             if pause := next(pauses, 0):
                 await self._adapter.pause(pause)
+            if not left:
+                await await_out(self._plan.turn)
             yield chunk
         await self._end()
 
@@ -290,6 +298,5 @@ class Playback:
             raise self._adapter.error(failure, mid_body=self._response.status is not None)
         if failure.error_type and self._adapter.is_async:
             # The recorded run was cancelled here, by its own timeout. Let this one be too.
-            with anyio.move_on_after(self._plan.waited_s + _CANCEL_WAIT_S):
-                await anyio.Event().wait()  # a sleep might be skipped
+            await await_seconds(self._plan.waited_s + _CANCEL_WAIT_S)
         raise self._plan.overrun()

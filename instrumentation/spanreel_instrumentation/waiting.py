@@ -1,0 +1,29 @@
+"""Waits in real time. They don't sleep, since a session may skip sleeps."""
+
+import threading
+from collections.abc import Generator
+from contextlib import closing
+
+import anyio
+
+Pauses = Generator[float, None, None]
+"""Seconds to wait, each worked out once the one before is over."""
+
+
+def wait_out(pauses: Pauses | None) -> None:
+    if pauses:
+        with closing(pauses):
+            for seconds in pauses:
+                threading.Event().wait(seconds)
+
+
+async def await_out(pauses: Pauses | None) -> None:
+    if pauses:
+        with closing(pauses):
+            for seconds in pauses:
+                await await_seconds(seconds)
+
+
+async def await_seconds(seconds: float) -> None:
+    with anyio.move_on_after(seconds):
+        await anyio.Event().wait()

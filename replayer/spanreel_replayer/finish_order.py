@@ -1,0 +1,57 @@
+"""Has calls that ran at the same time finish in their recorded order. It never changes what matches."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+
+from spanreel_instrumentation import timing
+from spanreel_instrumentation.waiting import Pauses
+from spanreel_replayer.ledger import Ledger
+from spanreel_replayer.recorded import Recorded
+
+_HEAD_START_S = 0.02
+"""For the application to take in one result before the next."""
+_POLL_S = 0.002
+PATIENCE_S = 1.0
+"""On top of the call's recorded duration."""
+
+
+class Races:
+    def __init__(self, calls: list[Recorded]) -> None:
+        self._by_end = sorted(calls, key=lambda entry: entry.span.end_ns)
+        self._ends = [entry.span.end_ns for entry in self._by_end]
+
+    def ended_during(self, entry: Recorded) -> list[Recorded]:
+        """A tool's own calls are among them."""
+        span = entry.span
+        return self._by_end[
+            bisect_right(self._ends, span.start_ns) : bisect_right(self._ends, span.end_ns - 1)
+        ]
+
+
+class FinishOrder:
+    def __init__(self, calls: list[Recorded], ledger: Ledger, is_served: Callable[[Recorded], bool]) -> None:
+        """`is_served` says whether replay will hand that call's result to the application."""
+        self._races, self._ledger, self._is_served = Races(calls), ledger, is_served
+
+    def turn(self, entry: Recorded) -> Pauses:
+        try:
+            if ahead := list(filter(self._is_served, self._races.ended_during(entry))):
+                yield from self._wait_for(ahead, entry.duration_ms / 1000 + PATIENCE_S)
+        finally:
+            with self._ledger as ledger:
+                ledger.count(f"finished {entry.position}")
+                ledger.count("finished")
+
+    def _wait_for(self, ahead: list[Recorded], patience_s: float) -> Pauses:
+        progress, since_ns = None, 0
+        while ahead:
+            with self._ledger as ledger:
+                counters = ledger.counters
+                if progress != counters["finished"]:
+                    progress, since_ns = counters["finished"], timing.counter_ns()
+                elif timing.elapsed_ms(since_ns) > patience_s * 1000:
+                    ledger.count("order given up")  # this run is less concurrent, so no other call waits
+                if counters["order given up"] or ledger.notes["errors"]:
+                    return
+                ahead = [other for other in ahead if not counters.get(f"finished {other.position}")]
+            yield _POLL_S + _HEAD_START_S * (len(ahead) - 1) / 2 if ahead else _HEAD_START_S
