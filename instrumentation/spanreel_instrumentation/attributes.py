@@ -67,6 +67,7 @@ FAILURE = "spanreel.failure"  # a FailureKind
 FAILURE_MESSAGE = "spanreel.failure.message"
 REPLAYED = "spanreel.replayed"
 RECONSTRUCTED = "spanreel.reconstructed"
+CALLER = "spanreel.caller"  # which of a session's tasks or threads made the call
 RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a replayed call
 RECORDED_DURATION = "spanreel.recorded.duration_ms"
 ADDED_TOKENS = "spanreel.added_tokens"  # an estimate for text that a tolerated change added

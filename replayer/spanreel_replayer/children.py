@@ -1,11 +1,13 @@
 """Carries a session into thread pools, process pools and Python child processes."""
 
+import asyncio
 import atexit
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -123,7 +125,26 @@ def _only_session() -> Director | None:
 
 @children.wrap("concurrent.futures.thread", "ThreadPoolExecutor.submit")
 def _submit_to_thread(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    return wrapped(_Task(args[0], in_process=True, catches_all=True), *args[1:], **kwargs)
+    function = args[0]
+    if session := _only_session():
+        function = partial(session.callers.run_as, session.callers.start(*args), function)
+    return wrapped(_Task(function, in_process=True, catches_all=True), *args[1:], **kwargs)
+
+
+@children.wrap("threading", "Thread.start")
+def _start_thread(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+    if session := _only_session():
+        session.callers.known[thread] = session.callers.start(type(thread), getattr(thread, "_target", None))
+    return wrapped(*args, **kwargs)
+
+
+@children.wrap("asyncio.base_events", "BaseEventLoop.create_task")
+def _create_task(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A loop's main task stays the caller that its thread is."""
+    task = wrapped(*args, **kwargs)
+    if asyncio._get_running_loop() and (session := _only_session()):
+        session.callers.known[task] = session.callers.start(*args)
+    return task
 
 
 @children.wrap("concurrent.futures.process", "ProcessPoolExecutor.submit")

@@ -21,6 +21,7 @@ from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_replayer import ambient, clock
 from spanreel_replayer.budget import LIMITS, Budget
+from spanreel_replayer.callers import Callers
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.forms import Forms
 from spanreel_replayer.guard import guard
@@ -60,12 +61,15 @@ class Director:
         options, inherited = brief.options, process_settings()
         self.settings = Settings(options, inherited.tracer_provider, inherited.meter_provider)
         self.hosts = AllowedHosts(options.allow_hosts)
+        self.callers = Callers()
         self.is_open = False
         self.keeps_tools = brief.activity in ("record", "extend", "fork")
         self.errors: list[BaseException] = []
         self.player = self.budget = self.injector = self.override = None
         if brief.activity not in ("record", "passthrough"):
-            self.player = Player(brief.name, brief.path, self.settings, ledger, brief.record_command)
+            self.player = Player(
+                brief.name, brief.path, self.settings, ledger, self.callers, brief.record_command
+            )
         if any(getattr(options, name) is not None for name in LIMITS):
             self.budget = Budget(options, ledger)
         if options.faults:
@@ -156,6 +160,8 @@ class Director:
         if self.budget and (breach := self.budget.breach()):
             raise self.halt(breach)
         self.steps.number(call)
+        if self.keeps_tools and (caller := self.callers.current().id) is not None:
+            call.attributes[attr.CALLER] = caller
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""

@@ -2,13 +2,14 @@
 reconstructed from another tool's span, rewording. Call it while holding the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
@@ -70,6 +71,9 @@ class Matcher:
         while waiting and waiting[0].position in self.claims:
             del waiting[0]
         return waiting[0] if waiting else None
+
+    def has_twin(self, identical: Recorded) -> bool:
+        return len(self._raw[identical.route, identical.content or ""]) > 1
 
     def read_ahead(self, served: Recorded) -> None:
         """Once calls come in their recorded order, the next ones are made ready together."""
@@ -133,7 +137,16 @@ class Matcher:
         self.forms, self._keys, self._indexes = forms, {}, {}
         return self.find(asked)
 
-    def equals(self, asked: Asked) -> Iterator[Match]:
+    def callers_own(self, asked: Asked, caller: int) -> Match | None:
+        """None once it has had an answer: a worker that asks again takes whatever is next in its queue."""
+        for match in self.equals(asked, self.recording.by_caller[caller]):
+            if match.entry.position not in self.claims:
+                return match
+            if attr.ERROR_TYPE not in match.entry.attributes:
+                break
+        return None
+
+    def equals(self, asked: Asked, among: Container[Recorded] | None = None) -> Iterator[Match]:
         """Every recorded call that is the same as `asked`, claimed or not, closest first."""
         route, text = self.forms.key(asked)
         blanked, values = self.volatile.split(text)
@@ -141,12 +154,13 @@ class Matcher:
         if values:
             others = self._index(asked.category, blanked=True).get((route, blanked), ())
             entries = dict.fromkeys(chain(entries, others))
-        for entry in entries:
+        for entry in entries if among is None else filter(among.__contains__, entries):
             old_values = self.volatile.split(self.keys(asked.category)[entry][1])[1] if values else []
             pairs = self.volatile.pairs(old_values, values)
             if pairs is not None and not (pairs and self._changes_model(entry, pairs)):
                 yield Match(entry, pairs=pairs)
-        rebuilt = self.reconstructable if asked.dialect and self.reconstructable and asked.prompt else ()
+        may_be_rebuilt = among is None and asked.dialect and self.reconstructable and asked.prompt
+        rebuilt = self.reconstructable if may_be_rebuilt else ()
         for entry in sorted(rebuilt, key=lambda entry: entry.position in self.claims):
             old, new = (self.volatile.split(canonical_text(form)) for form in self.compared(entry, asked))
             pairs = self.volatile.pairs(old[1], new[1]) if old[0] == new[0] else None

@@ -20,6 +20,7 @@ from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer import jsonrpc
+from spanreel_replayer.callers import Callers
 from spanreel_replayer.finish_order import FinishOrder
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.ledger import Ledger
@@ -37,7 +38,7 @@ _CHARACTERS_PER_TOKEN = 4
 _LIVE_NAMES = {"tool": "tools", "llm": "llm"}
 # Attributes of the recorded run that say nothing about this one.
 _OF_THAT_RUN = (
-    *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY),
+    *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY, attr.CALLER),
     *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED),
 )
 
@@ -46,11 +47,17 @@ class Player:
     """Call it while holding the ledger."""
 
     def __init__(
-        self, name: str, path: Path, settings: Settings, ledger: Ledger, record_command: str | None
+        self,
+        name: str,
+        path: Path,
+        settings: Settings,
+        ledger: Ledger,
+        callers: Callers,
+        record_command: str | None,
     ) -> None:
         self._name, self._path, self._settings, self._ledger = name, path, settings, ledger
         self._options, self._record_command = settings.options, record_command
-        self._exists = path.exists()
+        self._callers, self._exists = callers, path.exists()
         self._next_due = 0
 
     @cached_property
@@ -82,8 +89,19 @@ class Player:
     def match(self, call: Call | ToolRun) -> Match | None:
         """Claims nothing."""
         match = None if self.overdue_age_s else self._find(call)
+        if match and (caller := self.overtaker(match.entry, match.identical)) is not None:
+            match = self.matcher.callers_own(self.asked(call), caller) or match
         is_good = match and self._can_serve(match.entry, call) and not self._due_before(match.entry)
         return match if is_good else None
+
+    def overtaker(self, entry: Recorded, is_identical: bool) -> int | None:
+        """The present caller, if this match is another's and one of its own may be just as good."""
+        caller = self._callers.current().id
+        if caller is None or entry.caller in (None, caller) or self._options.strict_order:
+            return None
+        if is_identical and not self.matcher.has_twin(entry):
+            return None
+        return caller if caller in self.recording.by_caller and self.recording.had_company(entry) else None
 
     def explain(self, call: Call | ToolRun) -> CallResult:
         """For a call that has no match."""

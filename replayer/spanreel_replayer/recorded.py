@@ -21,6 +21,7 @@ from spanreel_replayer.bulk import in_bulk
 
 _REPLAY_COLUMNS = "span_id, parent_span_id, start_ns, end_ns, attributes, payloads"
 _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
+    try_cast(attributes ->> '$."{attr.CALLER}"' AS BIGINT),
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
     payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
 _LARGE_FILE_BYTES = 512 << 10
@@ -38,6 +39,7 @@ class Recorded:
     scope_span_id: str | None
     tool_name: str | None
     model: str | None
+    caller: int | None
     dialect_name: str | None
     url: str | None
     content: str | None
@@ -63,6 +65,7 @@ class Recorded:
         self.request_hash, self.dialect_name = get(attr.REQUEST_HASH), get(attr.DIALECT)
         self.step, self.scope_span_id = get(attr.STEP), get(attr.SCOPE_SPAN_ID)
         self.tool_name, self.model, self.url = get(attr.TOOL_NAME), get(attr.REQUEST_MODEL), get(attr.URL)
+        self.caller = caller if isinstance(caller := get(attr.CALLER), int) else None
         self.content = get(attr.TOOL_ARGUMENTS if self.category == "tool" else attr.REQUEST_BODY)
 
     @cached_property
@@ -157,7 +160,7 @@ class _InDatabase(Recorded):
     def set_keys(self, *keys: Any) -> None:
         """In the order of `_KEY_COLUMNS`."""
         self.span_id, self.parent_span_id, self.step, self.scope_span_id, self.tool_name = keys[:5]
-        self.model, self.dialect_name, self.url, self.content = keys[5:]
+        self.model, self.caller, self.dialect_name, self.url, self.content = keys[5:]
 
     def parse(self, values: Sequence[Any]) -> None:
         """In the order of `_REPLAY_COLUMNS`."""

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,18 @@ class Recording:
                 if outer.category == "tool":
                     found[outer.span_id].append(entry)
         return dict(found)
+
+    @cached_property
+    def by_caller(self) -> dict[int | None, set[Recorded]]:
+        found = defaultdict(set)
+        for entry in self.calls:
+            found[entry.caller].add(entry)
+        return dict(found)
+
+    def had_company(self, entry: Recorded) -> bool:
+        """Whether it overlapped the call that started before it, or the one after."""
+        spans = [each.span for each in self.calls[max(entry.position - 1, 0) : entry.position + 2]]
+        return any(later.start_ns < earlier.end_ns for earlier, later in pairwise(spans))
 
     @cached_property
     def foreign_tools(self) -> dict[str | None, list[Recorded]]:

@@ -41,6 +41,8 @@ class Shortcut:
                 entry = player.matcher.identical(llm_route(dialect, url), body.decode())
                 if entry and not entry.is_ready:
                     entry.make_ready()
+                if entry and player.overtaker(entry, is_identical=True) is not None:
+                    return None
             except (SpanreelError, ValueError):
                 return None
             if not (entry and (reply := entry.plain_reply)):
