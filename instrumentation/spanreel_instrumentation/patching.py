@@ -19,19 +19,19 @@ _INHERITED = object()
 class Patches:
     """Reference-counted. A library that is imported later is wrapped then, and never imported for it."""
 
-    def __init__(self, *, optional: bool = False) -> None:
-        self._optional = optional
-        """Whether a version of a library may lack a name."""
-        self._wanted: dict[str, list[tuple[str, Wrapper]]] = {}
+    def __init__(self) -> None:
+        self._wanted: dict[str, list[tuple[str, Wrapper, bool]]] = {}
         self._applied: dict[tuple[Any, str], tuple[Any, Any]] = {}
         self._awaited: set[str] = set()
         self._users: Any = []
         """One item for each. As a list it can tell wrapt, without a call, whether the wrappers are on."""
         self._lock = threading.RLock()
 
-    def wrap(self, module: str, *names: str) -> Callable[[Wrapper], Wrapper]:
+    def wrap(self, module: str, *names: str, optional: bool = False) -> Callable[[Wrapper], Wrapper]:
+        """Unless the names are `optional`, a version of the library that lacks one is an error."""
+
         def declare(wrapper: Wrapper) -> Wrapper:
-            self._wanted.setdefault(module, []).extend((name, wrapper) for name in names)
+            self._wanted.setdefault(module, []).extend((name, wrapper, optional) for name in names)
             return wrapper
 
         return declare
@@ -74,11 +74,11 @@ class Patches:
 
     def _apply(self, module_name: str, module: ModuleType) -> None:
         with self._lock:
-            for name, wrapper in self._wanted[module_name] if self._users else ():
+            for name, wrapper, optional in self._wanted[module_name] if self._users else ():
                 class_name, _, attribute = name.rpartition(".")
                 owner = getattr(module, class_name, None) if class_name else module
                 if not hasattr(owner, attribute):
-                    if self._optional:
+                    if optional:
                         continue
                     version = getattr(module, "__version__", "")
                     raise SpanreelError(

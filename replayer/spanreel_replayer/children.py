@@ -1,4 +1,4 @@
-"""Carries a session into thread pools, process pools and Python child processes."""
+"""Carries a session into tasks, threads, pools and Python child processes."""
 
 import asyncio
 import atexit
@@ -123,12 +123,20 @@ def _only_session() -> Director | None:
     return None
 
 
+def _as_new_caller(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    if (session := _only_session()) is None:
+        return function
+    return partial(session.callers.run_as, session.callers.start(function, *args), function)
+
+
 @children.wrap("concurrent.futures.thread", "ThreadPoolExecutor.submit")
 def _submit_to_thread(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    function = args[0]
-    if session := _only_session():
-        function = partial(session.callers.run_as, session.callers.start(*args), function)
-    return wrapped(_Task(function, in_process=True, catches_all=True), *args[1:], **kwargs)
+    return wrapped(_Task(_as_new_caller(*args), in_process=True, catches_all=True), *args[1:], **kwargs)
+
+
+@children.wrap("anyio._backends._asyncio", "AsyncIOBackend.run_sync_in_worker_thread", optional=True)
+def _submit_to_anyio(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return wrapped(_as_new_caller(args[0], *args[1]), *args[1:], **kwargs)
 
 
 @children.wrap("threading", "Thread.start")

@@ -10,7 +10,7 @@ from spanreel_instrumentation.patching import Patches
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.keys import GOOGLE_CREDENTIALS, placeholder_for
 
-_google, _entra = Patches(), Patches(optional=True)  # azure-identity has `get_token_info` since 1.18
+_google, _entra = Patches(), Patches()
 _MODEL_SCOPES = ("https://cognitiveservices.azure.", "https://ai.azure.")
 _MACHINES_OWN = ("DefaultAzure", "ManagedIdentity", "AzureCli", "AzureDeveloperCli")
 
@@ -52,6 +52,7 @@ def _get_token(token_class: str, is_async: bool, wrapped: Any, _: Any, scopes: A
 
 for _module in ("azure.identity", "azure.identity.aio"):
     for _method, _class in (("get_token", "AccessToken"), ("get_token_info", "AccessTokenInfo")):
-        _entra.wrap(_module, *(f"{kind}Credential.{_method}" for kind in _MACHINES_OWN))(
+        # azure-identity has `get_token_info` since 1.18.
+        _entra.wrap(_module, *(f"{kind}Credential.{_method}" for kind in _MACHINES_OWN), optional=True)(
             partial(_get_token, _class, _module.endswith("aio"))
         )

@@ -101,7 +101,7 @@ class Player:
             return None
         if is_identical and not self.matcher.has_twin(entry):
             return None
-        return caller if caller in self.recording.by_caller and self.recording.had_company(entry) else None
+        return caller if caller in self.recording.by_caller and self.recording.callers_overlapped else None
 
     def explain(self, call: Call | ToolRun) -> CallResult:
         """For a call that has no match."""

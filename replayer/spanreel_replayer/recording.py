@@ -58,10 +58,12 @@ class Recording:
             found[entry.caller].add(entry)
         return dict(found)
 
-    def had_company(self, entry: Recorded) -> bool:
-        """Whether it overlapped the call that started before it, or the one after."""
-        spans = [each.span for each in self.calls[max(entry.position - 1, 0) : entry.position + 2]]
-        return any(later.start_ns < earlier.end_ns for earlier, later in pairwise(spans))
+    @cached_property
+    def callers_overlapped(self) -> bool:
+        return any(
+            earlier.caller != later.caller and later.span.start_ns < earlier.span.end_ns
+            for earlier, later in pairwise(self.calls)
+        )
 
     @cached_property
     def foreign_tools(self) -> dict[str | None, list[Recorded]]:

@@ -1,5 +1,8 @@
 """Agents in real frameworks record and replay. The provider is scripted."""
 
+import asyncio
+import time
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -160,3 +163,44 @@ async def test_the_agents_sdk_replays_as_it_talks_to_openais_own_host(api):
 
 async def test_the_langchain_example_runs():
     assert manual.run(manual.ROOT / "examples" / "langchain_agent.py", **NO_TELEMETRY).strip()
+
+
+@pytest.mark.parametrize(
+    ("package", "agent"),
+    [
+        ("pydantic_ai", agents.pydantic_ai),
+        ("langchain_openai", agents.langgraph),
+        ("agents", agents.openai_agents),
+    ],
+)
+async def test_each_of_several_equal_agents_replays_its_own_run(package, agent, server, monkeypatch):
+    for name, value in (
+        NO_TELEMETRY | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
+    ).items():
+        monkeypatch.setenv(name, value)
+    pytest.importorskip(package)
+    numbers = count()
+
+    @spanreel.tool
+    def weather(city: str) -> str:
+        """Today's weather."""
+        time.sleep(0.3)
+        return f"{next(numbers)} degrees"
+
+    def sampled(prompt):
+        if prompt.messages[-1]["role"] == "tool":
+            return f"Forecast {next(numbers)}"
+        return reply_of(tool_call_part("weather", {"city": "Oslo"}, f"call_{next(numbers)}"))
+
+    async def after(seconds):
+        await asyncio.sleep(seconds)
+        return await agent(weather, False)
+
+    monkeypatch.setattr(server, "_script", sampled)
+    server.start()
+    with spanreel.session(RECORDING, "record"):
+        answers = await asyncio.gather(*map(after, (0.2, 0, 0.1)))
+    server.stop()
+    with spanreel.session(RECORDING, "replay"):
+        assert await asyncio.gather(*map(after, (0, 0.2, 0.1))) == answers
+    assert len(set(answers)) == 3

@@ -36,11 +36,11 @@ class Arrivals:
     """Lets the callers ask in one order: while recording without waiting for an answer, in replay with."""
 
     def __init__(self, chat, order):
-        self._chat, self._order, self._answered = chat, order, 0
+        self._chat, self.order, self._answered = chat, order, 0
         self._before = len(chat.asked)
 
     def _is_due(self, sample):
-        return max(self._answered, len(self._chat.asked) - self._before) >= self._order.index(sample)
+        return max(self._answered, len(self._chat.asked) - self._before) >= self.order.index(sample)
 
     def ask(self, sample, text="same"):
         while not self._is_due(sample):
@@ -87,7 +87,18 @@ def in_tasks_threads(arrivals):
     return gathered(lambda n: asyncio.to_thread(arrivals.ask, n))
 
 
-@pytest.mark.parametrize("sample", [in_a_pool, in_threads, in_tasks, in_tasks_threads])
+def in_anyios_threads(arrivals):
+    async def sample(n):
+        await anyio.to_thread.run_sync(
+            time.sleep, 0.01 * arrivals.order.index(n)
+        )  # it reuses the last one freed
+        await asyncio.sleep(0.05)
+        return await anyio.to_thread.run_sync(arrivals.ask, n)
+
+    return gathered(sample)
+
+
+@pytest.mark.parametrize("sample", [in_a_pool, in_threads, in_tasks, in_tasks_threads, in_anyios_threads])
 @pytest.mark.parametrize("stored", ["jsonl", "duckdb", "large"])
 def test_each_caller_gets_its_own_answer(chat, sample, stored, monkeypatch):
     if stored == "large":
