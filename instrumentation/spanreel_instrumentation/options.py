@@ -110,7 +110,7 @@ class Options(BaseModel):
     )
     match_parameters: bool = _option(True, "Compare temperature and the other sampling parameters.")
     ignore_fields: Words = _option((), "JSON paths left out of the comparison.")
-    volatile: Patterns = _option((), "Values that may differ: uuid, timestamp or a regex.")
+    volatile: Patterns = _option((), "Values that may differ: uuid, timestamp, tmp_path or a regex.")
     strict_order: bool = _option(False, "Require calls in their recorded order.")
     allow_unused: bool = _option(False, "Accept recorded calls that the replay never asks for.")
     allow_repeats: bool = _option(False, "Reuse the last answer for a call made more often than recorded.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from rapidfuzz.distance import Prefix
 
 from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer.differences import (
@@ -172,16 +173,19 @@ class Explainer:
             )
         for name, pattern in PRESETS.items() if all(each.path != "model" for each in found) else ():
             if found and all(
-                re.sub(pattern, "", str(old)) == re.sub(pattern, "", str(new)) for _, old, new in found
+                re.sub(pattern, "", _json_text(old)) == re.sub(pattern, "", _json_text(new))
+                for _, old, new in found
             ):
                 if name in options.volatile:
                     return f"old and new {name}s must map one to one, and these don't; {rerecord}."
                 return f'set volatile=["{name}"]' + (" or freeze_time=True." if name == "timestamp" else ".")
-        if not options.finish_order and self._may_follow_a_race(entry, asked):
-            return (
-                "if this depends on the order in which concurrent calls finish, set finish_order=True; "
-                f"if the change is intended, {rerecord}."
-            )
+        if _is_reordered(*self.matcher.compared(entry, asked)):
+            advice = "if this order comes from a set, sort it"
+            if not options.finish_order and self._follows_a_race(entry):
+                advice = (
+                    "if this depends on the order in which concurrent calls finish, set finish_order=True"
+                )
+            return f"{advice}; if the change is intended, {rerecord}."
         if asked.prompt and (recorded := entry.content is not None and Asked.of_entry(entry).prompt):
             if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
                 return f"set match_parameters=False, or {rerecord}."
@@ -193,11 +197,7 @@ class Explainer:
             return f"set ignore_fields=[{found[0].path!r}], or {rerecord}."
         return f"if the change is intended, {rerecord}."
 
-    def _may_follow_a_race(self, entry: Recorded, asked: Asked) -> bool:
-        """The same text in another order, after calls that overlapped."""
-        old, new = map(canonical_text, self.matcher.compared(entry, asked))
-        if len(old) != len(new) or old == new or Counter(old) != Counter(new):
-            return False
+    def _follows_a_race(self, entry: Recorded) -> bool:
         recording = self.matcher.recording
         races = Races(earlier := recording.calls[: entry.position])
         return any(
@@ -211,6 +211,19 @@ class Explainer:
                     return "semantic matching never accepts a changed number, identifier, name or negation"
                 return f"its score, {comparison.score:.2f}, is under semantic_threshold"
         return None
+
+
+def _json_text(value: Json) -> str:
+    """Volatile patterns are for JSON text. A value may also be the mark of an absent one."""
+    return canonical_text(value if isinstance(value, str) else str(value))
+
+
+def _is_reordered(*forms: Json) -> bool:
+    old, new = map(canonical_text, forms)
+    if len(old) != len(new):
+        return False
+    old_words, new_words = (re.findall(r"\w+", text) for text in (old, new))
+    return old_words != new_words and Counter(old_words) == Counter(new_words)
 
 
 def _shows_a_fields_value(difference: Difference) -> bool:

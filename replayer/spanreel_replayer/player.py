@@ -1,6 +1,5 @@
 """Answers calls from a recording, or says why it can't."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
@@ -249,15 +248,7 @@ class Player:
             return {}
         renewed = self.matcher.volatile.replacements()
         restored = dict(originals) if attr.REDACTIONS in entry.attributes or entry.category == "tool" else {}
-        return restored | {old: originals.get(new) or _unescaped(new) for old, new in renewed.items()}
-
-
-def _unescaped(value: str) -> str:
-    """Volatile values are found in JSON text."""
-    try:
-        return str(json.loads(f'"{value}"'))
-    except ValueError:
-        return value
+        return restored | {old: originals.get(new) or new for old, new in renewed.items()}
 
 
 def of_the_call(entry: Recorded) -> Attributes:

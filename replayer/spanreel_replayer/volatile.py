@@ -12,11 +12,15 @@ from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_replayer.ledger import Ledger
 
+_SLASH = r"(?:/|(?:\\\\){1,4}+)"  # as it stands in JSON text
 PRESETS = {
     "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|(?<![0-9a-fA-F])[0-9a-fA-F]{32}(?![0-9a-fA-F])",
     "timestamp": r"(?<!\d)(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
     r"|\d\d:\d\d:\d\d(?:\.\d+)?|(?:(?<![\w.-])|(?<=\\[nt]))1[6-9]\d{8}(?:\d{3})?(?:\.\d+)?(?![\w-]))",
+    "tmp_path": rf"(?:{_SLASH}[\w.~+-]{{1,64}}+){{0,8}}?{_SLASH}"
+    rf"(?:pytest-of-[\w.@-]+{_SLASH}pytest-\d+(?:{_SLASH}popen-gw\d+)?{_SLASH}[\w-]+"
+    rf"|(?:tmp|T|[Tt]emp){_SLASH}tmp[a-z0-9_]{{8}}(?!\w))",
 }
 Pairs = dict[str, str]
 
@@ -24,6 +28,14 @@ Pairs = dict[str, str]
 def replaced(json_text: str, replacements: Pairs) -> str:
     document = Response(200, chunks=[f"[{json_text}]".encode("utf-8", "replace")])
     return replace_in_response(document, replacements).body.decode()[1:-1]
+
+
+def _unescaped(value: str) -> str:
+    """Volatile values are found in JSON text."""
+    try:
+        return str(json.loads(f'"{value}"'))
+    except ValueError:
+        return value
 
 
 class Volatile:
@@ -75,7 +87,7 @@ class Volatile:
 
     def replacements(self) -> Pairs:
         self._catch_up()
-        return {old: new for old, new in self._new_of.items() if old != new}
+        return {_unescaped(old): _unescaped(new) for old, new in self._new_of.items() if old != new}
 
     def renewed(self, form: Json) -> Json:
         """A recorded form with this run's values in it."""

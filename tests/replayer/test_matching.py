@@ -1,6 +1,7 @@
 """What counts as the same call, and what a miss says."""
 
 import json
+import tempfile
 import uuid
 from contextlib import suppress
 
@@ -174,6 +175,42 @@ def test_a_volatile_value_is_put_into_the_replayed_reply(chat, stream):
     assert 'volatile=["uuid"]' in chat.miss(lambda: refunded(order))
     with chat.replay(volatile=["uuid"]):
         assert refunded(order) == {"order": order}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("/tmp/pytest-of-dev/pytest-7/test_edit0", "/tmp/pytest-of-ci/pytest-0/popen-gw1/test_edit1"),
+        (
+            "/private/var/folders/x1/ab_c0gn/T/pytest-of-dev/pytest-7/test_a0",
+            "/tmp/pytest-of-ci/pytest-0/test_a0",
+        ),
+        ("/var/folders/x1/ab_c0gn/T/tmpk3_9abcd", "/tmp/tmp0z8xqwer"),
+        (r"C:\Users\DEV~1\Temp\tmpk3_9abcd", r"C:\Users\ci\Temp\tmp0z8xqwer"),
+    ],
+)
+def test_a_temporary_folder_may_be_volatile(chat, old, new):
+    def edit(folder, file="notes.txt"):
+        return chat.ask(f"Edit this:\n{folder}/{file}")
+
+    with chat.record():
+        edit(old)
+    assert 'volatile=["tmp_path"]' in chat.miss(lambda: edit(new))
+    with chat.replay(volatile=["tmp_path"]):
+        assert edit(new) == f"echo: Edit this:\n{new}/notes.txt"
+    chat.miss(lambda: edit(new, "other.txt"), volatile=["tmp_path"])
+    chat.miss(lambda: edit("/srv/tmpl_detail"), volatile=["tmp_path"])
+
+
+def test_so_may_the_ones_that_pytest_and_tempfile_really_make(chat, tmp_path_factory):
+    def folders():
+        with tempfile.TemporaryDirectory() as folder:
+            return f"{tmp_path_factory.mktemp('work')} and {folder}"
+
+    with chat.record():
+        chat.ask(folders())
+    with chat.replay(volatile=["tmp_path"]):
+        assert chat.ask(text := folders()) == f"echo: {text}"
 
 
 def test_volatile_values_must_map_one_to_one(chat):
