@@ -16,7 +16,7 @@ from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.settings import process_settings
 from spanreel_instrumentation.span import Attributes, payload_digest, to_json
 from spanreel_instrumentation.tracing import OpenSpan
-from spanreel_instrumentation.waiting import Pauses
+from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses, await_cancellation, await_out
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.tools import Tool
@@ -78,6 +78,13 @@ class ToolRun(OpenSpan):
     def items(self) -> Iterator[Any]:
         """A generator, since callers may `send` to it."""
         return (self._load(item) for item in cast(dict[str, Json], self.outcome).get("items", ()))
+
+    async def awaited_result(self) -> Any:
+        __tracebackhide__ = True
+        await await_out(self.turn)
+        if "abandoned" in (self.outcome or ()) and self._details().get(attr.ERROR_TYPE) in CANCELLATIONS:
+            await await_cancellation(self.attributes.get(attr.RECORDED_DURATION, 0) / 1000)
+        return self.result()
 
     def result(self) -> Any:
         __tracebackhide__ = True

@@ -14,7 +14,7 @@ from spanreel_instrumentation import values
 from spanreel_instrumentation.hooks import Keeper
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.tool_runs import ToolRun
-from spanreel_instrumentation.waiting import await_out, wait_out
+from spanreel_instrumentation.waiting import wait_out
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -92,8 +92,7 @@ class Tool:
             if run.delay_s:
                 await anyio.sleep(run.delay_s)
             if run.is_answered():
-                await await_out(run.turn)
-                return run.result()
+                return await run.awaited_result()
             with run:
                 value = await function(*args, **kwargs)
             return run.finish(value)
@@ -129,8 +128,7 @@ class Tool:
             if run.is_answered():
                 for item in run.items():
                     yield item
-                await await_out(run.turn)
-                run.result()
+                await run.awaited_result()
                 return
             items, sent, thrown = function(*args, **kwargs), None, None
             try:

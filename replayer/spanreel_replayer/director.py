@@ -88,8 +88,7 @@ class Director:
         self.steps = Steps(ledger)
         self.shortcut: hooks.Shortcut | None = None
         if self.player and brief.activity == "replay" and not (self.budget or self.injector or options.live):
-            is_timed = options.finish_order or options.simulate_latency
-            looks_closer = options.strict_order or is_timed or options.ttl is not None
+            looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
             self.shortcut = None if looks_closer else Shortcut(self, self.player)
         self._under_way: set[Call | ToolRun] = set()
         self._stalls: StallWatch | None = None

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from spanreel_instrumentation import timing
-from spanreel_instrumentation.waiting import Pauses
+from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recorded import Recorded
 
@@ -19,6 +19,11 @@ class Races:
     def __init__(self, calls: list[Recorded]) -> None:
         self._by_end = sorted(calls, key=lambda entry: entry.span.end_ns)
         self._ends = [entry.span.end_ns for entry in self._by_end]
+        self._cancelled = [entry for entry in calls if entry.error_type in CANCELLATIONS]
+
+    def beaten_by(self, entry: Recorded) -> list[Recorded]:
+        """Those that were under way when it ended, and were then cancelled."""
+        return [each for each in self._cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
 
     def ended_during(self, entry: Recorded) -> list[Recorded]:
         """A tool's own calls are among them."""
@@ -35,16 +40,18 @@ class FinishOrder:
 
     def turn(self, entry: Recorded) -> Pauses:
         try:
-            if ahead := list(filter(self._is_served, self._races.ended_during(entry))):
-                yield from self._wait_for(ahead, entry.duration_ms / 1000 + PATIENCE_S)
+            ahead = list(filter(self._is_served, self._races.ended_during(entry)))
+            losers = list(filter(self._is_served, self._races.beaten_by(entry)))
+            yield from self._wait_for(ahead, losers, entry.duration_ms / 1000 + PATIENCE_S)
         finally:
             with self._ledger as ledger:
                 ledger.count(f"finished {entry.position}")
                 ledger.count("finished")
 
-    def _wait_for(self, ahead: list[Recorded], patience_s: float) -> Pauses:
+    def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:
+        """Until those ahead have finished, and the losers have started."""
         progress, since_ns = None, 0
-        while ahead:
+        while ahead or losers:
             with self._ledger as ledger:
                 counters = ledger.counters
                 if progress != counters["finished"]:
@@ -54,4 +61,5 @@ class FinishOrder:
                 if counters["order given up"] or ledger.notes["errors"]:
                     return
                 ahead = [other for other in ahead if not counters.get(f"finished {other.position}")]
-            yield _POLL_S + _HEAD_START_S * (len(ahead) - 1) / 2 if ahead else _HEAD_START_S
+                losers = [other for other in losers if other.position not in ledger.claims]
+            yield _POLL_S + _HEAD_START_S * max(len(ahead) - 1, 0) / 2 if ahead or losers else _HEAD_START_S

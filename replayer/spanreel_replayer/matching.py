@@ -9,7 +9,6 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
@@ -142,7 +141,7 @@ class Matcher:
         for match in self.equals(asked, self.recording.by_caller[caller]):
             if match.entry.position not in self.claims:
                 return match
-            if attr.ERROR_TYPE not in match.entry.attributes:
+            if not match.entry.error_type:
                 break
         return None
 

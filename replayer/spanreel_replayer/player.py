@@ -17,7 +17,7 @@ from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
-from spanreel_instrumentation.waiting import Pauses
+from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.finish_order import FinishOrder
@@ -72,6 +72,13 @@ class Player:
         from spanreel_replayer.misses import Explainer
 
         return Explainer(self.matcher, self._name, shown(self._path), self._record_command)
+
+    @cached_property
+    def keeps_finish_order(self) -> bool:
+        """A call that lost a race may never be asked for, should the winner answer at once."""
+        return self._options.finish_order or any(
+            each.error_type in CANCELLATIONS for each in self.recording.calls
+        )
 
     @cached_property
     def _finish_order(self) -> FinishOrder:
@@ -183,7 +190,7 @@ class Player:
         )
 
     def turn(self, match: Match) -> Pauses | None:
-        return self._finish_order.turn(match.entry) if self._options.finish_order else None
+        return self._finish_order.turn(match.entry) if self.keeps_finish_order else None
 
     def claim(self, match: Match, call: Call | ToolRun) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile

@@ -33,6 +33,7 @@ class Recorded:
     category: str | None
     source_name: str | None
     request_hash: str | None
+    error_type: str | None
     span_id: str
     parent_span_id: str | None
     step: int | None
@@ -63,6 +64,7 @@ class Recorded:
         self.span_id, self.parent_span_id, self.own_duration_ms = span_id, parent_span_id, duration_ms
         self.category, self.source_name = get(attr.CATEGORY), get(attr.SOURCE)
         self.request_hash, self.dialect_name = get(attr.REQUEST_HASH), get(attr.DIALECT)
+        self.error_type = get(attr.ERROR_TYPE)
         self.step, self.scope_span_id = get(attr.STEP), get(attr.SCOPE_SPAN_ID)
         self.tool_name, self.model, self.url = get(attr.TOOL_NAME), get(attr.REQUEST_MODEL), get(attr.URL)
         self.caller = caller if isinstance(caller := get(attr.CALLER), int) else None
@@ -137,9 +139,9 @@ class _Database(Pages):
         return list(self.entries.values())
 
     def read_index(self) -> list[Recorded]:
-        for number, *indexed in self.index("category, source, request_hash"):
+        for number, *indexed in self.index("category, source, request_hash, error_type"):
             self.entries[number] = entry = _InDatabase(self, number)
-            entry.category, entry.source_name, entry.request_hash = indexed
+            entry.category, entry.source_name, entry.request_hash, entry.error_type = indexed
         return list(self.entries.values())
 
     @in_bulk()

@@ -41,7 +41,9 @@ class Shortcut:
                 entry = player.matcher.identical(llm_route(dialect, url), body.decode())
                 if entry and not entry.is_ready:
                     entry.make_ready()
-                if entry and player.overtaker(entry, is_identical=True) is not None:
+                if entry and (
+                    player.keeps_finish_order or player.overtaker(entry, is_identical=True) is not None
+                ):
                     return None
             except (SpanreelError, ValueError):
                 return None

@@ -15,13 +15,16 @@ from spanreel.scripted import echo
 from spanreel_instrumentation.dialects import DIALECTS
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_replayer import finish_order
+from spanreel_replayer import recorded as recorded_module
 from tests.instrumentation.sdks import NO_TRUST, openai_client
 
 SECONDS = {"a": 0.45, "b": 0.15, "c": 0.3}
 
 
 @pytest.fixture(autouse=True)
-def slow_provider(chat):
+def slow_provider(chat, monkeypatch):
+    monkeypatch.setattr(finish_order, "_HEAD_START_S", 0.08)  # a test machine may be busy
+
     def script(prompt):
         time.sleep(SECONDS.get(prompt.messages[-1]["parts"][0]["content"], 0))
         return echo(prompt)
@@ -192,3 +195,46 @@ def test_it_is_not_advised_where_nothing_overlapped(chat):
     with chat.record():
         helper(), chat.ask("x y")
     assert "Fix: if this order comes from a set, sort it" in chat.miss(lambda: (helper(), chat.ask("y x")))
+
+
+@pytest.mark.parametrize("stored", ["jsonl", "large"])
+@pytest.mark.parametrize("loser", ["model", "tool"])
+async def test_a_call_that_lost_a_race_gets_to_start_with_no_option(chat, loser, stored, monkeypatch):
+    client = chat.new_client(openai.AsyncOpenAI)
+    monkeypatch.setattr(recorded_module, "_LARGE_FILE_BYTES", 0)
+    monkeypatch.setitem(SECONDS, "a", 2)
+
+    async def late():
+        await asyncio.sleep(0.05)
+        await (chat.create("a", client=client) if loser == "model" else search_async("a"))
+
+    for session in (chat.record(recording_format="jsonl" if stored == "jsonl" else "duckdb"), chat.replay()):
+        with session as run:
+            task = asyncio.ensure_future(late())
+            await chat.create("c", client=client)
+            task.cancel()
+            await asyncio.wait([task])
+        assert {call.error_type for call in run.calls} == {None, "CancelledError"}
+
+
+@pytest.mark.parametrize("kind", ["async", "generator", "thread"])
+async def test_a_tool_that_timed_out_does_so_again(chat, kind, monkeypatch):
+    monkeypatch.setitem(SECONDS, "a", 1)
+    work = {
+        "async": lambda: search_async("a"),
+        "generator": lambda: anext(pages_async("a")),
+        "thread": lambda: asyncio.wrap_future(pool.submit(search, "a")),
+    }[kind]
+    for session in (chat.record(), chat.replay(finish_order=kind == "thread")):
+        with session, futures.ThreadPoolExecutor() as pool:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(work(), 0.1)
+            chat.ask("It timed out.")
+
+
+async def test_one_that_is_not_cancelled_again_is_a_mismatch(chat, monkeypatch):
+    monkeypatch.setattr("spanreel_instrumentation.waiting._CANCEL_WAIT_S", 0)
+    with chat.record(), pytest.raises(TimeoutError):
+        await asyncio.wait_for(search_async("a"), 0.05)
+    with pytest.raises(spanreel.ReplayMismatch, match="stopped search_async"), chat.replay():
+        await search_async("a")

@@ -23,14 +23,13 @@ from spanreel_instrumentation.hooks import Interceptor, Plan, Shortcut
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.settings import instrumented, process_settings, settings_for
-from spanreel_instrumentation.waiting import await_out, await_seconds, wait_out
+from spanreel_instrumentation.waiting import await_cancellation, await_out, wait_out
 
 seams = Patches()
 Sending = Literal["captured", "exempt"] | None
 sending: ContextVar[Sending] = ContextVar("spanreel_sending", default=None)
 """Set while a seam lets a request out. Seams nest (httpx over aiohttp), and only the outer one captures."""
 
-_CANCEL_WAIT_S = 30
 _AGENTS_TRACE_UPLOAD = "/v1/traces/ingest"
 """The OpenAI Agents SDK sends its own traces there by default, from a thread, with new ids each time."""
 
@@ -297,6 +296,5 @@ class Playback:
         if failure.kind != "abandoned" or self._plan.overrun is None:
             raise self._adapter.error(failure, mid_body=self._response.status is not None)
         if failure.error_type and self._adapter.is_async:
-            # The recorded run was cancelled here, by its own timeout. Let this one be too.
-            await await_seconds(self._plan.waited_s + _CANCEL_WAIT_S)
+            await await_cancellation(self._plan.waited_s)
         raise self._plan.overrun()
