@@ -38,9 +38,9 @@ class FinishOrder:
         """`is_served` says whether replay will hand that call's result to the application."""
         self._races, self._ledger, self._is_served = Races(calls), ledger, is_served
 
-    def turn(self, entry: Recorded) -> Pauses:
+    def turn(self, entry: Recorded, *, only_for_losers: bool) -> Pauses:
         try:
-            ahead = list(filter(self._is_served, self._races.ended_during(entry)))
+            ahead = [] if only_for_losers else list(filter(self._is_served, self._races.ended_during(entry)))
             losers = list(filter(self._is_served, self._races.beaten_by(entry)))
             yield from self._wait_for(ahead, losers, entry.duration_ms / 1000 + PATIENCE_S)
         finally:
@@ -50,7 +50,7 @@ class FinishOrder:
 
     def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:
         """Until those ahead have finished, and the losers have started."""
-        progress, since_ns = None, 0
+        progress, since_ns, follows_another = None, 0, bool(ahead)
         while ahead or losers:
             with self._ledger as ledger:
                 counters = ledger.counters
@@ -62,4 +62,7 @@ class FinishOrder:
                     return
                 ahead = [other for other in ahead if not counters.get(f"finished {other.position}")]
                 losers = [other for other in losers if other.position not in ledger.claims]
-            yield _POLL_S + _HEAD_START_S * max(len(ahead) - 1, 0) / 2 if ahead or losers else _HEAD_START_S
+            if ahead or losers:
+                yield _POLL_S + _HEAD_START_S * max(len(ahead) - 1, 0) / 2
+        if follows_another:
+            yield _HEAD_START_S

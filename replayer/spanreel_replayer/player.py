@@ -74,7 +74,7 @@ class Player:
         return Explainer(self.matcher, self._name, shown(self._path), self._record_command)
 
     @cached_property
-    def keeps_finish_order(self) -> bool:
+    def holds_calls_back(self) -> bool:
         """A call that lost a race may never be asked for, should the winner answer at once."""
         return self._options.finish_order or any(
             each.error_type in CANCELLATIONS for each in self.recording.calls
@@ -190,7 +190,9 @@ class Player:
         )
 
     def turn(self, match: Match) -> Pauses | None:
-        return self._finish_order.turn(match.entry) if self.keeps_finish_order else None
+        if not self.holds_calls_back:
+            return None
+        return self._finish_order.turn(match.entry, only_for_losers=not self._options.finish_order)
 
     def claim(self, match: Match, call: Call | ToolRun) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile

@@ -42,7 +42,7 @@ class Shortcut:
                 if entry and not entry.is_ready:
                     entry.make_ready()
                 if entry and (
-                    player.keeps_finish_order or player.overtaker(entry, is_identical=True) is not None
+                    player.holds_calls_back or player.overtaker(entry, is_identical=True) is not None
                 ):
                     return None
             except (SpanreelError, ValueError):
