@@ -59,6 +59,26 @@ def test_the_test_survives_a_move_and_fails_with_the_changed_word(cli, recorded,
         run_generated(test)
 
 
+def test_the_test_keeps_the_finish_order_that_the_replay_needed(cli, recorded):
+    recorded("""
+import asyncio, spanreel
+
+@spanreel.tool
+async def search(seconds):
+    await asyncio.sleep(seconds)
+    return seconds
+
+async def main():
+    tasks = [asyncio.ensure_future(search(seconds)) for seconds in (0.2, 0.1)]
+    ask(str([await task for task in asyncio.as_completed(tasks)]))
+
+asyncio.run(main())
+""")
+    assert cli("replay", "run", "--finish-order", *RUN).code == 0
+    assert cli("generate-test", "run", *RUN).code == 0
+    run_generated(*Path().glob("tests/test_run*.py"))
+
+
 def test_a_diagnostic_test_pins_one_failure(cli, recorded):
     recorded("ask('alpha')\nask('beta')")
     assert "pins a failure" in cli("generate-test", "run", "--diagnostic", *RUN).err

@@ -103,21 +103,21 @@ async def test_a_tool_using_agent(package, agent, stream, server, monkeypatch):
         await agent(weather, stream)
 
 
-@pytest.mark.parametrize(
-    ("package", "agent"),
-    [
-        ("pydantic_ai", agents.pydantic_ai),
-        ("langchain_openai", agents.langgraph),
-        ("agents", agents.openai_agents),
-    ],
+@pytest.fixture(
+    params=[("pydantic_ai", "pydantic_ai"), ("langchain_openai", "langgraph"), ("agents", "openai_agents")],
+    ids=lambda each: each[1],
 )
-async def test_a_named_field_is_scrubbed_however_the_framework_prints_it(package, agent, server, monkeypatch):
+def openai_agent(request, server, monkeypatch):
     for name, value in (
         NO_TELEMETRY | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
     ).items():
         monkeypatch.setenv(name, value)
+    package, agent = request.param
     pytest.importorskip(package)
+    return getattr(agents, agent)
 
+
+async def test_a_named_field_is_scrubbed_however_the_framework_prints_it(openai_agent, server):
     @spanreel.tool
     def weather(city: str) -> dict:
         """Today's weather."""
@@ -126,7 +126,7 @@ async def test_a_named_field_is_scrubbed_however_the_framework_prints_it(package
     server.start()
     for mode in ("record", "replay"):
         with spanreel.session(RECORDING, mode, redact_keys=["dueño", "pin"]) as run:
-            assert await agent(weather, False) == ANSWER
+            assert await openai_agent(weather, False) == ANSWER
         server.stop()
         stored = repr(run.spans)
         assert "sky" in stored and "Brien" not in stored and "90210777" not in stored
@@ -165,20 +165,7 @@ async def test_the_langchain_example_runs():
     assert manual.run(manual.ROOT / "examples" / "langchain_agent.py", **NO_TELEMETRY).strip()
 
 
-@pytest.mark.parametrize(
-    ("package", "agent"),
-    [
-        ("pydantic_ai", agents.pydantic_ai),
-        ("langchain_openai", agents.langgraph),
-        ("agents", agents.openai_agents),
-    ],
-)
-async def test_each_of_several_equal_agents_replays_its_own_run(package, agent, server, monkeypatch):
-    for name, value in (
-        NO_TELEMETRY | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
-    ).items():
-        monkeypatch.setenv(name, value)
-    pytest.importorskip(package)
+async def test_each_of_several_equal_agents_replays_its_own_run(openai_agent, server, monkeypatch):
     numbers = count()
 
     @spanreel.tool
@@ -194,7 +181,7 @@ async def test_each_of_several_equal_agents_replays_its_own_run(package, agent, 
 
     async def after(seconds):
         await asyncio.sleep(seconds)
-        return await agent(weather, False)
+        return await openai_agent(weather, False)
 
     monkeypatch.setattr(server, "_script", sampled)
     server.start()
