@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,9 @@ def read_spans(path: Path) -> list[Span]:
 
 def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
     """Selects from a `.duckdb` file, in start order."""
-    rows = read_unsorted(path, f"start_ns, {columns}", where)
-    # Sorting here spares DuckDB a copy of every payload.
-    return [row[1:] for row in sorted(rows, key=lambda row: row[0] or 0)]
+    rows = read_unsorted(path, f"coalesce(start_ns, 0), {columns}", where)
+    rows.sort(key=itemgetter(0))  # here, which spares DuckDB a copy of every payload
+    return [row[1:] for row in rows]
 
 
 def read_unsorted(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:

@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from spanreel_instrumentation import timing
-from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses
+from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recorded import Recorded
+from spanreel_replayer.recording import Recording
 
 _HEAD_START_S = 0.02
 """For the application to take in one result before the next."""
@@ -19,11 +20,6 @@ class Races:
     def __init__(self, calls: list[Recorded]) -> None:
         self._by_end = sorted(calls, key=lambda entry: entry.span.end_ns)
         self._ends = [entry.span.end_ns for entry in self._by_end]
-        self._cancelled = [entry for entry in calls if entry.error_type in CANCELLATIONS]
-
-    def beaten_by(self, entry: Recorded) -> list[Recorded]:
-        """Those that were under way when it ended, and were then cancelled."""
-        return [each for each in self._cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
 
     def ended_during(self, entry: Recorded) -> list[Recorded]:
         """A tool's own calls are among them."""
@@ -34,19 +30,24 @@ class Races:
 
 
 class FinishOrder:
-    def __init__(self, calls: list[Recorded], ledger: Ledger, is_served: Callable[[Recorded], bool]) -> None:
+    def __init__(self, recording: Recording, ledger: Ledger, is_served: Callable[[Recorded], bool]) -> None:
         """`is_served` says whether replay will hand that call's result to the application."""
-        self._races, self._ledger, self._is_served = Races(calls), ledger, is_served
+        self._races, self._ledger, self._is_served = Races(recording.calls), ledger, is_served
+        self._cancelled = recording.cancelled
 
     def turn(self, entry: Recorded, *, only_for_losers: bool) -> Pauses:
         try:
             ahead = [] if only_for_losers else list(filter(self._is_served, self._races.ended_during(entry)))
-            losers = list(filter(self._is_served, self._races.beaten_by(entry)))
+            losers = list(filter(self._is_served, self._beaten_by(entry)))
             yield from self._wait_for(ahead, losers, entry.duration_ms / 1000 + PATIENCE_S)
         finally:
             with self._ledger as ledger:
                 ledger.count(f"finished {entry.position}")
                 ledger.count("finished")
+
+    def _beaten_by(self, entry: Recorded) -> list[Recorded]:
+        """Those that were under way when it ended, and were then cancelled."""
+        return [each for each in self._cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
 
     def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:
         """Until those ahead have finished, and the losers have started."""

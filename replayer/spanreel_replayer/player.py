@@ -17,7 +17,7 @@ from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
-from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses
+from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.finish_order import FinishOrder
@@ -76,13 +76,11 @@ class Player:
     @cached_property
     def holds_calls_back(self) -> bool:
         """A call that lost a race may never be asked for, should the winner answer at once."""
-        return self._options.finish_order or any(
-            each.error_type in CANCELLATIONS for each in self.recording.calls
-        )
+        return self._options.finish_order or bool(self.recording.cancelled)
 
     @cached_property
     def _finish_order(self) -> FinishOrder:
-        return FinishOrder(self.recording.calls, self._ledger, self._is_served)
+        return FinishOrder(self.recording, self._ledger, self._is_served)
 
     @cached_property
     def overdue_age_s(self) -> float | None:

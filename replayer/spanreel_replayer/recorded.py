@@ -139,9 +139,9 @@ class _Database(Pages):
         return list(self.entries.values())
 
     def read_index(self) -> list[Recorded]:
-        for number, *indexed in self.index("category, source, request_hash, error_type"):
-            self.entries[number] = entry = _InDatabase(self, number)
-            entry.category, entry.source_name, entry.request_hash, entry.error_type = indexed
+        for row in self.index("category, source, request_hash, error_type"):
+            self.entries[row[0]] = entry = _InDatabase(self, row[0])
+            _, entry.category, entry.source_name, entry.request_hash, entry.error_type = row
         return list(self.entries.values())
 
     @in_bulk()

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
+from spanreel_instrumentation.waiting import CANCELLATIONS
 from spanreel_replayer.recorded import Recorded, read_recorded
 
 
@@ -23,7 +25,7 @@ class Recording:
     def _calls(self) -> list[Recorded]:
         """Where two tools traced one call, the fuller span stands for it."""
         calls = [entry for entry in self.entries if entry.category in CALL_CATEGORIES]
-        if not any(entry.source_name for entry in calls):
+        if not any(map(attrgetter("source_name"), calls)):
             return calls
         from spanreel_replayer.duplicates import duplicates
 
@@ -50,6 +52,10 @@ class Recording:
                 if outer.category == "tool":
                     found[outer.span_id].append(entry)
         return dict(found)
+
+    @cached_property
+    def cancelled(self) -> list[Recorded]:
+        return [entry for entry in self.calls if entry.error_type and entry.error_type in CANCELLATIONS]
 
     @cached_property
     def by_caller(self) -> dict[int | None, set[Recorded]]:
