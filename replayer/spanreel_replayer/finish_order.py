@@ -1,7 +1,8 @@
 """Has calls that ran at the same time finish in their recorded order. It never changes what matches."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from functools import cached_property
 
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.waiting import Pauses
@@ -24,16 +25,18 @@ class Races:
     def ended_during(self, entry: Recorded) -> list[Recorded]:
         """A tool's own calls are among them."""
         span = entry.span
-        return self._by_end[
-            bisect_right(self._ends, span.start_ns) : bisect_right(self._ends, span.end_ns - 1)
-        ]
+        return self._by_end[bisect_right(self._ends, span.start_ns) : bisect_left(self._ends, span.end_ns)]
 
 
 class FinishOrder:
     def __init__(self, recording: Recording, ledger: Ledger, is_served: Callable[[Recorded], bool]) -> None:
         """`is_served` says whether replay will hand that call's result to the application."""
-        self._races, self._ledger, self._is_served = Races(recording.calls), ledger, is_served
-        self._cancelled = recording.cancelled
+        self._recording, self._ledger, self._is_served = recording, ledger, is_served
+
+    @cached_property
+    def _races(self) -> Races:
+        """It fetches every span, which waiting for losers has no need of."""
+        return Races(self._recording.calls)
 
     def turn(self, entry: Recorded, *, only_for_losers: bool) -> Pauses:
         try:
@@ -47,7 +50,8 @@ class FinishOrder:
 
     def _beaten_by(self, entry: Recorded) -> list[Recorded]:
         """Those that were under way when it ended, and were then cancelled."""
-        return [each for each in self._cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
+        cancelled = self._recording.cancelled
+        return [each for each in cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
 
     def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:
         """Until those ahead have finished, and the losers have started."""

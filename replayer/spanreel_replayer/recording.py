@@ -55,7 +55,7 @@ class Recording:
 
     @cached_property
     def cancelled(self) -> list[Recorded]:
-        return [entry for entry in self.calls if entry.error_type and entry.error_type in CANCELLATIONS]
+        return [entry for entry in self.calls if entry.error_type in CANCELLATIONS]
 
     @cached_property
     def by_caller(self) -> dict[int | None, set[Recorded]]:
