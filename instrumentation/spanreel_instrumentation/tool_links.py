@@ -13,6 +13,7 @@ from spanreel_instrumentation.tracing import OpenSpan
 @dataclass(slots=True)
 class _Offer:
     run: object
+    scope_ids: list[str]
     reply: str | weakref.ref[OpenSpan] | None
     """The output messages, or the call while they are unread."""
     unused: list[Part] | None = None
@@ -27,13 +28,17 @@ def _run_of(span: OpenSpan) -> object:
     return span.trace_id if span.parent_span_id and not span.covering else None
 
 
+def _scope_ids(span: OpenSpan) -> list[str]:
+    return [scope.span_id for scope in span.scope.scopes()] if span.scope else []
+
+
 def offer(call: OpenSpan) -> None:
     """Remembers a reply that may hold tool calls. A session keeps its calls, so they can be read later."""
     if call.is_described:
         if call.described.get(attr.TOOL_NAMES):
-            _recent.append(_Offer(_run_of(call), call.described.get(attr.OUTPUT_MESSAGES)))
+            _recent.append(_Offer(_run_of(call), _scope_ids(call), call.described.get(attr.OUTPUT_MESSAGES)))
     elif call.session:
-        _recent.append(_Offer(call.session.root.span_id, weakref.ref(call)))
+        _recent.append(_Offer(call.session.root.span_id, _scope_ids(call), weakref.ref(call)))
 
 
 def _messages_of(reply: str | weakref.ref[OpenSpan] | None) -> str | None:
@@ -48,9 +53,12 @@ def _names(call: Part, tool: str) -> bool:
 
 
 def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str | None:
-    """The latest unused call of this name whose arguments are all among the tool's."""
-    run = _run_of(tool)
-    for offered in reversed(list(_recent)):
+    """The latest unused call of this name whose arguments are all among the tool's.
+
+    Agents side by side may ask for the same, so those of the tool's own agent or step come first.
+    """
+    run, around = _run_of(tool), set(_scope_ids(tool))
+    for offered in sorted(_recent, key=lambda each: len(around.intersection(each.scope_ids)))[::-1]:
         if offered.run is not None and offered.run != run:
             continue
         if offered.unused is None:

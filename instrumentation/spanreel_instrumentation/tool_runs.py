@@ -19,6 +19,7 @@ from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses, await_cancellation, await_out
 
 if TYPE_CHECKING:
+    from spanreel_instrumentation.mutation import Watch
     from spanreel_instrumentation.tools import Tool
 
 
@@ -46,6 +47,7 @@ class ToolRun(OpenSpan):
         self.delay_s = 0.0
         self.turn: Pauses | None = None
         self.injected: BaseException | None = None
+        self._watch: Watch | None = None
         try:
             recorded = planner.plan_tool(self) if planner else None
         except BaseException as error:
@@ -53,14 +55,19 @@ class ToolRun(OpenSpan):
             raise
         if recorded is not None:
             self._replay(recorded)
-        elif call_id := tool_links.take_call_id(self, tool.name, self.arguments):
+            return
+        if call_id := tool_links.take_call_id(self, tool.name, self.arguments):
             self.attributes[attr.TOOL_CALL_ID] = call_id
+        if session and session.keeps_tools and tool.is_replayed:
+            self._watch = tool.watch(args, kwargs)
 
     def _replay(self, recorded: Attributes) -> None:
         if attr.TOOL_OUTCOME in recorded:
             self.outcome = typed_values.unmarked(json.loads(recorded[attr.TOOL_OUTCOME]))
         else:  # plain JSON needs no second copy, and other tools' spans have only this
             self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": recorded[attr.TOOL_RESULT]}
+        if attr.TOOL_CHANGED in recorded:
+            self.attributes[attr.TOOL_CHANGED] = recorded[attr.TOOL_CHANGED]
         self._end_with(recorded)
 
     @property
@@ -130,11 +137,12 @@ class ToolRun(OpenSpan):
         __tracebackhide__ = True
         shown, stored = self._capture(value)
         self._close({"value": stored}, shown)
-        if self._unstorable and self._planner and self._planner.keeps_tools:
+        if self._unstorable and self.tool.is_replayed and self._planner and self._planner.keeps_tools:
             raise self._halt(
                 SpanreelError(
                     f"The result of {self.tool.name} can't be recorded: {self._unstorable}. "
-                    "Return JSON values, pydantic models, dataclasses, dates, bytes, or collections of them."
+                    "Return JSON values, pydantic models, dataclasses, dates, bytes, or collections of them; "
+                    "or have it run in replay too, with @spanreel.tool(replay=False)."
                 )
             )
         return value
@@ -166,6 +174,9 @@ class ToolRun(OpenSpan):
             attributes[attr.TOOL_RESULT] = scrub(result)
             if (stored := _json_text(typed_values.marked(**outcome))) != f'{{"$value":{result}}}':
                 attributes[attr.TOOL_OUTCOME] = scrub(stored)
+        watch, self._watch = self._watch, None  # a session holds this run, and need not hold its arguments
+        if watch and (changed := watch.changed()):
+            self.attributes[attr.TOOL_CHANGED] = changed
         self._end_with(attributes)
         if self._keeper:
             self._keeper.keep(self)

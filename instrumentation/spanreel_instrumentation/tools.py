@@ -10,9 +10,10 @@ from typing import Any, TypeVar, overload
 
 import anyio
 
-from spanreel_instrumentation import values
+from spanreel_instrumentation import run_contexts, values
 from spanreel_instrumentation.hooks import Keeper
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.mutation import Watch
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.waiting import wait_out
 
@@ -22,31 +23,54 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @overload
 def tool(function: Function, /) -> Function: ...
 @overload
-def tool(*, name: str | None = None, ignore: Collection[str] = ()) -> Callable[[Function], Function]: ...
-def tool(function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = ()) -> Any:
+def tool(
+    *, name: str | None = None, ignore: Collection[str] = (), replay: bool = True
+) -> Callable[[Function], Function]: ...
+def tool(
+    function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = (), replay: bool = True
+) -> Any:
     """Records a function's arguments and outcome. In replay it gives that outcome and is not run.
 
     `ignore` names parameters that are neither stored nor matched, such as a database connection.
+    With `replay=False` it runs in replay too. Its arguments must match, and its own calls are replayed.
     """
     if function is None or isinstance(function, str):
-        return functools.partial(tool, name=function or name, ignore=ignore)
+        return functools.partial(tool, name=function or name, ignore=ignore, replay=replay)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(tool(name=name, ignore=ignore)(function.__func__))
+        return type(function)(tool(name=name, ignore=ignore, replay=replay)(function.__func__))
     named = getattr(function, "func", function)  # a partial has no name of its own
     if not hasattr(named, "__name__"):  # nor has a callable object
         function, named = function.__call__, type(function)
-    ignored = {"self", "cls", *([ignore] if isinstance(ignore, str) else ignore)}
-    return Tool(function, name or named.__name__, ignored).wrapper()
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    return Tool(function, name or named.__name__, ignored, {"self", "cls"}, replay).wrapper()
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any], name: str, ignored: Collection[str]) -> None:
-        self.function, self.name, self._ignored = function, name, ignored
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        ignored: Set[str] = frozenset(),
+        unmatched: Set[str] = frozenset(),
+        is_replayed: bool = True,
+    ) -> None:
+        """A change to an `unmatched` argument is still noticed, and one to an `ignored` argument is not."""
+        self.function, self.name, self.is_replayed = function, name, is_replayed
+        self._ignored, self._unmatched = ignored, ignored | unmatched
         self._signature = inspect.signature(function)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
-        named = self.by_name(args, kwargs)
-        return {name: values.plain(value, keys) for name, value in named.items() if name not in self._ignored}
+        return {
+            name: values.plain(run_contexts.applications_part(value), keys)
+            for name, value in self.by_name(args, kwargs).items()
+            if name not in self._unmatched
+        }
+
+    def watch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
+        objects: dict[str, Any] = {}
+        for name, value in self.by_name(args, kwargs).items():
+            objects |= {} if name in self._ignored else run_contexts.state_in(name, value)
+        return Watch(objects)
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """So that their spelling at the call doesn't matter."""

@@ -19,6 +19,7 @@ from pydantic import AnyUrl, BaseModel
 
 from spanreel_instrumentation.frozen import real_class
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.run_contexts import is_run_context
 from spanreel_instrumentation.secrets import is_credential_field
 
 TAG = "$type"
@@ -27,7 +28,6 @@ DATES = (real_class(datetime), real_class(date))
 LEAVES = (*DATES, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
 _PARTS_DEPTH = 8  # objects that all refer to each other have very many paths
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a mock's
-_FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
 
 
 def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = ()) -> Json:
@@ -38,7 +38,7 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
     if type(value) in SCALARS:
         return value
     name = type(value).__name__
-    if id(value) in inside or len(inside) > 100 or name in _FRAMEWORK_CONTEXTS:
+    if id(value) in inside or len(inside) > 100 or is_run_context(value):
         return f"<{name}>"
     inside = (*inside, id(value))
     if names and isinstance(value, tuple) and any(f.lower() in names for f in getattr(value, "_fields", ())):

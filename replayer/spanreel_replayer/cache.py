@@ -47,7 +47,7 @@ class _Cached(Tool):
     def __init__(
         self, function: Callable[..., Any], recording: str, version: str | None, options: Attributes
     ) -> None:
-        super().__init__(function, function.__name__, ())
+        super().__init__(function, function.__name__)
         self._recording, self._version, self._options = recording, version, options
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:

@@ -10,7 +10,7 @@ from typing import Literal
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError
+from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError, logger
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.options import Options
@@ -38,6 +38,10 @@ from spanreel_replayer.stalls import StallWatch
 from spanreel_replayer.steps import Steps
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
+_LOST_CHANGE = (
+    "`%s` changed while the tool %s was recorded. Replay skips the tool, and so that change. "
+    "If the run depends on it, use @spanreel.tool(replay=False)."
+)
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,9 @@ class Director:
                 run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000
                 return None
         match = self._look_up(run)
+        if match and self.player and not run.tool.is_replayed:
+            self.player.let_run(match, run)
+            match = None
         if not (match and self.player) or (self.fork and self.fork.falls_inside(match.entry)):
             if attr.FAULT in run.attributes:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
@@ -237,6 +244,8 @@ class Director:
     def collect(self, span: OpenSpan) -> None:
         if isinstance(span, Call | ToolRun):
             self._under_way.discard(span)
+            if attr.TOOL_CHANGED in span.attributes:
+                self._warn_of_change(span.attributes[attr.TOOL_NAME], span.attributes[attr.TOOL_CHANGED])
             if span.failed:
                 with self.ledger:
                     self.steps.await_retry(span)
@@ -250,6 +259,12 @@ class Director:
                 except SpanreelError as error:
                     self.halt(error)
         self.journal.add(span)
+
+    def _warn_of_change(self, tool: str, argument: str) -> None:
+        """In the log, which pytest shows beside a failure: the test may well not depend on the change."""
+        with self.ledger:
+            if not self.ledger.count(f"changed by {tool}"):
+                logger.warning(_LOST_CHANGE, argument, tool)
 
     def is_offline(self) -> bool:
         if self.player is None or self.brief.activity == "extend":

@@ -66,6 +66,7 @@ class FinishOrder:
                 if counters["order given up"] or ledger.notes["errors"]:
                     return
                 ahead = [other for other in ahead if not counters.get(f"finished {other.position}")]
+                ahead = list(filter(self._is_served, ahead))  # a tool may have turned out to run
                 losers = [other for other in losers if other.position not in ledger.claims]
             if ahead or losers:
                 yield _POLL_S + _HEAD_START_S * max(len(ahead) - 1, 0) / 2

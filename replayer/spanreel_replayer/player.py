@@ -58,6 +58,7 @@ class Player:
         self._options, self._record_command = settings.options, record_command
         self._callers, self._exists = callers, path.exists()
         self._next_due = 0
+        self._tools_that_run: set[str | None] = set()
 
     @cached_property
     def recording(self) -> Recording:
@@ -153,7 +154,7 @@ class Player:
     def _can_serve(self, entry: Recorded, call: Call | ToolRun) -> bool:
         attributes = entry.attributes
         if isinstance(call, ToolRun):
-            return attr.TOOL_RESULT in attributes and entry.is_intact
+            return not call.tool.is_replayed or (attr.TOOL_RESULT in attributes and entry.is_intact)
         if entry.content is None:
             return isinstance(call.dialect, WritingDialect)
         return entry.is_intact and (attr.RESPONSE_BODY in attributes or attr.FAILURE in attributes)
@@ -181,11 +182,11 @@ class Player:
 
     def _is_served(self, entry: Recorded) -> bool:
         """On its own, and not with a tool that made it."""
-        return not self._may_go_unasked(entry) and all(
-            self._may_go_unasked(outer)
-            for outer in self.recording.ancestors(entry)
-            if outer.category == "tool"
-        )
+        tools = [outer for outer in self.recording.ancestors(entry) if outer.category == "tool"]
+        return self._is_answered(entry) and not any(map(self._is_answered, tools))
+
+    def _is_answered(self, entry: Recorded) -> bool:
+        return not self._may_go_unasked(entry) and entry.tool_name not in self._tools_that_run
 
     def turn(self, match: Match) -> Pauses | None:
         if not self.holds_calls_back:
@@ -209,6 +210,12 @@ class Player:
 
             assert match.reworded
             self._ledger.note("drift", asdict(Drift(step, where, match.reworded.score, word_diff(old, new))))
+
+    def let_run(self, match: Match, run: ToolRun) -> None:
+        """For a tool that replay matches but does not answer for."""
+        self.claim(match, run)
+        self._tools_that_run.add(run.tool.name)
+        run.attributes[attr.RECORDED_SPAN_ID] = match.entry.span_id
 
     def plan(self, match: Match, call: Call, miss: Callable[[CallResult], BaseException]) -> Plan:
         entry, attributes = match.entry, match.entry.attributes

@@ -52,6 +52,12 @@ def passing_failures(spans: Iterable[Span]) -> dict[object, str]:
     return failures
 
 
+def is_unrecorded(span: Span) -> bool:
+    """A call that the recording did not have. A tool that ran may have matched all the same."""
+    is_known = attr.REPLAYED in span.attributes or attr.RECORDED_SPAN_ID in span.attributes
+    return span.category in CALL_CATEGORIES and not is_known
+
+
 def _call_of(span: Span) -> object:
     return span.attributes.get(attr.STEP, span.attributes.get(attr.REQUEST_HASH))
 
@@ -64,9 +70,9 @@ def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool)
         is_sound = span.status != "error" and span.attributes.get(attr.COMPLETE)
         # A tool that raised in a failed block may be the bug, and has to run again.
         may_be_the_bug = block_failed and not is_sound and span.category == "tool"
-        return attr.REPLAYED not in span.attributes and _call_of(span) not in failed and not may_be_the_bug
+        return is_unrecorded(span) and _call_of(span) not in failed and not may_be_the_bug
 
-    added = {span.span_id for span in run if span.category in CALL_CATEGORIES and is_new(span)}
+    added = {span.span_id for span in run if is_new(span)}
     if not added:
         return False
     for span in reversed(run):

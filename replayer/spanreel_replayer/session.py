@@ -195,7 +195,7 @@ class Session(Block):
                 self._saved_to = self._target
         finally:
             is_all_saved = self._saved_to and not failures
-            if not is_all_saved and any(_is_live(span) for span in spans):
+            if not is_all_saved and any(map(saving.is_unrecorded, spans)):
                 self._kept_at = saving.keep_unsaved(director.journal.folder, spans)
         if failures and not failed:
             reason = next(iter(failures.values()))
@@ -252,10 +252,6 @@ class Session(Block):
         report = verdict.report_of(self.director, self.spans)
         report.saved_to, report.kept_at = self._saved_to, self._kept_at
         return report
-
-
-def _is_live(span: Span) -> bool:
-    return span.category in CALL_CATEGORIES and attr.REPLAYED not in span.attributes
 
 
 def run_input(default: Any = None) -> Any:

@@ -38,7 +38,7 @@ def _mock_tool(name: str, problem: str | None = None) -> Callable[..., Json]:
             raise BadToolCall(problem)
         return {"ok": True}
 
-    return (RefusedCall if problem else Tool)(run, name, ()).wrapper()
+    return (RefusedCall if problem else Tool)(run, name).wrapper()
 
 
 class BuiltInLoop:

@@ -7,7 +7,7 @@ import pytest
 import spanreel
 from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Reply, tool_call_part
+from spanreel_instrumentation.model import Reply, reply_of, tool_call_part
 from tests.instrumentation import sdks
 from tests.support.recording import RECORDING
 
@@ -64,6 +64,29 @@ async def test_the_models_name_for_a_tool_may_start_with_a_groups(asked, linked)
         await sdks.chat(sdks.openai_client(server.url), stream=False)
         weather("Lima")
     assert run.sql("select tool_call_id from tool_calls") == [(linked,)]
+
+
+async def test_agents_side_by_side_that_ask_for_the_same_each_get_their_own_call_id():
+    replies = [reply_of(tool_call_part("weather", {"city": "Lima"}, name)) for name in ("one", "two")]
+    both_asked = asyncio.Event()
+
+    async def work(name):
+        with spanreel.agent(name):
+            with spanreel.step("ask"):
+                await sdks.chat(sdks.openai_client(server.url), stream=False)
+            await both_asked.wait()
+            weather("Lima")
+
+    with ScriptedProvider(replies) as server, spanreel.session(RECORDING) as run:
+        tasks = asyncio.gather(work("one"), work("two"))
+        while len(run.calls) < 2:
+            await asyncio.sleep(0.01)
+        both_asked.set()
+        await tasks
+    assert run.sql("select agent, tool_call_id from tool_calls order by 1") == [
+        ("one", "one"),
+        ("two", "two"),
+    ]
 
 
 def test_an_error_marks_the_group_and_passes_through():

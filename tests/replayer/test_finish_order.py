@@ -75,7 +75,9 @@ def text_of(chunks):
     return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
 
 
-@pytest.mark.parametrize("kind", ["model", "stream", "tool", "generator", "http", "model in a tool"])
+@pytest.mark.parametrize(
+    "kind", ["model", "stream", "tool", "generator", "http", "model in a tool", "in a tool that runs"]
+)
 def test_threads(chat, kind):
     work = {
         "model": chat.ask,
@@ -84,6 +86,7 @@ def test_threads(chat, kind):
         "generator": lambda word: list(pages(word)),
         "http": lambda word: httpx.get(f"{chat.url}/{word}", verify=NO_TRUST).json(),
         "model in a tool": spanreel.tool(name="helper")(lambda word: chat.ask(word)),
+        "in a tool that runs": spanreel.tool(name="helper", replay=False)(lambda word: chat.ask(word)),
     }[kind]
     with chat.record(allow_hosts=[]):
         recorded = in_threads(chat, work)
