@@ -176,4 +176,7 @@ class Tool:
             (inspect.iscoroutinefunction, call_async),
         )
         self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
-        return functools.wraps(function)(next((wrapper for test, wrapper in kinds if test(function)), call))
+        wrapper = functools.wraps(function)(next((each for test, each in kinds if test(function)), call))
+        with suppress(Exception):  # AutoGen would look names up in the wrapper's globals, which are ours
+            wrapper.__annotations__ = inspect.get_annotations(function, eval_str=True)
+        return wrapper

@@ -195,7 +195,23 @@ class Explainer:
                 return f"{verdict}; if the change is intended, {rerecord}."
         if len(found) == 1 and not re.match(_CONTENT, found[0].path):
             return f"set ignore_fields=[{found[0].path!r}], or {rerecord}."
+        if not options.finish_order and (tool := self._left_running(entry)):
+            advice = f"if the recorded run gave up waiting for the tool {tool.label}, set finish_order=True"
+            return f"{advice}; if the change is intended, {rerecord}."
         return f"if the change is intended, {rerecord}."
+
+    def _left_running(self, entry: Recorded) -> Recorded | None:
+        """A tool that has answered in this run, and had not when this call was recorded."""
+        recording = self.matcher.recording
+        for tool in recording.calls[: entry.position]:
+            is_answered = tool.category == "tool" and tool.position in self.matcher.claims
+            if (
+                is_answered
+                and tool.span.end_ns > entry.span.start_ns
+                and tool not in recording.ancestors(entry)
+            ):
+                return tool
+        return None
 
     def _follows_a_race(self, entry: Recorded) -> bool:
         recording = self.matcher.recording

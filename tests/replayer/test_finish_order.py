@@ -233,6 +233,9 @@ async def test_a_tool_that_timed_out_does_so_again(chat, kind, monkeypatch):
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(work(), 0.1)
             chat.ask("It timed out.")
+    if kind == "thread":
+        assert "gave up waiting for the tool search" in chat.miss(lambda: chat.ask(search("a")))
+        assert "gave up" not in chat.miss(lambda: chat.ask("Another question."))
 
 
 async def test_one_that_is_not_cancelled_again_is_a_mismatch(chat, monkeypatch):

@@ -5,6 +5,7 @@ import functools
 import io
 import sys
 import threading
+import typing
 import uuid
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from contextlib import asynccontextmanager, contextmanager
@@ -420,3 +421,16 @@ def test_redact_keys_finds_the_users_fields_in_a_result_and_no_others(chat):
         with session(redact_keys=["state", "value", "items"]) as run:
             assert fetch()[0] == order
     assert "Vermont" not in run.path.read_text()
+
+
+def test_postponed_annotations_can_be_read_with_the_tools_own_globals():
+    """As AutoGen reads them."""
+
+    @spanreel.tool
+    def price(line: "Line") -> "Decimal": ...
+
+    @spanreel.tool
+    def early(line: "NotYetDefined"): ...  # noqa: F821
+
+    assert typing.get_type_hints(price, price.__globals__) == {"line": Line, "return": Decimal}
+    assert early.__annotations__ == {"line": "NotYetDefined"}
