@@ -67,7 +67,7 @@ class ToolRun(OpenSpan):
         else:  # plain JSON needs no second copy, and other tools' spans have only this
             self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": recorded[attr.TOOL_RESULT]}
         if attr.TOOL_CHANGED in recorded:
-            self.attributes[attr.TOOL_CHANGED] = recorded[attr.TOOL_CHANGED]
+            self.attributes[attr.TOOL_CHANGED] = str(recorded[attr.TOOL_CHANGED])
         self._end_with(recorded)
 
     @property

@@ -39,7 +39,7 @@ from spanreel_replayer.steps import Steps
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
 _LOST_CHANGE = (
-    "`%s` changed while the tool %s was recorded. Replay skips the tool, and so that change. "
+    "%r changed while the tool %s was recorded. Replay skips the tool, and so that change. "
     "If the run depends on it, use @spanreel.tool(replay=False)."
 )
 

@@ -42,4 +42,4 @@ def test_the_tool_replays_and_its_change_is_named_or_made(framework, state):
     found = json.loads(done.stdout.splitlines()[-1])
     assert ("config.configurable.user" in found.pop("another customer", "")) == (framework == "langchain")
     assert found == {"recorded": [7], "skipped": [], "run": [7]}
-    assert done.stderr.count(f"`{state}` changed while the tool") == 2
+    assert done.stderr.count(f"'{state}' changed while the tool") == 2

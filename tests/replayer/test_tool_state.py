@@ -156,7 +156,7 @@ def test_the_message_names_the_fix_and_the_fix_needs_no_new_recording(chat, capl
         assert agent(spanreel.tool(replay=False)(book)) == "echo: ['2B']"
     recording, replay = caplog.messages
     assert recording == replay
-    assert "`trip` changed while the tool book was recorded" in replay and "replay=False" in replay
+    assert "'trip' changed while the tool book was recorded" in replay and "replay=False" in replay
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_what_counts_as_a_change(chat, caplog, make, change, is_noticed):
 
     with chat.record():
         use(make())
-    assert ["`self` changed" in message for message in caplog.messages] == [True] * is_noticed
+    assert ["'self' changed" in message for message in caplog.messages] == [True] * is_noticed
 
 
 def test_a_change_before_an_exception_counts_and_one_to_an_ignored_argument_does_not(chat, caplog):
@@ -197,7 +197,7 @@ def test_a_change_before_an_exception_counts_and_one_to_an_ignored_argument_does
 
     with chat.record(), pytest.raises(LookupError):
         book([], ["1A"])
-    assert [message.split()[0] for message in caplog.messages] == ["`seats`"]
+    assert [message.split()[0] for message in caplog.messages] == ["'seats'"]
 
 
 def test_the_applications_own_class_is_matched_whatever_its_name(chat):
