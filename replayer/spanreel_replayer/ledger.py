@@ -27,12 +27,14 @@ class Ledger:
         _ledgers.add(self)
 
     def _reset_locks(self) -> None:
-        self._lock, self._depth = threading.RLock(), 0
+        self.lock = threading.RLock()
+        """This process's part of `with ledger:`."""
+        self._depth = 0
         self._file_lock: Any = None
         self._holds_file = False
 
     def __enter__(self) -> "Ledger":
-        self._lock.acquire()
+        self.lock.acquire()
         self._depth += 1
         if self._log and self._depth == 1:
             try:
@@ -47,7 +49,7 @@ class Ledger:
         if self._holds_file and not self._depth:
             self._holds_file = False
             self._file_lock.release()
-        self._lock.release()
+        self.lock.release()
 
     def claim(self, position: int, step: int | None) -> None:
         if self._log:
@@ -68,7 +70,7 @@ class Ledger:
         self.notes[topic].append(item)
 
     def share(self, log: Path) -> None:
-        with self._lock:
+        with self.lock:
             if self._log is None:
                 changes = [
                     *(("claims", *item) for item in self.claims.items()),

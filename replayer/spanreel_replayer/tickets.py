@@ -24,13 +24,15 @@ _SMALL_BYTES = 100_000
 
 
 def share(director: Director) -> Path:
-    """From now on the session's state is on disk too. Returns its folder."""
+    """From now on the session's state is on disk too. Returns its folder.
+
+    It runs during a fork, so it must not be the first to import a library with fork hooks of its own.
+    """
     folder = director.journal.folder
-    with director.ledger:
+    with director.ledger.lock:
         if director.journal.is_owner and not (path := folder / "brief.json").exists():
             brief = replace(director.brief, path=director.brief.path.absolute())
             path.write_text(json.dumps({**vars(brief), "options": _portable(brief.options)}, default=str))
-            _copy_as_text(director, folder / _COPY)
             director.ledger.share(folder / "ledger.log")
     return folder
 
@@ -39,8 +41,11 @@ def _copy_as_text(director: Director, copy: Path) -> None:
     """Reading a small recording as text saves each child the start of DuckDB."""
     path = director.brief.path
     is_small = path.suffix == ".duckdb" and path.exists() and path.stat().st_size < _SMALL_BYTES
-    if director.player and is_small:
-        copy.write_bytes(HEADER + b"".join(map(encode, director.player.recording.spans)))
+    with director.ledger.lock:
+        if director.player and is_small and director.journal.is_owner and not copy.exists():
+            draft = copy.with_suffix(".draft")  # a child may be looking for the copy already
+            draft.write_bytes(HEADER + b"".join(map(encode, director.player.recording.spans)))
+            draft.replace(copy)
 
 
 def _portable(options: Options) -> dict[str, Any]:
@@ -61,10 +66,11 @@ def _portable(options: Options) -> dict[str, Any]:
 def ticket_for(director: Director) -> str:
     scope = current_scope.get()
     scope = scope if scope and scope.session is director else director.root
-    frozen_at = clock.frozen_at()
+    frozen_at, folder = clock.frozen_at(), share(director)
+    _copy_as_text(director, folder / _COPY)
     return json.dumps(
         {
-            "folder": str(share(director)),
+            "folder": str(folder),
             "scope": (scope.trace_id, scope.span_id, scope.attributes.get(attr.AGENT_NAME)),
             "in_tool": any(each.category == "tool" for each in scope.scopes()),
             "frozen_at": frozen_at and frozen_at.isoformat(),

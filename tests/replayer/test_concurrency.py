@@ -169,3 +169,23 @@ def test_a_pool_that_outlives_its_session_serves_the_next(chat):
             pool.apply(ask, (chat.url, "two"))
         assert pool.apply(ask, (chat.url, "outside")) == "echo: outside"
     assert [len(run.calls) for run in (first, second)] == [1, 1]
+
+
+FORKS_FIRST = """
+import multiprocessing, sys, spanreel
+from tests.support.child import ask
+
+with spanreel.session("forks"), multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.apply(ask, (sys.argv[1], "child")))
+"""
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_fresh_program_forks_without_a_word_on_stderr(chat):
+    """A library that is first imported during a fork gets its hook for afterwards alone, and complains."""
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    for _ in ("record", "replay"):
+        command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKS_FIRST, chat.url]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        assert (done.stdout, done.stderr) == ("echo: child\n", "")
+    assert len(chat.provider.requests) == 1
