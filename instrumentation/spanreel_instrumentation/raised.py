@@ -12,22 +12,27 @@ from pydantic_core import PydanticCustomError
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.typed_values import class_name, dump, find_class, load, marked, unmarked
-from spanreel_instrumentation.values import plain
+from spanreel_instrumentation.values import TAG, plain
 
 OUTCOMES = (Exception, SystemExit)
 """Anything else, such as Ctrl-C or a cancellation, happens to a tool and says nothing about it."""
+_NAMING = (AttributeError, ImportError, NameError)
+"""Their `name` is in neither their `__dict__` nor their arguments."""
+_WRAPPED, _MOST_DEPTH = "exception", 4
+_URLLIB_REPLY = "urllib.response:addinfourl"
 _REQUESTS_RESPONSE = "requests.models:Response"
 _RESPONSES = ("httpx:Response", "httpx2:Response", _REQUESTS_RESPONSE)
 
 
-def dump_exception(error: BaseException) -> Json:
+def dump_exception(error: BaseException, depth: int = 0) -> Json:
     """Attributes that can't be stored, such as a connection, are left out."""
-    state = {}
+    state = {"name": error.name} if isinstance(error, _NAMING) and type(error.name) is str else {}
     for name, value in vars(error).items():
         with suppress(SpanreelError, RecursionError):
-            state[name] = dump(value)
+            state[name] = _dump_part(value, depth)
     try:
-        arguments = dump(list(error.__reduce__()[1] if isinstance(error, OSError) else error.args))
+        given = error.__reduce__()[1] if isinstance(error, OSError) else error.args
+        arguments = [_dump_part(each, depth) for each in given]
     except (SpanreelError, RecursionError):
         arguments = []
     classes = [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, OUTCOMES)]
@@ -35,21 +40,30 @@ def dump_exception(error: BaseException) -> Json:
     if class_name(type(response := vars(error).get("response"))) in _RESPONSES:
         stored["response"] = _dump_response(response)
     if isinstance(error, ValidationError):
-        stored["invalid"] = {"title": error.title, "errors": plain(error.errors(include_context=False))}
+        stored["invalid"] = {
+            "title": error.title,
+            "errors": plain(list(map(_with_error_text, error.errors()))),
+        }
     if isinstance(error, ExceptionGroup):
         stored["group"] = {"title": error.message, "errors": list(map(dump_exception, error.exceptions))}
     return marked(**stored)
 
 
+def _dump_part(value: Any, depth: int) -> Json:
+    """One error often wraps another, as a client's does the socket's."""
+    if isinstance(value, Exception) and depth < _MOST_DEPTH:
+        return marked(type=_WRAPPED) | dump_exception(value, depth + 1)
+    return dump(value)
+
+
+def _load_part(stored: Json, namespace: Mapping[str, Any]) -> Any:
+    is_error = isinstance(stored, dict) and stored.get(TAG) == _WRAPPED
+    return (load_exception if is_error else load)(stored, namespace)
+
+
 def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
     """The recorded class if it is loaded, or else its nearest base that is."""
     stored = unmarked(stored)
-    if invalid := stored.get("invalid"):
-        errors = [
-            each | {"type": PydanticCustomError(each["type"], each["msg"]), "loc": tuple(each["loc"])}
-            for each in invalid["errors"]
-        ]
-        return ValidationError.from_exception_data(invalid["title"], errors)
     if group := stored.get("group"):
         errors = [load_exception(each, namespace) for each in group["errors"]]
         return BaseExceptionGroup(group["title"], errors)  # Python makes it an ExceptionGroup
@@ -57,18 +71,67 @@ def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
         kind = find_class(name, namespace)
         if kind is None or not issubclass(kind, OUTCOMES):
             continue
-        native = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
+        # Its message may be made of something that was not stored, and its class may be in C.
         for arguments in (stored["arguments"], [stored["message"]]):
-            with suppress(Exception):  # a class in C, or a message made of something that was not stored
-                values = load(arguments, namespace)
-                error: BaseException = native.__new__(kind, *values)
-                native.__init__(error, *values)  # type: ignore[misc]
-                vars(error).update(load(stored["state"], namespace))
-                if "response" in stored:
-                    vars(error)["response"] = _load_response(stored["response"])
-                if str(error) == stored["message"] or arguments is not stored["arguments"]:
+            with suppress(Exception):
+                error = _rebuilt(kind, arguments, stored, namespace)
+                if repr(error) and str(error) == stored["message"]:
                     return error
+        with suppress(Exception):
+            return _rebuilt(_stand_in(kind, stored), [stored["message"]], stored, namespace)
     return Exception(stored["message"])
+
+
+def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[str, Any]) -> BaseException:
+    if issubclass(kind, ValidationError):
+        invalid = stored["invalid"]
+        return kind.from_exception_data(invalid["title"], list(map(_line_error, invalid["errors"])))  # type: ignore[no-any-return]
+    native: Any = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
+    values = [_load_part(each, namespace) for each in arguments]
+    error: BaseException = native.__new__(kind, *values)
+    native.__init__(error, *values)
+    state = {name: _load_part(each, namespace) for name, each in stored["state"].items()}
+    if isinstance(error, _NAMING):
+        error.name = state.pop("name", None)
+    vars(error).update(state)
+    if "response" in stored:
+        vars(error)["response"] = _load_response(stored["response"])
+    reply: Any = next((base for base in kind.__mro__ if class_name(base) == _URLLIB_REPLY), None)
+    if reply:
+        reply.__init__(error, io.BytesIO(), {}, state.get("url"), state.get("code"))  # it is a file too
+    return error
+
+
+def _stand_in(kind: type, stored: Json) -> type:
+    """A subclass that passes for `kind` and has the recorded message, which often goes into a prompt."""
+    message = stored["message"]
+    shown = message if issubclass(kind, ValidationError) else f"{kind.__name__}({message!r})"
+    members = {
+        "__module__": kind.__module__,
+        "__qualname__": kind.__qualname__,
+        "__str__": lambda _: message,
+        "__repr__": lambda _: shown,
+        "__reduce__": lambda _: (load_exception, (stored, {})),  # a pool's worker may have to hand it on
+    }
+    return type(kind.__name__, (kind,), members)
+
+
+def _with_error_text(line: Any) -> Json:
+    """A validator's own exception counts by its message."""
+    context = line.get("ctx", {})
+    return line | {"ctx": context | {"error": str(context["error"])}} if "error" in context else line
+
+
+def _line_error(line: Json) -> Any:
+    """As one of pydantic's own if it was, which brings back its link and its context."""
+    line = line | {"loc": tuple(line["loc"])}
+    with suppress(KeyError, TypeError, ValueError):
+        if (
+            "url" in line
+            and ValidationError.from_exception_data("", [line]).errors()[0]["msg"] == line["msg"]
+        ):
+            return line
+    return line | {"type": PydanticCustomError(line["type"], line["msg"])}
 
 
 def _dump_response(response: Any) -> Json:

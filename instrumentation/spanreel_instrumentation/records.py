@@ -16,7 +16,9 @@ _TOKEN = re.compile(
     # Values that are one string in JSON, and in a replayed record.
     r"(?:Decimal|UUID|IPv[46]Address)\('(?P<wrapped>[\w.:+-]++)'\)"
     r"|<[\w.]++: '?(?P<enum>[^'\\<>\n]++)'?>"
-    r"|datetime\.date\((?P<year>\d++), (?P<month>\d++), (?P<day>\d++)\)"
+    r"|np\.\w++\((?P<numpy>-?[\d.]++)\)"
+    r"|datetime\.date(?:time)?\((?P<moment>\d{1,6}+(?:, \d{1,6}+){2,6}+)"
+    r"(?P<utc>, tzinfo=(?:datetime\.timezone\.utc|TzInfo\(0\)))?\)"
     # A string that is cut short ends with its line.
     rf"""|b?(?P<quote>["'])(?P<string>{_CHARACTER}*+)(?P<closed>(?P=quote))?(?P<colon>\s{{0,8}}+:)?"""
     r"|(?P<number>-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+)(?!\w|[.-]\d)"
@@ -48,7 +50,7 @@ def named_fields(text: str, names: Collection[str]) -> Iterator[Field]:
         path, quote = (*outer, name), found["quote"] or "'"
         for token in _value_tokens(text, position):
             position = token.end()
-            if value := token["number"] or token["wrapped"] or token["enum"] or _iso_date(token):
+            if value := next(filter(None, token.group("number", "wrapped", "numpy", "enum")), _iso(token)):
                 yield Field(*token.span(), value, path, quote)
             elif token["colon"] and token.start() > found.end():
                 path = (*outer, name, token["string"])
@@ -65,8 +67,15 @@ def _value_tokens(text: str, start: int) -> Iterator[re.Match[str]]:
         token = _TOKEN.search(text, token.end()) if depth > 0 else None
 
 
-def _iso_date(token: re.Match[str]) -> str | None:
-    return token["year"] and "{:0>4}-{:0>2}-{:0>2}".format(*token.group("year", "month", "day"))
+def _iso(token: re.Match[str]) -> str | None:
+    """A date or a time, as a tool's result stores it."""
+    if not token["moment"]:
+        return None
+    numbers = token["moment"].split(", ")
+    form = (
+        "{:0>4}-{:0>2}-{:0>2}" + "T{:0>2}:{:0>2}:{:0>2}" * (len(numbers) > 3) + ".{:0>6}" * (len(numbers) > 6)
+    )
+    return form.format(*numbers, 0, 0) + "Z" * bool(token["utc"])
 
 
 def _string_field(token: re.Match[str], path: Path, usual_quote: str) -> Field:

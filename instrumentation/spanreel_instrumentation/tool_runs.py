@@ -116,7 +116,7 @@ class ToolRun(OpenSpan):
     def _load(self, stored: Json) -> Any:
         try:
             return typed_values.load(stored, self.tool.namespace)
-        except (SpanreelError, ValueError, TypeError, KeyError) as error:
+        except (SpanreelError, ValueError, TypeError, KeyError, OverflowError) as error:
             raise self._halt(
                 SpanreelError(f"Can't rebuild the result of {self.tool.name}: {error}.")
             ) from None

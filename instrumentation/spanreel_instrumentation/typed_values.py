@@ -6,6 +6,7 @@ Bringing one back imports nothing and calls no constructor or validator of the u
 import base64
 import dataclasses
 import datetime
+import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
@@ -23,11 +24,13 @@ from spanreel_instrumentation.frozen import read_as, real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_of
+from spanreel_instrumentation.zones import in_recorded_zone, zone_texts
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 _BINARY = {"bytes": bytes, "bytearray": bytearray}
+_NUMPY_TYPE = re.compile(r"bool|(u?int|float)(8|16|32|64)")
 
 
 @cache
@@ -60,7 +63,11 @@ def dump(value: Any) -> Json:
     if leaf in LEAVES:
         zone = getattr(getattr(value, "tzinfo", None), "key", None)
         stored = marked(type=leaf.__name__, value=_adapter(leaf).dump_python(value, mode="json"), zone=zone)
+        stored |= marked(zone_texts=texts) if (texts := zone_texts(value)) else {}
         return stored | marked(frozen=True) if leaf in DATES and kind is not leaf else stored
+    if _is_numpy(value):
+        shape = list(value.shape) if kind.__name__ == "ndarray" else None
+        return marked(type="numpy", dtype=str(value.dtype), shape=shape, items=value.ravel().tolist())
     if isinstance(value, Enum | AnyUrl):
         return marked(
             type=class_name(kind), value=dump(value.value) if isinstance(value, Enum) else str(value)
@@ -72,6 +79,13 @@ def dump(value: Any) -> Json:
     if (fields := fields_of(value)) is not None:
         return marked(type=class_name(kind), fields=dump(getattr(value, "__dict__", {}) | fields))
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
+
+
+def _is_numpy(value: Any) -> bool:
+    """A number, or a plain array of them."""
+    numpy = sys.modules.get("numpy")
+    is_plain = numpy is not None and (type(value) is numpy.ndarray or isinstance(value, numpy.generic))
+    return is_plain and bool(_NUMPY_TYPE.fullmatch(str(value.dtype)))
 
 
 def _dump_entry(key: Any, item: Any) -> Json:
@@ -109,12 +123,25 @@ def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
         return _BINARY[tag](base64.b64decode(parts["base64"]) if text is None else text.encode())
     if tag == "defaultdict":
         return defaultdict(_FACTORIES[parts["factory"]], parts["items"])
+    if tag == "numpy":
+        return _numpy_value(parts)
     try:
         return _typed(tag, parts, namespace)
     except ValueError:
         if _is_scrubbed(parts.get("value")):  # no date or enum any more
             return parts["value"]
         raise
+
+
+def _numpy_value(parts: dict[str, Any]) -> Any:
+    if (numpy := sys.modules.get("numpy")) is None:
+        raise SpanreelError("numpy is not loaded; import it at the top of the tool's module")
+    if any(map(_is_scrubbed, parts["items"])):  # no numbers any more
+        return parts["items"][0] if parts["shape"] is None else parts["items"]
+    if not _NUMPY_TYPE.fullmatch(parts["dtype"]):
+        raise SpanreelError("its array is not of numbers")
+    array = numpy.array(parts["items"], parts["dtype"])
+    return array.reshape(())[()] if parts["shape"] is None else array.reshape(parts["shape"])
 
 
 def _is_scrubbed(value: Any) -> bool:
@@ -127,6 +154,8 @@ def _typed(tag: str, parts: dict[str, Any], namespace: Mapping[str, Any]) -> Any
             value = _adapter(leaf).validate_python(parts["value"])
             if leaf in DATES and parts.get("frozen"):  # freezegun's class prints differently in a prompt
                 value = getattr(datetime, tag).fromisoformat(value.isoformat())
+            if "zone_texts" in parts:
+                return in_recorded_zone(value, *parts["zone_texts"])
             has_zone = tag == "datetime" and parts["zone"] and not _is_scrubbed(parts["zone"])
             return value.astimezone(ZoneInfo(parts["zone"])) if has_zone else value
     return _instance(find_class(tag, namespace), tag, parts)

@@ -2,12 +2,13 @@
 
 from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
 from pydantic import BaseModel
 
@@ -42,6 +43,9 @@ class Data:
 # Each value, and what of it must not be stored.
 VALUES = {
     "date": (date(1931, 7, 13), "1931-07"),
+    "utc": (datetime(1931, 7, 13, tzinfo=UTC), "1931-07"),
+    "numpy number": (numpy.int64(MARK), MARK),
+    "time": (datetime(1931, 7, 13, 9, 5, 7, 120000), "1931-07"),
     "decimal": (Decimal(f"{MARK}.25"), f"{MARK}.25"),
     "uuid": (UUID(int=0x77313), "-000000077313"),
     "enum": (Level.SOME, f"x{MARK}"),
@@ -77,6 +81,12 @@ def test_containers_keep_their_types(chat):
     address, queue, table, when, binary = replayed(chat, {"private": private})["private"]
     assert (address.model_fields_set, queue.maxlen, table.default_factory) == ({"street"}, 3, list)
     assert all(map(PLACEHOLDER.fullmatch, (address.street, queue[0], table["c"], when, binary.decode())))
+
+
+def test_an_array_becomes_a_list_of_placeholders(chat, workdir):
+    result = replayed(chat, {"private": numpy.array([[int(MARK), 2]])})
+    assert len(list(filter(PLACEHOLDER.fullmatch, result["private"]))) == 2
+    assert MARK not in stored_text(workdir)
 
 
 def test_a_date_that_a_pattern_finds_becomes_its_placeholder(chat):
