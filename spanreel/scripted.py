@@ -197,7 +197,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, response: Response, status: int, started: float) -> None:
         chunked = len(response.chunks) > 1 or bool(response.chunk_times_ms or response.failure)
-        self.send_response_only(status)
+        self.send_response_only(status, response.reason)
         for name, value in [("server", "spanreel-scripted-provider"), *response.headers]:
             if name not in _HOP_HEADERS:
                 self.send_header(name, value)

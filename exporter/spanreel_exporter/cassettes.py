@@ -69,6 +69,8 @@ def _read(number: int, interaction: Any, redactor: Redactor, bodies: Bodies) -> 
         status = received["status_code"] if "status_code" in received else received["status"]
         headers, body = _message(received, bodies)
         response = Response(int(status["code"] if isinstance(status, dict) else status), headers, [body])
+        if isinstance(status, dict) and (response.status or 0) >= 300 and status.get("message") is not None:
+            response.reason = _text(status["message"])
         when = _time_ns(interaction.get("recorded_at") or response.header("date"))
         return exchange_span(
             request, response, start_ns=when, end_ns=when, trace_id="", span_id="", redactor=redactor

@@ -23,7 +23,14 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("attributes", "resource", "scope"), dict),
     **dict.fromkeys(("events", "links"), list),
 }
-_TEXTS = frozenset({attr.DIALECT, attr.URL, attr.REQUEST_BODY, attr.TOOL_NAME, attr.TOOL_ARGUMENTS})
+_TEXTS = (
+    attr.DIALECT,
+    attr.URL,
+    attr.REQUEST_BODY,
+    attr.RESPONSE_REASON,
+    attr.TOOL_NAME,
+    attr.TOOL_ARGUMENTS,
+)
 _ITEM_TYPES: dict[str, set[type]] = {
     attr.RESPONSE_HEADERS: {str},
     attr.CHUNK_SIZES: {int},

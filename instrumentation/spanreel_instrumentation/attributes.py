@@ -109,6 +109,7 @@ REQUEST_HEADERS = "spanreel.request.headers"  # a list of "name: value"
 REQUEST_BODY = "spanreel.request.body"
 REQUEST_ENCODING = "spanreel.request.encoding"  # "base64" for a body that is not UTF-8
 RESPONSE_HEADERS = "spanreel.response.headers"
+RESPONSE_REASON = "spanreel.response.reason"  # such as "NOT FOUND"
 RESPONSE_BODY = "spanreel.response.body"
 RESPONSE_ENCODING = "spanreel.response.encoding"
 CHUNK_SIZES = "spanreel.response.chunk_sizes"
@@ -121,7 +122,7 @@ MESSAGE_CONTENT = frozenset(
 PAYLOADS = MESSAGE_CONTENT | {
     *(TOOL_OUTCOME, OUTPUT_TEXT, INPUT, DECISION, ANSWER, SOURCE_CONTENT),
     *(REQUEST_HEADERS, REQUEST_BODY, REQUEST_ENCODING),
-    *(RESPONSE_HEADERS, RESPONSE_BODY, RESPONSE_ENCODING, CHUNK_SIZES, CHUNK_TIMES),
+    *(RESPONSE_HEADERS, RESPONSE_REASON, RESPONSE_BODY, RESPONSE_ENCODING, CHUNK_SIZES, CHUNK_TIMES),
 }
 
 INFERENCE_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "embeddings"})

@@ -63,11 +63,13 @@ class Call(OpenSpan):
         return not self.ended and not self.response.chunks and (self.response.status or 0) >= 300
 
     def receive_head(
-        self, status: int, headers: list[tuple[str, str]], decode: Decoder | None = None
+        self, status: int, reason: str | None, headers: list[tuple[str, str]], decode: Decoder | None = None
     ) -> None:
         """`decode` undoes the content encoding. Without it, the chunks are stored as they come."""
         self.response.status, self.response.headers = status, headers
         self._decode = decode
+        if status >= 300 and isinstance(reason, str):
+            self.response.reason = reason
 
     def receive(self, chunk: bytes) -> None:
         if chunk and not self.ended:

@@ -43,6 +43,8 @@ class Response:
     chunk_times_ms: list[float] = field(default_factory=list)
     """When each chunk arrived, from the start of the attempt. Empty when not known."""
     failure: Failure | None = None
+    reason: str | None = None
+    """The server's words for a status from 300 up, which clients put into their errors."""
 
     @property
     def body(self) -> bytes:

@@ -22,6 +22,8 @@ def exchange_attributes(request: Request, response: Response, for_replay: bool =
             attributes[attr.RESPONSE_HEADERS] = _header_lines(response.headers)
             attributes[attr.CHUNK_SIZES] = list(map(len, response.chunks))
             attributes[attr.CHUNK_TIMES] = response.chunk_times_ms
+            if response.reason is not None:
+                attributes[attr.RESPONSE_REASON] = response.reason
         _put_body(attributes, attr.RESPONSE_BODY, attr.RESPONSE_ENCODING, response.body)
     if failure := response.failure:
         attributes[attr.FAILURE] = failure.kind
@@ -54,6 +56,7 @@ def response_of(attributes: Attributes) -> Response:
         [body] if len(sizes) == 1 else _cut(body, sizes),
         times,
         failure,
+        attributes.get(attr.RESPONSE_REASON),
     )
 
 

@@ -76,7 +76,10 @@ class Redactor:
             headers = [
                 (name, self._header(name, value) if name in named else value) for name, value in headers
             ]
-            response = Response(response.status, headers, response.chunks, response.chunk_times_ms, failure)
+            timed = response.chunks, response.chunk_times_ms
+            response = Response(response.status, headers, *timed, failure, response.reason)
+        if response.reason:
+            response = replace(response, reason=self._text(response.reason))
         values = "\n".join(map(_value, headers))
         if not failure and _is_llm_url(request.url) and self._is_plainly_clean(request, values, response):
             return clean, response
@@ -86,7 +89,7 @@ class Redactor:
         if failure:
             failure = replace(failure, message=self._text(failure.message))
         chunks = self._body(response.chunks, request.url, by_name.get("content-type", ""), is_reply=True)
-        scrubbed = Response(response.status, headers, response.chunks, response.chunk_times_ms, failure)
+        scrubbed = replace(response, headers=headers, failure=failure)
         return clean, with_chunks(scrubbed, chunks)
 
     def _is_plainly_clean(self, request: Request, header_values: str, response: Response) -> bool:

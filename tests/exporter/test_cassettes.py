@@ -154,11 +154,16 @@ def test_what_a_recorder_writes_today_replays(recorder, name):
     assert KEY in Path(name).read_text("utf-8") and KEY not in Path("imported.jsonl").read_text("utf-8")
 
 
-def cassette(body, **headers):
+def cassette(body, status=None, **headers):
     request = {"method": "GET", "uri": "http://shop.test/", "body": None}
-    response = {"status": {"code": 200}, "headers": headers, "body": {"string": body}}
+    response = {"status": status or {"code": 200}, "headers": headers, "body": {"string": body}}
     Path("c.yaml").write_text(yaml.safe_dump({"interactions": [{"request": request, "response": response}]}))
     return "c.yaml"
+
+
+def test_an_error_keeps_the_servers_words():
+    [span] = read_spans(imported(cassette("", {"code": 404, "message": "NOT FOUND"})))
+    assert span.attributes[attr.RESPONSE_REASON] == "NOT FOUND"
 
 
 @pytest.mark.parametrize("encoding", PACKERS)

@@ -72,7 +72,7 @@ class _Aiohttp(Adapter):
 
     def tap(self, response: Any, call: Call) -> None:
         headers = [(name.lower(), value) for name, value in response.headers.items()]
-        call.receive_head(response.status, headers, iter if self._decompresses else None)
+        call.receive_head(response.status, response.reason, headers, iter if self._decompresses else None)
         source = response.content
         if source.at_eof():
             call.finish()
@@ -133,7 +133,10 @@ class _Aiohttp(Adapter):
         import aiohttp
 
         if failure.kind == "connect":
-            return aiohttp.ClientConnectorError(self._request.connection_key, OSError(0, failure.message))
+            is_dns = failure.error_type == "ClientConnectorDNSError"
+            kind = aiohttp.ClientConnectorDNSError if is_dns else aiohttp.ClientConnectorError
+            cause = failure.message.partition(" [")[2][:-1] or failure.message  # it adds the rest itself
+            return kind(self._request.connection_key, OSError(0, cause))
         if failure.kind == "timeout":
             connecting = failure.error_type == "ConnectionTimeoutError"
             return (aiohttp.ConnectionTimeoutError if connecting else aiohttp.SocketTimeoutError)(

@@ -249,7 +249,8 @@ class Playback:
     def __init__(self, response: Response, plan: Plan, adapter: Adapter, method: str) -> None:
         self._response, self._plan, self._adapter = response, plan, adapter
         self.status = response.status or 0
-        self.reason = responses.get(self.status, "")
+        self.recorded_reason = response.reason
+        self.reason = responses.get(self.status, "") if response.reason is None else response.reason
         self.headers = response.headers if method == "HEAD" else response.headers_to_serve()
 
     async def start(self) -> Any:

@@ -120,13 +120,14 @@ class _Httpx(Adapter):
         )
 
     def tap(self, response: Any, call: Call) -> None:
-        headers = _header_pairs(response.headers)
+        status, headers = response.status_code, _header_pairs(response.headers)
+        reason = response.reason_phrase if status >= 300 else None
         if hasattr(response, "_content"):  # a mock's, read and decoded already
-            call.receive_head(response.status_code, headers, iter)
+            call.receive_head(status, reason, headers, iter)
             call.receive(response.content)
             call.finish()
         else:
-            call.receive_head(response.status_code, headers, partial(self._decode, response.headers))
+            call.receive_head(status, reason, headers, partial(self._decode, response.headers))
             response.stream = _stream_class(self._httpx, _Tapped)(response.stream, call, self)
 
     def _decode(self, headers: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -137,7 +138,10 @@ class _Httpx(Adapter):
 
     def build(self, playback: Playback) -> Any:
         stream = _stream_class(self._httpx, _Served)(playback)
-        return self._httpx.Response(playback.status, headers=raw_headers(playback.headers), stream=stream)
+        response = self._httpx.Response(playback.status, headers=raw_headers(playback.headers), stream=stream)
+        if playback.recorded_reason is not None:  # httpx has a table of its own for the rest
+            response.extensions["reason_phrase"] = playback.reason.encode(errors="replace")
+        return response
 
     def failure_kind(self, error: Exception) -> FailureKind:
         if isinstance(error, self._httpx.TimeoutException):

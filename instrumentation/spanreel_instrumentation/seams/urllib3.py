@@ -86,8 +86,9 @@ class _OverUrllib3(Adapter):
         source = response.raw
         pairs = getattr(source, "headers", response.headers).items()
         headers = [(name.lower(), value) for name, value in pairs]
+        status, reason = response.status_code, getattr(source, "reason", None)
         if isinstance(response._content, bytes) or not hasattr(source, "read1"):
-            call.receive_head(response.status_code, headers, iter if self.decodes else None)
+            call.receive_head(status, reason, headers, iter if self.decodes else None)
             call.receive(response.content)
             call.finish()
             return
@@ -100,7 +101,7 @@ class _OverUrllib3(Adapter):
                 if hasattr(source, "stream")
                 else iter(partial(source.read1, _READ_SIZE), b"")
             )
-        call.receive_head(response.status_code, headers, partial(_decode, headers) if self.decodes else None)
+        call.receive_head(status, reason, headers, partial(_decode, headers) if self.decodes else None)
         chunks = self.tee(arriving, call)
 
         def close() -> None:
@@ -108,9 +109,7 @@ class _OverUrllib3(Adapter):
             source.close()
             getattr(source, "release_conn", source.close)()
 
-        response.raw = _raw_response(
-            chunks, response.status_code, getattr(source, "reason", ""), headers, close
-        )
+        response.raw = _raw_response(chunks, status, reason or "", headers, close)
 
     async def drain(self, response: Any) -> None:
         response.content  # noqa: B018
@@ -124,9 +123,13 @@ class _OverUrllib3(Adapter):
     def error(self, failure: Failure, mid_body: bool) -> Exception:
         from urllib3 import exceptions
 
-        if failure.kind == "timeout":
-            return exceptions.ReadTimeoutError(None, self._request.url, failure.message)  # type: ignore[arg-type]
-        return exceptions.ProtocolError(failure.message)
+        error: Exception = exceptions.ProtocolError()
+        if not mid_body and "Max retries exceeded" in failure.message:
+            error = exceptions.MaxRetryError(None, self._request.url)  # type: ignore[arg-type]
+        elif failure.kind == "timeout":
+            error = exceptions.ReadTimeoutError(None, self._request.url, "")  # type: ignore[arg-type]
+        error.args = (failure.message,)  # as it was: their constructors would add to it
+        return error
 
 
 class _Requests(_OverUrllib3):
@@ -151,12 +154,13 @@ class _Requests(_OverUrllib3):
     def error(self, failure: Failure, mid_body: bool) -> Exception:
         from requests import exceptions
 
+        cause = super().error(failure, mid_body)
         if mid_body:
-            return super().error(failure, mid_body)
+            return cause
         recorded = getattr(exceptions, failure.error_type, None)
         if not (isinstance(recorded, type) and issubclass(recorded, exceptions.RequestException)):
             recorded = exceptions.ReadTimeout if failure.kind == "timeout" else exceptions.ConnectionError
-        return recorded(failure.message, request=self._request)
+        return recorded(cause, request=self._request)
 
 
 class _Botocore(_OverUrllib3):
