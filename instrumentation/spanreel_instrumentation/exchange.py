@@ -57,12 +57,16 @@ class Response:
         return ""
 
     def headers_to_serve(self) -> list[tuple[str, str]]:
-        """With the length that the body has now. Scrubbing may have changed it."""
-        stated, length = self.header("content-length"), str(sum(map(len, self.chunks)))
-        if not stated or (stated == length and not self.failure):
+        """With the length that the body has now, as scrubbing may have changed it.
+
+        A body that ended early keeps its stated length, unless that would hide the failure from a client.
+        """
+        stated, length = self.header("content-length"), sum(map(len, self.chunks))
+        is_short = self.failure and stated.isdecimal() and len(stated) < 20 and int(stated) > length
+        if not stated or is_short or (stated == str(length) and not self.failure):
             return self.headers
         others = [pair for pair in self.headers if pair[0] != "content-length"]
-        return others if self.failure else [*others, ("content-length", length)]
+        return others if self.failure else [*others, ("content-length", str(length))]
 
 
 def raw_headers(pairs: Iterable[tuple[str, str]]) -> RawHeaders:

@@ -50,7 +50,9 @@ class _RequestsAdapter(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
             adapter = self.__wrapped__ if outgoing is request else self._self_get_adapter(outgoing.url)
             return adapter.send(outgoing, *args, **kwargs)
 
-        return run_sync(exchange(_Requests(request, send)))
+        response = run_sync(exchange(_Requests(request, send)))
+        response.connection = self  # where digest auth, and hooks that retry, send their next request
+        return response
 
 
 def _as_bytes(part: str | bytes) -> bytes:

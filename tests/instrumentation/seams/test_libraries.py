@@ -222,6 +222,16 @@ async def test_leaving_a_stream_early(client):
         await client.fetch(server.url + CHAT, ASK)
 
 
+@general
+async def test_looking_at_a_files_size_without_fetching_it(client):
+    async def size():
+        async with client.open(f"{server.url}/film", method="GET") as reply:
+            return reply.headers["content-length"]
+
+    server = answering(Response(200, chunks=[bytes(3_000_000)]))
+    assert (await recorded_and_replayed(server, size, **NOTHING_ALLOWED))[0] == "3000000"
+
+
 @every
 async def test_a_changed_request_misses(client):
     await three_ways(client, server := answering(STREAM))
@@ -258,6 +268,19 @@ def test_requests_keeps_its_connection_and_its_cookies():
         pools = client.get_adapter(server.url).poolmanager.pools
         assert [pools[key].num_connections for key in pools.keys()] == [1]  # noqa: SIM118
     assert server.requests[1].headers["cookie"] == "theme=dark"
+
+
+async def test_the_second_request_of_digest_auth_is_captured_too():
+    def guarded(request):
+        challenge = Response(401, [("www-authenticate", 'Digest realm="shop", nonce="1", qop="auth"')])
+        return json_response("in") if "authorization" in request.headers else challenge
+
+    def fetch():
+        return requests.get(server.url, auth=requests.auth.HTTPDigestAuth("kim", "pw")).json()
+
+    server = ScriptedProvider(other=guarded)
+    result, run = await recorded_and_replayed(server, fetch, **NOTHING_ALLOWED)
+    assert (result, [call.status_code for call in run.calls]) == ("in", [401, 200])
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
