@@ -1,6 +1,7 @@
 """Python values as plain JSON, to show and compare."""
 
 import dataclasses
+import hashlib
 import io
 import re
 from collections import deque
@@ -51,19 +52,16 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
         return sorted((plain(item, names, inside) for item in value), key=repr)
     if isinstance(value, Enum):
         return plain(value.value, names, inside)
-    if isinstance(value, bytes | bytearray):
-        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode("utf-8", "backslashreplace")
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, (*LEAVES, str, int, float, PurePath, AnyUrl)):
         return str(value)
     if (fields := fields_of(value)) is not None:
         return plain(fields, names, inside)
-    if hasattr(type(value), "__array__"):  # their repr leaves out the middle
-        with suppress(Exception):
-            return plain(value.__array__().tolist(), names, inside)
-        with suppress(Exception):  # a tensor on a GPU, or with a gradient, refuses to become an array
-            return plain(value.tolist(), names, inside)
+    if (content := _array_content(value)) is not None:
+        return plain(content, names, inside)
     if isinstance(value, io.BytesIO | io.StringIO) and not value.closed:
         return plain(value.getvalue(), names, inside)
     if not has_no_repr(value):
@@ -72,6 +70,28 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
     state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
     public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
     return {TAG: name, **plain(public, names, inside)}
+
+
+def _array_content(value: Any) -> Any:
+    """Of an array, a table or an image, whose repr leaves out the middle or more."""
+    kind = type(value)
+    if hasattr(kind, "__array__"):
+        with suppress(Exception):
+            return _with_labels(value, value.__array__().tolist())
+        with suppress(Exception):  # a tensor on a GPU, or with a gradient, refuses to become an array
+            return value.tolist()
+    elif hasattr(kind, "__array_interface__"):
+        with suppress(Exception):
+            return f"{_ADDRESS.sub('', repr(value))} sha256 {hashlib.sha256(value.tobytes()).hexdigest()}"
+    return None
+
+
+def _with_labels(table: Any, cells: Any) -> Any:
+    """Each column goes under its name, where `redact_keys` finds it."""
+    kind = type(table)
+    if attribute := next((name for name in ("column_names", "columns") if hasattr(kind, name)), None):
+        cells = [{name: [row[at] for row in cells]} for at, name in enumerate(getattr(table, attribute))]
+    return {"index": table.index, "cells": cells} if hasattr(kind, "axes") else cells  # pandas
 
 
 def has_no_repr(value: Any) -> bool:

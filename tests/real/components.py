@@ -21,6 +21,7 @@ from filelock import FileLock
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("SPANREEL_TEST_COMPONENTS") or "~/.cache/spanreel-components").expanduser()
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+PYTEST = ("pytest", "pytest-asyncio", "pytest-timeout")
 MODEL_SOURCE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MODELFILES = {
     "smol360M": Path(__file__).with_name("Modelfile.chat"),
@@ -138,6 +139,12 @@ def venv_with(name, *requirements, checkout=True):
             install(name, uv, "pip", "install", "--python", python, *requirements, *project)
             stamp.write_text(wanted, "utf-8")
     return python
+
+
+def run_tests(python, *arguments):
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={Path.cwd()}/t"]
+    done = subprocess.run([*command, *arguments], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
 
 
 def ollama_server():

@@ -1,26 +1,6 @@
 """SDKs that can't share the main venv. Their tests run in one of their own."""
 
-import subprocess
-from pathlib import Path
-
-from tests.real.components import PROJECT, ROOT, venv_with
-
-PYTEST = ("pytest", "pytest-asyncio", "pytest-timeout")
-
-
-def run_tests(python, *arguments):
-    command = [
-        python,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        f"--basetemp={Path.cwd()}/t",
-        *arguments,
-    ]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+from tests.real.components import PROJECT, PYTEST, run_tests, venv_with
 
 
 def test_the_previous_majors_of_openai_and_anthropic():
