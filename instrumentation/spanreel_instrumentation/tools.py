@@ -11,6 +11,7 @@ from typing import Any, TypeVar, overload
 import anyio
 
 from spanreel_instrumentation import run_contexts, values
+from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.hooks import Keeper
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.mutation import Watch
@@ -38,6 +39,11 @@ def tool(
         return functools.partial(tool, name=function or name, ignore=ignore, replay=replay)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(tool(name=name, ignore=ignore, replay=replay)(function.__func__))
+    if not (callable(function) and inspect.isroutine(type(function).__call__)):
+        raise SpanreelError(
+            f"@spanreel.tool takes a function, and got an object of class {type(function).__name__}. "
+            "Put it directly on the function, below the framework's decorator."
+        )
     named = getattr(function, "func", function)  # a partial has no name of its own
     if not hasattr(named, "__name__"):  # nor has a callable object
         function, named = function.__call__, type(function)
@@ -74,13 +80,25 @@ class Tool:
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """So that their spelling at the call doesn't matter."""
-        bound = self._signature.bind(*args, **kwargs)
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError:
+            if not hasattr(self.function, "__wrapped__"):
+                raise
+            return self._by_position(args) | kwargs
         bound.apply_defaults()
         named: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             named |= value if is_rest and named.keys().isdisjoint(value) else {name: value}
         return named
+
+    def _by_position(self, args: tuple[Any, ...]) -> dict[str, Any]:
+        """A decorator that adds or takes arguments still shows the signature of the function inside."""
+        first = next(iter(self._signature.parameters), "")
+        return {
+            first if at == 0 and first in ("self", "cls") else f"({at})": each for at, each in enumerate(args)
+        }
 
     def keeper(self) -> Keeper | None:
         """Who answers for this tool outside any session."""

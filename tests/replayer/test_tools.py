@@ -434,3 +434,37 @@ def test_postponed_annotations_can_be_read_with_the_tools_own_globals():
 
     assert typing.get_type_hints(price, price.__globals__) == {"line": Line, "return": Decimal}
     assert early.__annotations__ == {"line": "NotYetDefined"}
+
+
+def test_below_it_a_decorator_may_add_and_take_arguments(chat):
+    def with_database(method):
+        @functools.wraps(method)
+        def call(self, *args, attempts=1, **kwargs):
+            return method(self, next(databases), *args, **kwargs)
+
+        return call
+
+    class Shop:
+        def __init__(self):
+            self.id = uuid.uuid4()
+
+        @spanreel.tool
+        @with_database
+        def stock(self, database, item):
+            return database[item]
+
+    databases = iter([{"lamp": 2}] * 3)
+    assert Shop().stock("lamp") == 2
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert Shop().stock("lamp") == Shop().stock(item="lamp", attempts=3) == 2
+    assert "[-lamp-] {+desk+}" in chat.miss(lambda: Shop().stock("desk"))
+
+
+def test_above_a_frameworks_decorator_it_says_where_it_belongs():
+    @dataclass
+    class FunctionTool:
+        function: object
+
+    with pytest.raises(spanreel.SpanreelError, match=r"class FunctionTool\. Put it directly on the function"):
+        spanreel.tool(FunctionTool(print))
