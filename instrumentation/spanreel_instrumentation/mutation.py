@@ -42,8 +42,8 @@ class Watch:
 
 def _parts(value: Any) -> list[Any] | None:
     """One level of it. An object's private attributes are its own business."""
-    if not isinstance(value, _WITHOUT_PARTS):
-        with suppress(Exception):  # any object at all, and another thread may be changing it
+    with suppress(Exception):  # any object at all, and another thread may be changing it
+        if not isinstance(value, _WITHOUT_PARTS):
             if isinstance(value, dict):
                 return [*value, *value.values()]
             if isinstance(value, list | tuple | set | deque):

@@ -150,8 +150,12 @@ class ToolRun(OpenSpan):
     def fail(self, error: BaseException) -> None:
         if not self.ended:
             self.attributes[attr.ERROR_TYPE] = type(error).__name__
-            outcome = {"raised": raised.dump_exception(error)} if isinstance(error, raised.OUTCOMES) else None
-            self._close(outcome or {"abandoned": True}, f"{type(error).__name__}: {error}")
+            outcome, shown = {"abandoned": True}, type(error).__name__
+            with suppress(Exception):  # its `__str__` may be broken, and the application must still get it
+                shown += f": {error}"
+                if isinstance(error, raised.OUTCOMES):
+                    outcome = {"raised": raised.dump_exception(error)}
+            self._close(outcome, shown)
 
     def abandon(self) -> None:
         if not self.ended:

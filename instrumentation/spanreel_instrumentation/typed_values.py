@@ -23,7 +23,7 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.frozen import read_as, real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import PLACEHOLDER
-from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_of
+from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_of, is_huge
 from spanreel_instrumentation.zones import in_recorded_zone, zone_texts
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
@@ -42,7 +42,7 @@ def dump(value: Any) -> Json:
     """Raises SpanreelError for a value that `load` could not bring back."""
     kind: Any = type(value)
     if kind in SCALARS:
-        return value
+        return marked(type="int", hex=hex(value)) if is_huge(value) else value
     if kind is list:
         return [dump(item) for item in value]
     if kind is dict and TAG not in value and all(type(key) is str for key in value):
@@ -123,6 +123,8 @@ def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
         return _BINARY[tag](base64.b64decode(parts["base64"]) if text is None else text.encode())
     if tag == "defaultdict":
         return defaultdict(_FACTORIES[parts["factory"]], parts["items"])
+    if tag == "int":
+        return parts["hex"] if _is_scrubbed(parts["hex"]) else int(parts["hex"], 16)
     if tag == "numpy":
         return _numpy_value(parts)
     try:

@@ -37,11 +37,21 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
     A named tuple is a list, unless it has a field among `names`, which scrubbing must be able to find.
     """
     if type(value) in SCALARS:
-        return value
-    name = type(value).__name__
-    if id(value) in inside or len(inside) > 100 or is_run_context(value):
-        return f"<{name}>"
-    inside = (*inside, id(value))
+        return hex(value) if is_huge(value) else value
+    if not (id(value) in inside or len(inside) > 100 or is_run_context(value)):
+        with suppress(
+            Exception
+        ):  # a proxy or a lazy mapping may refuse to be read, which must not fail the call
+            return _plain_object(value, names, (*inside, id(value)))
+    return f"<{type(value).__name__}>"
+
+
+def is_huge(value: Any) -> bool:
+    """Python refuses to write such a number in decimal."""
+    return type(value) is int and value.bit_length() > 14_000
+
+
+def _plain_object(value: Any, names: Set[str], inside: tuple[int, ...]) -> Json:
     if names and isinstance(value, tuple) and any(f.lower() in names for f in getattr(value, "_fields", ())):
         value = dict(zip(value._fields, value, strict=False))  # type: ignore[attr-defined]
     if isinstance(value, Mapping):
@@ -69,7 +79,7 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
             return _ADDRESS.sub("", repr(value))
     state = state_of(value, with_parts=len(inside) < _PARTS_DEPTH)
     public = {key: item for key, item in state.items() if key[0] != "_" and not is_credential_field(key)}
-    return {TAG: name, **plain(public, names, inside)}
+    return {TAG: type(value).__name__, **plain(public, names, inside)}
 
 
 def _array_content(value: Any) -> Any:

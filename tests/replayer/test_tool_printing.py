@@ -1,8 +1,11 @@
 """Frameworks print a tool's result or error into the next prompt, so a replayed one has to print the same."""
 
 import ast
+import collections
+import contextlib
 import copy
 import json
+import math
 import pickle
 import subprocess
 import traceback
@@ -141,3 +144,36 @@ def test_an_error_that_holds_itself(chat):
     error = LookupError("gone")
     error.first = error
     assert str(both_ways(chat, lambda: fail(error))[1].first) == "gone"
+
+
+def test_a_number_too_long_to_print(chat):
+    assert both_ways(chat, lambda: math.factorial(2000)) == [math.factorial(2000)] * 2
+
+
+class Unbound:
+    """As Flask's `request` is outside a request."""
+
+    @property
+    def __class__(self):
+        raise RuntimeError("Working outside of request context.")
+
+
+class Remote(collections.UserDict):
+    def __getitem__(self, key):
+        raise ConnectionError
+
+
+@pytest.mark.parametrize("make", [Unbound, lambda: Remote(a=1), lambda: 10**5000])
+def test_an_argument_that_cannot_be_read_does_not_fail_the_call(chat, make):
+    tool = spanreel.tool(lambda given: "ran")
+    for session in (contextlib.nullcontext(), chat.record(), chat.replay()):
+        with session, spanreel.agent("clerk", input=make()):
+            assert tool(make()) == "ran"
+
+
+def test_an_error_that_cannot_be_printed_reaches_the_application():
+    class Mute(Exception):
+        __str__ = None
+
+    with pytest.raises(Mute):
+        spanreel.tool(lambda: fail(Mute()))()
