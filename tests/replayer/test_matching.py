@@ -213,6 +213,13 @@ def test_so_may_the_ones_that_pytest_and_tempfile_really_make(chat, tmp_path_fac
         assert chat.ask(text := folders()) == f"echo: {text}"
 
 
+def test_the_manuals_pattern_for_a_checkouts_path(chat):
+    with chat.record():
+        chat.ask("You work in:\n/Users/kim/code/shop/src")
+    with chat.replay(volatile=[r"(?:/[\w.-]+)*/shop\b"]):
+        assert chat.ask(text := "You work in:\n/home/runner/work/shop/shop/src") == f"echo: {text}"
+
+
 def test_volatile_values_must_map_one_to_one(chat):
     def agent(*numbers):
         return [chat.ask(f"{word} T-{number}") for word, number in zip("abc", numbers, strict=True)]
