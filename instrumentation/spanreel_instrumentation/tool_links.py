@@ -29,7 +29,9 @@ def _run_of(span: OpenSpan) -> object:
 
 
 def _scope_ids(span: OpenSpan) -> list[str]:
-    return [scope.span_id for scope in span.scope.scopes()] if span.scope else []
+    if span.scope is None or span.scope.category == "session":
+        return []
+    return [scope.span_id for scope in span.scope.scopes()]
 
 
 def offer(call: OpenSpan) -> None:
