@@ -11,13 +11,8 @@ from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, state_of
 
 _MOST_PARTS = 5000
 """A context may lead to a whole search index. The nearest parts are watched."""
-_WITHOUT_PARTS = (
-    *SCALARS,
-    *LEAVES,
-    type,
-    FunctionType,
-    ModuleType,
-)  # the last three lead to the whole program
+_WITHOUT_PARTS = (*SCALARS, *LEAVES, type, FunctionType, ModuleType)
+"""The last three lead to the whole program."""
 
 
 class Watch:
