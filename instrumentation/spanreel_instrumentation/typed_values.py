@@ -83,8 +83,9 @@ def dump(value: Any) -> Json:
 
 def _is_numpy(value: Any) -> bool:
     """A number, or a plain array of them."""
-    numpy = sys.modules.get("numpy")
-    is_plain = numpy is not None and (type(value) is numpy.ndarray or isinstance(value, numpy.generic))
+    if type(value).__module__ != "numpy":
+        return False
+    is_plain = type(value).__name__ == "ndarray" or isinstance(value, sys.modules["numpy"].generic)
     return is_plain and bool(_NUMPY_TYPE.fullmatch(str(value.dtype)))
 
 

@@ -39,9 +39,7 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
     if type(value) in SCALARS:
         return hex(value) if is_huge(value) else value
     if not (id(value) in inside or len(inside) > 100 or is_run_context(value)):
-        with suppress(
-            Exception
-        ):  # a proxy or a lazy mapping may refuse to be read, which must not fail the call
+        with suppress(Exception):  # a proxy or a lazy mapping may refuse to be read
             return _plain_object(value, names, (*inside, id(value)))
     return f"<{type(value).__name__}>"
 
