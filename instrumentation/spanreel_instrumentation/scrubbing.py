@@ -40,7 +40,9 @@ _SCHEMA_PROSE = frozenset({"description", "default", "examples", "enum", "const"
 _TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
 _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 # What `typed_values` needs to rebuild a tool's result, and which says nothing of its content.
-_TYPE_FIELDS = frozenset({"$type", "$factory", "$maxlen", "$dtype", "$shape", "__pydantic_fields_set__"})
+_TYPE_FIELDS = frozenset(
+    {"$type", "$factory", "$maxlen", "$declared", "$dtype", "$shape", "__pydantic_fields_set__"}
+)
 # A request may carry the credentials of a remote MCP server or of a search index.
 _CREDENTIAL_HOLDERS = ("headers", "authentication")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key")

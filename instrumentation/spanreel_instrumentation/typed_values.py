@@ -19,6 +19,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl, BaseModel, TypeAdapter
 
+from spanreel_instrumentation.declared import FACTORIES, as_declared
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.frozen import read_as, real_class
 from spanreel_instrumentation.model import Json
@@ -28,7 +29,6 @@ from spanreel_instrumentation.zones import in_recorded_zone, zone_texts
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 _BINARY = {"bytes": bytes, "bytearray": bytearray}
 _NUMPY_TYPE = re.compile(r"bool|(u?int|float)(8|16|32|64)")
 
@@ -53,7 +53,7 @@ def dump(value: Any) -> Json:
         return marked(type=kind.__name__, items=[dump(item) for item in value])
     if kind in _MAPPINGS.values():
         return marked(type=kind.__name__, items=[_dump_entry(*entry) for entry in value.items()])
-    if kind is defaultdict and value.default_factory in _FACTORIES.values():
+    if kind is defaultdict and value.default_factory in FACTORIES.values():
         return marked(type="defaultdict", factory=value.default_factory.__name__, items=dump(dict(value)))
     if kind in _BINARY.values():
         with suppress(UnicodeDecodeError):  # as text, so that secrets in it are found
@@ -75,9 +75,12 @@ def dump(value: Any) -> Json:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return marked(type=class_name(kind), fields=dump(dict(zip(value._fields, value, strict=True))))
     if isinstance(value, BaseModel):
-        return marked(type=class_name(kind), state=dump(value.__getstate__()))
+        return marked(
+            type=class_name(kind), state=dump(value.__getstate__()), declared=list(kind.model_fields)
+        )
     if (fields := fields_of(value)) is not None:
-        return marked(type=class_name(kind), fields=dump(getattr(value, "__dict__", {}) | fields))
+        state = getattr(value, "__dict__", {}) | fields
+        return marked(type=class_name(kind), fields=dump(state), declared=list(fields))
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
 
 
@@ -123,7 +126,7 @@ def load(stored: Json, namespace: Mapping[str, Any]) -> Any:
         text = parts["base64"] if _is_scrubbed(parts.get("base64")) else parts.get("text")
         return _BINARY[tag](base64.b64decode(parts["base64"]) if text is None else text.encode())
     if tag == "defaultdict":
-        return defaultdict(_FACTORIES[parts["factory"]], parts["items"])
+        return defaultdict(FACTORIES[parts["factory"]], parts["items"])
     if tag == "int":
         return parts["hex"] if _is_scrubbed(parts["hex"]) else int(parts["hex"], 16)
     if tag == "numpy":
@@ -170,15 +173,17 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
     if issubclass(kind, Enum | AnyUrl):
         return kind(parts["value"])
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return tuple.__new__(kind, [parts["fields"][name] for name in kind._fields])
+        return tuple.__new__(kind, as_declared(kind, parts["fields"], list(parts["fields"])).values())
     if issubclass(kind, BaseModel):
-        model = object.__new__(kind)
-        model.__setstate__(parts["state"])
+        model, state = object.__new__(kind), parts["state"]
+        if isinstance(state, dict) and "__dict__" in state:  # a model may have a state of its own making
+            state["__dict__"] = as_declared(kind, state["__dict__"], parts.get("declared"))
+        model.__setstate__(state)
         return model
     if not dataclasses.is_dataclass(kind):
         raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
     instance: Any = object.__new__(kind)  # type: ignore[arg-type]
-    for name, item in parts["fields"].items():
+    for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance
 
