@@ -80,7 +80,14 @@ class ToolRun(OpenSpan):
         if self.injected:
             self.fail(self.injected)
             raise self.injected
-        return self.outcome is not None
+        if self.outcome is None:
+            return False
+        if "foreign" not in self.outcome and ("items" in self.outcome) != self.tool.is_generator:
+            then = "a plain function" if self.tool.is_generator else "a generator"
+            raise self._halt(
+                ReplayMismatch(f"{self.tool.name} was recorded as {then}. Fix: record it again.")
+            )
+        return True
 
     def items(self) -> Iterator[Any]:
         """A generator, since callers may `send` to it."""

@@ -97,3 +97,12 @@ def test_an_unchanged_class_may_lack_a_field_and_hold_more(chat):
     for session in (chat.record(), chat.replay()):
         with session:
             assert vars(tool()) == {"item": "lamp", "label": label}
+
+
+@pytest.mark.parametrize("was", ["a plain function", "a generator"])
+def test_a_function_that_became_a_generator_or_the_reverse(chat, was):
+    tools = {"a plain function": lambda: [1, 2], "a generator": lambda: (yield from [1, 2])}
+    with chat.record():
+        assert list(spanreel.tool(tools.pop(was))()) == [1, 2]
+    [now] = tools.values()
+    assert f"was recorded as {was}" in chat.miss(lambda: list(spanreel.tool(now)()))
