@@ -29,7 +29,6 @@ from pydantic_core import PydanticCustomError
 import spanreel
 from spanreel_instrumentation.dialects.framing import json_response
 
-NOWHERE = "http://127.0.0.1:9/"
 ZONES = [
     *(UTC, timezone(timedelta(hours=-3.5)), timezone(timedelta(hours=1), "CET")),
     *(dateutil.tz.tzutc(), dateutil.tz.tzoffset("IST", 19800)),
@@ -99,8 +98,6 @@ def test_numpys_numbers_and_arrays(chat):
         lambda: b"\xff".decode(),
         lambda: import_module("no_such_module"),
         lambda: fail(subprocess.CalledProcessError(2, ["make"], b"out")),
-        lambda: requests.get(NOWHERE),
-        lambda: urllib.request.urlopen(NOWHERE),
         lambda: Seat(row=0, side="up", name="Kim"),
         lambda: Seat(name=""),
         lambda: Seat(row=object, price=10),
@@ -113,6 +110,13 @@ def test_an_error_has_the_same_class_and_texts(chat, function):
     assert getattr(replayed, "name", None) == getattr(live, "name", None)
 
 
+@pytest.mark.parametrize("get", [requests.get, urllib.request.urlopen])
+def test_an_error_that_wraps_another(chat, get):
+    chat.provider.stop()
+    live, replayed = both_ways(chat, lambda: get(chat.url))
+    assert (type(replayed), str(replayed), repr(replayed)) == (type(live), str(live), repr(live))
+
+
 def test_a_validation_error_has_the_same_json(chat):
     live, replayed = both_ways(chat, lambda: Seat(row=0, side="up", name="Kim"))
     assert (type(replayed), replayed.json()) == (ValidationError, live.json())
@@ -122,7 +126,9 @@ def test_a_validation_error_has_the_same_json(chat):
     "function",
     [
         lambda: yaml.safe_load("a: ["),
-        lambda: fail(aiohttp.ClientResponseError(aiohttp.RequestInfo(yarl.URL(NOWHERE), "GET", {}), ())),
+        lambda: fail(
+            aiohttp.ClientResponseError(aiohttp.RequestInfo(yarl.URL("http://shop.test"), "GET", {}), ())
+        ),
     ],
 )
 def test_an_error_whose_message_is_made_of_what_cannot_be_stored(chat, function):
