@@ -92,7 +92,8 @@ def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[
     native.__init__(error, *values)
     state = {name: _load_part(each, namespace) for name, each in stored["state"].items()}
     if isinstance(error, _NAMING):
-        error.name = state.pop("name", None)
+        with suppress(AttributeError):  # a subclass may work it out itself
+            error.name = state.pop("name", None)
     vars(error).update(state)
     if "response" in stored:
         vars(error)["response"] = _load_response(stored["response"])

@@ -13,7 +13,7 @@ import urllib.error
 import urllib.request
 from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import Literal
 
 import aiohttp
@@ -97,6 +97,7 @@ def test_numpys_numbers_and_arrays(chat):
         lambda: ast.parse("1 +"),
         lambda: b"\xff".decode(),
         lambda: import_module("no_such_module"),
+        lambda: metadata.version("no-such-package"),
         lambda: fail(subprocess.CalledProcessError(2, ["make"], b"out")),
         lambda: Seat(row=0, side="up", name="Kim"),
         lambda: Seat(name=""),
