@@ -50,7 +50,7 @@ def named_fields(text: str, names: Collection[str]) -> Iterator[Field]:
         path, quote = (*outer, name), found["quote"] or "'"
         for token in _value_tokens(text, position):
             position = token.end()
-            if value := next(filter(None, token.group("number", "wrapped", "numpy", "enum")), _iso(token)):
+            if value := token["number"] or token["wrapped"] or token["numpy"] or token["enum"] or _iso(token):
                 yield Field(*token.span(), value, path, quote)
             elif token["colon"] and token.start() > found.end():
                 path = (*outer, name, token["string"])
@@ -72,10 +72,12 @@ def _iso(token: re.Match[str]) -> str | None:
     if not token["moment"]:
         return None
     numbers = token["moment"].split(", ")
-    form = (
-        "{:0>4}-{:0>2}-{:0>2}" + "T{:0>2}:{:0>2}:{:0>2}" * (len(numbers) > 3) + ".{:0>6}" * (len(numbers) > 6)
-    )
-    return form.format(*numbers, 0, 0) + "Z" * bool(token["utc"])
+    text = "{:0>4}-{:0>2}-{:0>2}".format(*numbers)
+    if len(numbers) > 3:
+        text += "T{:0>2}:{:0>2}:{:0>2}".format(*numbers[3:], 0, 0)  # Python leaves out seconds that are 0
+    if len(numbers) > 6:
+        text += f".{numbers[6]:0>6}"
+    return f"{text}Z" if token["utc"] else text
 
 
 def _string_field(token: re.Match[str], path: Path, usual_quote: str) -> Field:

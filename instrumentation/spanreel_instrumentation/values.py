@@ -1,7 +1,6 @@
 """Python values as plain JSON, to show and compare."""
 
 import dataclasses
-import hashlib
 import io
 import re
 from collections import deque
@@ -22,6 +21,7 @@ from spanreel_instrumentation.frozen import real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.run_contexts import is_run_context
 from spanreel_instrumentation.secrets import is_credential_field
+from spanreel_instrumentation.span import sha256_hex
 
 TAG = "$type"
 SCALARS = (str, int, float, bool, type(None))
@@ -90,7 +90,7 @@ def _array_content(value: Any) -> Any:
             return value.tolist()
     elif hasattr(kind, "__array_interface__"):
         with suppress(Exception):
-            return f"{_ADDRESS.sub('', repr(value))} sha256 {hashlib.sha256(value.tobytes()).hexdigest()}"
+            return f"{_ADDRESS.sub('', repr(value))} sha256 {sha256_hex(value.tobytes())}"
     return None
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from spanreel_exporter.files import replacing
 from spanreel_exporter.lines import HEADER, encode
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
@@ -40,12 +41,12 @@ def share(director: Director) -> Path:
 def _copy_as_text(director: Director, copy: Path) -> None:
     """Reading a small recording as text saves each child the start of DuckDB."""
     path = director.brief.path
-    is_small = path.suffix == ".duckdb" and path.exists() and path.stat().st_size < _SMALL_BYTES
+    if not (director.player and director.journal.is_owner and path.suffix == ".duckdb"):
+        return
     with director.ledger.lock:
-        if director.player and is_small and director.journal.is_owner and not copy.exists():
-            draft = copy.with_suffix(".draft")  # a child may be looking for the copy already
-            draft.write_bytes(HEADER + b"".join(map(encode, director.player.recording.spans)))
-            draft.replace(copy)
+        if not copy.exists() and path.exists() and path.stat().st_size < _SMALL_BYTES:
+            with replacing(copy) as draft:  # a child may be looking for the copy already
+                draft.write_bytes(HEADER + b"".join(map(encode, director.player.recording.spans)))
 
 
 def _portable(options: Options) -> dict[str, Any]:
