@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Reading these from the options' model would import pydantic. A test keeps the two in step.
 _VALUES = """dir recording_format ttl traces retention max_store_size auto_push payloads prices match
     semantic_threshold fork_at_step fork_at_tool fork_name max_cost_usd max_tokens max_latency_ms"""
-_LISTS = "redact redact_keys providers ignore_fields volatile allow_hosts faults live override"
+_LISTS = "redact redact_keys providers match_headers ignore_fields volatile allow_hosts faults live override"
 _SWITCHES = """record_errors match_parameters strict_order allow_unused allow_repeats skip_sleep
     finish_order simulate_latency allow_lossy"""
 _SWITCHES_WITH_VALUE = "semantic freeze_time"

@@ -1,6 +1,6 @@
 """What the instrumentation offers a replayer: a say in each call, and its span."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -62,7 +62,7 @@ class Keeper(ToolPlanner, Protocol):
 
 
 class Shortcut(Protocol):
-    def answer(self, url: str, body: bytes, user_agent: str) -> PlainReply | None:
+    def answer(self, url: str, body: bytes, user_agent: str, headers: Mapping[str, str]) -> PlainReply | None:
         """The whole reply to a POST, after which the call is over. With None it takes the usual course."""
 
 

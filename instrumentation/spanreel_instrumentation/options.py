@@ -109,6 +109,7 @@ class Options(BaseModel):
         "body", "Compare the request's body or its neutral messages."
     )
     match_parameters: bool = _option(True, "Compare temperature and the other sampling parameters.")
+    match_headers: Words = _option((), "Request headers to compare too, such as anthropic-beta.")
     ignore_fields: Words = _option((), "JSON paths left out of the comparison.")
     volatile: Patterns = _option((), "Values that may differ: uuid, timestamp, tmp_path or a regex.")
     strict_order: bool = _option(False, "Require calls in their recorded order.")

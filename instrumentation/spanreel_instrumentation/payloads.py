@@ -37,9 +37,13 @@ def request_of(attributes: Attributes) -> Request:
     return Request(
         attributes[attr.HTTP_METHOD],
         attributes[attr.URL],
-        dict(_header_pairs(attributes.get(attr.REQUEST_HEADERS, ()))),
+        request_headers(attributes),
         body_bytes(attributes.get(attr.REQUEST_BODY, ""), attributes.get(attr.REQUEST_ENCODING)),
     )
+
+
+def request_headers(attributes: Attributes) -> dict[str, str]:
+    return dict(_header_pairs(attributes.get(attr.REQUEST_HEADERS, ())))
 
 
 def response_of(attributes: Attributes) -> Response:

@@ -23,10 +23,11 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.payloads import request_of
+from spanreel_instrumentation.payloads import request_headers, request_of
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer import jsonrpc
+from spanreel_replayer.headers import picked
 from spanreel_replayer.recorded import Recorded, http_label
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ SAMPLING_PARAMETERS = frozenset(
     stopSequences candidateCount frequencyPenalty presencePenalty""".split()  # noqa: SIM905
 )
 PARAMETER_HOLDERS = ("generationConfig", "generation_config", "inferenceConfig", "options", "parameters")
+HEADERS = "$headers"
 _ANY, _DEEP = "*", ".."
 _PATH_STEP = re.compile(r"""(\.\.)|\.?(?:\[(\*|-?\d+|)\]|\[["'](.*?)["']\]|([^.\[\]]+))""")
 _FOUND_BY_PATTERN = re.compile(r"REDACTED-(?:pattern|email|card)-")
@@ -109,11 +111,14 @@ class Forms:
         self._by_messages = options.match == "messages"
         self._ignored = [_parse_path(path) for path in options.ignore_fields]
         self._keeps_parameters = options.match_parameters
+        self._headers = [name.lower() for name in options.match_headers]
         is_lenient = self._by_messages or self._ignored or redactor or tool_turns
-        self._compares_all = self._keeps_parameters and not is_lenient
+        self._is_just_the_body = self._keeps_parameters and not (is_lenient or self._headers)
 
     def recorded(self, entry: Recorded) -> Asked:
         asked = Asked.of_entry(entry)
+        if self._headers and asked.request:
+            asked = replace(asked, request=replace(asked.request, headers=request_headers(entry.attributes)))
         if self.redactor is None:
             return asked
         if asked.request:
@@ -138,7 +143,17 @@ class Forms:
             _remove(value, path)
         return value
 
+    def headers(self, asked: Asked) -> dict[str, str]:
+        """Those that have to match."""
+        return picked(asked.request.headers, self._headers) if asked.request else {}
+
     def form(self, asked: Asked) -> Json:
+        form = self._body_form(asked)
+        if self._headers and asked.request:
+            return {**(form if isinstance(form, dict) else {"body": form}), HEADERS: self.headers(asked)}
+        return form
+
+    def _body_form(self, asked: Asked) -> Json:
         body = self.body(asked)
         if self._by_messages and (prompt := asked.read(body)):
             return self.without_ignored(neutral_form(prompt))
@@ -174,7 +189,7 @@ class Forms:
                 except (ValueError, RecursionError):
                     pass
             found[entry] = self.key(asked := self.recorded(entry))
-            if self._compares_all and asked.category == "llm" and asked.dialect and not asked.route[2]:
+            if self._is_just_the_body and asked.category == "llm" and asked.dialect and not asked.route[2]:
                 routes[endpoint] = found[entry][0]
         return found
 

@@ -60,7 +60,7 @@ class Matcher:
 
     def identical(self, route: Route, content: str) -> Recorded | None:
         """The first unclaimed call with these very bytes. It parses nothing, once the call has been read."""
-        if self.volatile.is_declared:
+        if self.volatile.is_declared or self.options.match_headers:
             return None
         waiting = self._raw.get((route, content))
         if waiting is None and self._unread:
@@ -95,12 +95,20 @@ class Matcher:
         del self._unread[stored_hash]
 
     def find(self, asked: Asked) -> Match | None:
-        """The first unclaimed call that matches; with `allow_repeats`, else the last claimed one."""
-        used = None
+        """The first unclaimed call that matches; with `allow_repeats`, else the last claimed one.
+
+        Calls that differ only in a header, such as parts of one download, are told apart where they can be.
+        """
+        used = second_best = None
         for match in self.equals(asked):
-            if match.entry.position not in self.claims:
+            if match.entry.position in self.claims:
+                used = match
+            elif asked.request and match.entry.header_changes(asked.request.headers, asked.dialect):
+                second_best = second_best or match
+            else:
                 return match
-            used = match
+        if second_best:
+            return second_best
         if used and self.options.allow_repeats:
             return used
         if used or not (self.options.semantic and asked.dialect):
@@ -181,7 +189,9 @@ class Matcher:
                 continue
             if prompt is None or self._lengths.get(entry, len(prompt.messages)) != len(prompt.messages):
                 continue
-            recorded = asked.read(self.volatile.renewed(self.forms.body(self.forms.recorded(entry))))
+            if self.forms.headers(before := self.forms.recorded(entry)) != self.forms.headers(asked):
+                continue
+            recorded = asked.read(self.volatile.renewed(self.forms.body(before)))
             self._lengths[entry] = len(recorded.messages) if recorded else -1
             if recorded and (comparison := compare(recorded, prompt, scorer)):
                 yield Match(entry, reworded=comparison)

@@ -21,7 +21,7 @@ from spanreel_replayer.differences import (
     similarity,
 )
 from spanreel_replayer.finish_order import Races
-from spanreel_replayer.forms import SAMPLING_PARAMETERS, Asked, neutral_form
+from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import Recorded
@@ -189,7 +189,8 @@ class Explainer:
         if asked.prompt and (recorded := entry.content is not None and Asked.of_entry(entry).prompt):
             if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
                 return f"set match_parameters=False, or {rerecord}."
-            if entry.route == asked.route and neutral_form(recorded) == neutral_form(asked.prompt):
+            is_same_call = entry.route == asked.route and not any(e.path.startswith(HEADERS) for e in found)
+            if is_same_call and neutral_form(recorded) == neutral_form(asked.prompt):
                 return 'only the spelling of the body changed; set match="messages".'
             if options.semantic and (verdict := self._semantic_verdict(entry, asked)):
                 return f"{verdict}; if the change is intended, {rerecord}."

@@ -24,7 +24,7 @@ from spanreel_replayer.finish_order import FinishOrder
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match, Matcher
-from spanreel_replayer.phrases import shown
+from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
@@ -198,6 +198,10 @@ class Player:
         self._ledger.claim(entry.position, step)
         self.matcher.read_ahead(entry)
         volatile.bind(match.pairs)
+        if isinstance(call, Call) and entry.header_changes(call.request.headers, call.dialect):
+            scrubbed = self._settings.redactor.request(call.request)
+            for change in entry.header_changes(scrubbed.headers, call.dialect):
+                self._ledger.note("headers", (called(call.category, entry.label, step), *change))
         if volatile.is_declared:
             reply = (
                 (attr.OUTPUT_MESSAGES, attr.TOOL_RESULT)
@@ -232,7 +236,7 @@ class Player:
             response = jsonrpc.readdressed(response, attributes, call.request)
         if replacements := self._replacements(entry):
             response = replace_in_response(response, replacements)
-        elif match.identical:
+        elif match.identical and not entry.header_changes(call.request.headers, call.dialect):
             plan.known = of_the_call(entry)
         if not match.identical and call.dialect and entry.content is not None:
             old, new = (

@@ -1,6 +1,6 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from spanreel_instrumentation.canonical import Route, llm_route
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.exchange import PlainReply, raw_headers
-from spanreel_instrumentation.payloads import response_of
+from spanreel_instrumentation.payloads import request_headers, response_of
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.bulk import in_bulk
+from spanreel_replayer.headers import parameter_names, picked
 
 _REPLAY_COLUMNS = "span_id, parent_span_id, start_ns, end_ns, attributes, payloads"
 _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, request_model,
@@ -52,6 +53,8 @@ class Recorded:
     plain_reply: PlainReply | None = None
     """Once ready: a successful reply that is served as it is stored."""
     asks_for_tools = False
+    _header_parameters: dict[str, str] | None = None
+    """Once ready, if the request's headers were stored."""
 
     def __init__(self, span: Span) -> None:
         self.span, self.attributes = span, span.attributes
@@ -93,7 +96,22 @@ class Recorded:
             if self.is_intact:
                 self.plain_reply = _plain_reply(attributes)
                 self.asks_for_tools = bool(attributes.get(attr.TOOL_NAMES))
+        if names := parameter_names(self.dialect):
+            sent = request_headers(attributes)
+            self._header_parameters = picked(sent, names) if sent else None
         self.is_ready = True
+
+    def header_changes(
+        self, headers: Mapping[str, str], dialect: Dialect | None
+    ) -> list[tuple[str, str, str]]:
+        """The name, old and new value of each header that is a parameter, and differs in `headers`."""
+        if not (names := parameter_names(dialect)):
+            return []
+        self.make_ready()
+        if (old := self._header_parameters) is None:
+            return []
+        new = picked(headers, names)
+        return [(n, old.get(n, ""), new.get(n, "")) for n in old | new if old.get(n) != new.get(n)]
 
     @property
     def route(self) -> Route:

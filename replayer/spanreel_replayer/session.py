@@ -175,11 +175,8 @@ class Session(Block):
             director.journal.remove()
         if ambient.runner.on_conclusion:
             ambient.runner.on_conclusion(self)
-        if not (failed or problem or self.options.allow_unused) and (left := verdict.unused(director)):
-            labels = ", ".join(dict.fromkeys(entry.label for entry in left))
-            warnings.warn(
-                f"{self.path} holds HTTP calls that went unused: {labels}", SpanreelWarning, stacklevel=3
-            )
+        for doubt in () if failed or problem else verdict.doubts(director):
+            warnings.warn(doubt, SpanreelWarning, stacklevel=3)
         return problem and ambient.runner.catchable(problem)
 
     def _store(self, spans: list[Span], failed: bool, save_anyway: bool) -> None:

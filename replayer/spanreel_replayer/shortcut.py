@@ -3,6 +3,7 @@
 It must leave just what the director would. Any doubt sends the call there.
 """
 
+from collections.abc import Mapping
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -31,7 +32,7 @@ class Shortcut:
     def __init__(self, director: "Director", player: Player) -> None:
         self._director, self._player = director, player
 
-    def answer(self, url: str, body: bytes, user_agent: str) -> PlainReply | None:
+    def answer(self, url: str, body: bytes, user_agent: str, headers: Mapping[str, str]) -> PlainReply | None:
         director, player, start_ns = self._director, self._player, timing.now_ns()
         dialect = find_dialect("POST", url, body)
         if dialect is None or sinks or director.settings.tracer() or director.steps.awaiting_retry:
@@ -47,7 +48,7 @@ class Shortcut:
                     return None
             except (SpanreelError, ValueError):
                 return None
-            if not (entry and (reply := entry.plain_reply)):
+            if not (entry and (reply := entry.plain_reply)) or entry.header_changes(headers, dialect):
                 return None
             step = ledger.count("steps")
             ledger.claim(entry.position, step)

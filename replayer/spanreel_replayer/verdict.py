@@ -1,5 +1,7 @@
 """Whether a session went as it should have."""
 
+from collections.abc import Iterator
+
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import BudgetExceeded, ReplayMismatch, SpanreelError
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
@@ -51,6 +53,21 @@ def omission(director: Director, before_ns: int | None = None) -> BaseException 
     if director.injector and before_ns is None and (idle := director.injector.never_fired()):
         return SpanreelError(f"The fault {idle[0]} never fired: the run made no call that it applies to.")
     return director.override.unapplied() if director.override and before_ns is None else None
+
+
+def doubts(director: Director) -> Iterator[str]:
+    """What a session that has passed should still say."""
+    if not director.brief.options.allow_unused and (left := unused(director)):
+        labels = ", ".join(dict.fromkeys(entry.label for entry in left))
+        yield f"{director.brief.path} holds HTTP calls that went unused: {labels}"
+    firsts = {change[1]: change for change in reversed(director.ledger.notes["headers"])}
+    for label, name, old, new in firsts.values():
+        assert director.player
+        yield (
+            f"{label} was replayed, but its header {name} changed from {old!r} to {new!r}. If that is "
+            f"intended, record again with {director.player.explainer.rerecord()}. "
+            f'To make it a mismatch, set match_headers=["{name}"].'
+        )
 
 
 def _unused_fix(director: Director) -> str:

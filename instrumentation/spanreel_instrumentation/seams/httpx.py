@@ -62,7 +62,7 @@ class _Transport:
         httpx, way = self._parts[1], shortcut()
         if way is None or request.method != "POST" or not isinstance(request.stream, httpx.ByteStream):
             return None
-        reply = way.answer(str(request.url), request.read(), _user_agent(request.headers))
+        reply = way.answer(str(request.url), request.read(), _user_agent(request.headers), request.headers)
         if reply is None:
             return None
         headers, chunks = reply
