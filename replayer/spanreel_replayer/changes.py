@@ -91,7 +91,11 @@ class Edit:
         }
         prompt.model = changes.model or prompt.model
         if changes.system is not None:
-            prompt.system = [text_part(changes.system)] if changes.system else []
+            # Without its cache breakpoint, the new prompt would seem dearer and slower than it is.
+            marks = [{"cache_control": mark} for part in prompt.system if (mark := part.get("cache_control"))]
+            prompt.system = (
+                [text_part(changes.system) | (marks[0] if marks else {})] if changes.system else []
+            )
         return prompt
 
     def piece(self, prompt: Prompt) -> Prompt:

@@ -74,8 +74,13 @@ class Override:
         return Edit(self.changes, questions[0] if questions else None)
 
     def unapplied(self) -> SpanreelError | None:
-        """A change to a tool that none of the live calls offered."""
+        """A change that none of the live calls had a place for."""
         changes, offers = self.changes, self._ledger.notes["offered tools"]
+        if offers and changes.user_message and not self._ledger.notes["question"]:
+            return SpanreelError(
+                "override has a user_message, but no live call held a user's text to replace. "
+                "If the provider keeps the conversation, fork at the step that sends the message."
+            )
         offered = {name for names in offers for name in names}
         for name in (*changes.tool_descriptions, *changes.tool_schemas) if offers else ():
             if name not in offered:

@@ -21,6 +21,8 @@ _SYNONYMS = {
     "responsejsonschema": "responseschema",
     "parametersjsonschema": "parameters",
 }
+# The APIs refuse these settings beside such a tool choice.
+_RULED_OUT = {"auto": ("allowedfunctionnames",), "none": ("allowedfunctionnames", "disableparalleltooluse")}
 
 
 class RequestPatch:
@@ -44,6 +46,9 @@ class RequestPatch:
         body = _merged(sent, self._write(before), new)
         for key, items in lists.items():  # `new` has the system message, where that is one of the items
             body[key] = new.get(key, []) + [each for item in items for each in self._item(key, item)]
+        if isinstance(choice := self._edit.changes.tool_choice, str):
+            for key in body.keys() & {"tool_choice", "toolConfig", "tool_config"}:
+                body[key] = _without(body[key], _RULED_OUT.get(choice, ()))
         if "model" not in sent:
             body.pop("model", None)
         return body
@@ -80,7 +85,7 @@ def _merged(sent: Json, old: Json, new: Json) -> Json:
     if old == new:
         return sent
     is_settings = isinstance(sent, dict) and all(isinstance(side or {}, dict) for side in (old, new))
-    if sent == old or not is_settings or ("type" in sent and not (old and new)):
+    if sent == old or not is_settings or (sent.keys() & {"type", "role"} and not (old and new)):
         return new
     old, new, merged = old or {}, new or {}, dict(sent)
     spellings = {_meaning(name): name for name in sent}
@@ -93,6 +98,12 @@ def _merged(sent: Json, old: Json, new: Json) -> Json:
             if (value := _merged(given, old.get(name), new.get(name))) is not None:
                 merged[spelled] = value
     return merged
+
+
+def _without(value: Json, meanings: tuple[str, ...]) -> Json:
+    if not isinstance(value, dict):
+        return value
+    return {name: _without(each, meanings) for name, each in value.items() if _meaning(name) not in meanings}
 
 
 def _meaning(name: str) -> str:

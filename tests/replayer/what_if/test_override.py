@@ -185,6 +185,57 @@ def test_a_tool_that_no_call_offered_is_an_error(recorded):
         recorded.agent()
 
 
+def test_a_user_message_that_replaced_nothing_is_an_error(provider):
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY)
+    result = {"type": "function_call_output", "call_id": "a", "output": "Sunny."}
+    with (
+        pytest.raises(SpanreelError, match="no live call held a user's text"),
+        spanreel.session("run.jsonl", override={"user_message": "Rain?"}),
+    ):
+        client.responses.create(model="m", previous_response_id="resp_1", input=[result])
+
+
+def test_a_new_system_prompt_is_cached_as_the_old_one_was():
+    cached = {"type": "text", "text": "Rules.", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    body = {
+        "model": "m",
+        "max_tokens": 9,
+        "messages": [],
+        "system": [cached, {"type": "text", "text": "Now."}],
+    }
+    sent = json.loads(patched("/v1/messages", body, system="New.").body)
+    assert sent["system"] == [cached | {"text": "New."}]
+
+
+@pytest.mark.parametrize("name", ["systemInstruction", "system_instruction"])
+def test_a_removed_system_prompt_leaves_no_empty_shell(name):
+    body = {"contents": [], name: {"role": "user", "parts": [{"text": "Old."}]}}
+    assert json.loads(patched("/v1beta/models/m:generateContent", body, system="").body) == {"contents": []}
+
+
+@pytest.mark.parametrize(
+    ("choice", "of_gemini", "of_anthropic"),
+    [
+        ("none", {"mode": "NONE"}, {"type": "none"}),
+        ("auto", {"mode": "AUTO"}, {"type": "auto", "disable_parallel_tool_use": True}),
+        (
+            "a",
+            {"mode": "ANY", "allowedFunctionNames": ["a"]},
+            {"type": "tool", "name": "a", "disable_parallel_tool_use": True},
+        ),
+    ],
+)
+def test_a_tool_choice_keeps_only_the_settings_that_go_with_it(choice, of_gemini, of_anthropic):
+    tools = [{"name": "a"}, {"name": "b"}]
+    config = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["a", "b"]}}
+    body = {"contents": [], "tools": [{"functionDeclarations": tools}], "toolConfig": config}
+    sent = json.loads(patched("/v1beta/models/m:generateContent", body, tool_choice=choice).body)
+    assert sent["toolConfig"] == {"functionCallingConfig": of_gemini}
+    body = {"model": "m", "max_tokens": 9, "messages": [], "tools": tools}
+    body["tool_choice"] = {"type": "any", "disable_parallel_tool_use": True}
+    assert json.loads(patched("/v1/messages", body, tool_choice=choice).body)["tool_choice"] == of_anthropic
+
+
 def test_tool_choice_leaves_calls_without_tools_alone(shop):
     with shop.session(override={"tool_choice": "auto"}):
         shop.agent()
