@@ -12,14 +12,14 @@ from typing import Any
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects import DIALECTS, Dialect, ErrorKind, WritingDialect
-from spanreel_instrumentation.dialects.conversion import losses
+from spanreel_instrumentation.dialects.conversion import losses, without_uploads
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.model import Prompt, Reply
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
-from spanreel_instrumentation.providers import Provider, provider_at, provider_named
+from spanreel_instrumentation.providers import Provider, provider_at, provider_name, provider_named
 from spanreel_instrumentation.span import Attributes, Span
 from spanreel_replayer.changes import Changes, Edit, latest_question
 from spanreel_replayer.fork import fork_step, recorded_steps
@@ -55,8 +55,9 @@ class Override:
             patch = RequestPatch(request, dialect, self._edit(prompt))
             self._refuse(patch.losses, "The override")
             return Plan(request=patch.request)
-        changed, target = self._edit(prompt).whole(prompt), self._target
-        self._refuse(target.losses(changed), f"Converting to {target.provider.name}")
+        target = self._target
+        changed, lost = target.take(self._edit(prompt).whole(prompt), request, dialect)
+        self._refuse(lost, f"Converting to {target.provider.name}")
         convert = partial(_converted_back, target.dialect, dialect, request)
         return Plan(request=target.request(changed), convert=convert, marks={attr.PROVIDER: target.name})
 
@@ -105,7 +106,7 @@ class Override:
             return [f"every call to the {call.get(attr.DIALECT)} API, which override can't change"]
         edit = self._edit(prompt := _prompt_in(request, dialect))
         if self._target:
-            return self._target.losses(edit.whole(prompt))
+            return self._target.take(edit.whole(prompt), request, dialect)[1]
         return RequestPatch(request, dialect, edit).losses
 
 
@@ -135,8 +136,12 @@ class _Target:
         assert isinstance(dialect, WritingDialect)
         self.dialect = dialect
 
-    def losses(self, prompt: Prompt) -> list[str]:
-        return losses(prompt, self.dialect, self._base_url)
+    def take(self, prompt: Prompt, sent: Request, dialect: Dialect) -> tuple[Prompt, list[str]]:
+        """What this provider gets of a call that was meant for another, and what is lost."""
+        source = provider_name(sent.url, sent.headers.get("user-agent", ""), dialect, {})
+        taken = prompt if source == self.name else without_uploads(prompt)
+        uploads = [f"a file that was uploaded to {source}"] * (taken != prompt)
+        return taken, uploads + losses(taken, self.dialect, self._base_url)
 
     def request(self, prompt: Prompt) -> Request:
         """Built from nothing, so it has none of the application's headers and credentials."""

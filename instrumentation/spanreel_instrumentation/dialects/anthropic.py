@@ -64,6 +64,7 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 _OWN_BLOCKS = ("_tool_use", "_tool_result", "redacted_thinking", "search_result", "document", "compaction")
 """How the types end of the blocks that only Anthropic knows."""
 
@@ -269,7 +270,9 @@ def _write_block(part: Part) -> Fields | None:
         }
     if kind in ("blob", "uri", "file") and part.get("modality") in ("image", "document"):
         if kind == "blob":
-            source = {"type": "base64", "media_type": mime_type_of(part), "data": part["content"]}
+            if (media_type := mime_type_of(part)) not in _MEDIA_TYPES:
+                return None
+            source = {"type": "base64", "media_type": media_type, "data": part["content"]}
         else:
             source = {"type": "url", "url": part["uri"]} if kind == "uri" else pick(part, "type", "file_id")
         return {

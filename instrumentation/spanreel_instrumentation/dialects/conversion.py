@@ -1,8 +1,10 @@
 """What a request loses when it is written for another API, found by reading back what was written."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.dialects.reading import Fields, rest
@@ -17,10 +19,17 @@ from spanreel_instrumentation.model import Json, Part, Prompt
 _HARMLESS = {
     "stream_options", "store", "user", "metadata", "labels", "safety_identifier", "service_tier",
     "serviceTier", "keep_alive", "anthropic_version", "deployment", "prompt_cache_key",
-    "prompt_cache_retention", "include", "cache_control", "cachePoint", "item_id", "status", "developer",
-    "finish_reason", "filename", "mime_type",
+    "prompt_cache_retention", "prompt_cache_options", "include", "cache_control", "cachePoint", "item_id",
+    "status", "developer", "finish_reason", "filename", "mime_type",
 }  # fmt: skip
 """Keys and types for billing, caching and bookkeeping, which don't change what the model is asked."""
+_DEFAULTS = (
+    *(("choice_count", 1), ("tool_choice", "auto"), ("frequency_penalty", 0), ("presence_penalty", 0)),
+    *(("parallel_tool_calls", True), ("logprobs", False), ("background", False), ("raw", False)),
+    *(("truncation", "disabled"), ("generationConfig", {"responseModalities": ["TEXT"]})),
+)
+"""What frameworks spell out, and every API does unasked."""
+_IN_A_CLOUD = re.compile(r"gs://|s3://|https://generativelanguage\.googleapis\.com/")
 _CORE = ("type", "id", "name", "content", "arguments", "response", "modality", "uri", "file_id")
 
 
@@ -37,6 +46,19 @@ def losses(prompt: Prompt, target: WritingDialect, base_url: str = "http://local
         if not any(label == other and value in text for other, text in texts)
     )
     return [label if count == 1 else f"{label} ({count} times)" for label, count in lost.items()]
+
+
+def without_uploads(prompt: Prompt) -> Prompt:
+    """Leaves out the files that only the provider which holds them can read."""
+
+    def kept(parts: list[Part]) -> list[Part]:
+        return [
+            part | {"response": kept(inner)} if (inner := result_parts(part)) else part
+            for part in parts
+            if part["type"] != "file" and not _IN_A_CLOUD.match(part.get("uri") or "")
+        ]
+
+    return replace(prompt, messages=[each | {"parts": kept(each["parts"])} for each in prompt.messages])
 
 
 def _facts(prompt: Prompt) -> Iterator[tuple[str, str]]:
@@ -63,11 +85,14 @@ def _statements(prompt: Prompt) -> Iterator[tuple[str, Json]]:
     for name, value in rest(prompt.parameters).items():
         if name == "response_format":
             yield "parameter 'response_format'", value.get("schema")
-        elif (name, value) not in (("choice_count", 1), ("tool_choice", "auto")):  # every API's defaults
+        elif (name, value) not in _DEFAULTS:
             yield f"parameter {name!r}", value
     for key, value in prompt.extra.items():
-        if key not in _HARMLESS and value not in ([], {}, ""):
-            inner = f" ({', '.join(value)})" if isinstance(value, dict) else ""
+        says_something = (
+            value not in ([], {}, "") or key == "web_search_options"
+        )  # even empty, it turns that on
+        if says_something and key not in _HARMLESS and (key, value) not in _DEFAULTS:
+            inner = f" ({', '.join(value)})" if value and isinstance(value, dict) else ""
             yield f"field {key!r}{inner}", value
 
 

@@ -63,6 +63,33 @@ def test_losses_name_what_is_left_out():
     ]
 
 
+def test_a_default_that_is_spelled_out_is_no_loss():
+    body = {
+        "model": "m",
+        "messages": [],
+        "parallel_tool_calls": True,
+        "presence_penalty": 0.0,
+        "logprobs": False,
+    }
+    assert losses(prompt_at("/chat/completions", body), DIALECTS["anthropic"]) == []
+    body = {"contents": [], "generationConfig": {"responseModalities": ["TEXT"]}}
+    assert losses(prompt_at("/models/m:generateContent", body), DIALECTS["anthropic"]) == []
+    body = {"model": "m", "messages": [], "parallel_tool_calls": False, "web_search_options": {}}
+    assert losses(prompt_at("/chat/completions", body), DIALECTS["anthropic"]) == [
+        "field 'parallel_tool_calls'",
+        "field 'web_search_options'",
+    ]
+
+
+def test_a_kind_of_file_that_anthropic_refuses_is_a_loss():
+    def lost(mime_type, content="AAAA"):
+        part = {"type": "blob", "modality": "document", "mime_type": mime_type, "content": content}
+        return losses(Prompt("m", [{"role": "user", "parts": [part]}]), DIALECTS["anthropic"])
+
+    assert lost("text/csv") == ["document in user message"]
+    assert lost("application/pdf") == lost(None, "JVBERi0x") == []
+
+
 def test_gemini_streams_a_json_array_unless_asked_for_events():
     gemini = DIALECTS["gemini"]
     request = gemini.write_request(Prompt("m", stream=True), BASE_URL)

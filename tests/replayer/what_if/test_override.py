@@ -156,6 +156,38 @@ def test_a_lossy_conversion_is_previewed_and_refused_unless_allowed(shop, cli):
     assert [said(prompt, "user") for prompt in shop.prompts] == ["b"]
 
 
+UPLOAD = {"type": "input_file", "file_id": "file-7"}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/responses", {"model": "m", "input": [{"role": "user", "content": [UPLOAD]}]}),
+        (
+            "/responses",
+            {"model": "m", "input": [{"type": "function_call_output", "call_id": "a", "output": [UPLOAD]}]},
+        ),
+        (
+            "/models/m:generateContent",
+            {"contents": [{"parts": [{"fileData": {"fileUri": "gs://b/file-7", "mimeType": "image/png"}}]}]},
+        ),
+    ],
+)
+def test_an_uploaded_file_does_not_reach_another_provider(path, body):
+    """Only planned: nothing is sent."""
+    request = Request("POST", f"http://localhost{path}", {}, json.dumps(body).encode())
+    dialect = find_dialect("POST", request.url, request.body)
+    changes = {"provider": "anthropic", "base_url": "http://localhost"}
+    with pytest.raises(SpanreelError, match="a file that was uploaded to"):
+        Override(changes).plan(request, dialect)
+    assert b"file-7" not in Override(changes, allow_lossy=True).plan(request, dialect).request.body
+
+
+def test_an_uploaded_file_stays_with_its_own_provider():
+    body = {"model": "m", "input": [{"role": "user", "content": [UPLOAD]}]}
+    assert b"file-7" in patched("/responses", body, provider="openai", base_url="http://localhost").body
+
+
 def test_a_change_that_the_api_cannot_take_is_refused(provider):
     with (
         pytest.raises(SpanreelError, match="tool_choice"),
