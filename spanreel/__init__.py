@@ -114,7 +114,9 @@ def __getattr__(name: str) -> Any:
         return import_module("spanreel.faults")
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(module), name)
+            # Kept, since Temporal's sandbox has modules of its own, and would import a second Spanreel.
+            globals()[name] = value = getattr(import_module(module), name)
+            return value
     raise AttributeError(f"module 'spanreel' has no attribute {name!r}")
 
 

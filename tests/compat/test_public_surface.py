@@ -1,6 +1,7 @@
 """Everything in surface.txt was released, and stays. To add new names to it, run this file."""
 
 import inspect
+import sys
 from pathlib import Path
 
 import typer.main
@@ -52,6 +53,13 @@ def surface():
 
 def test_nothing_released_is_gone_and_nothing_new_is_unpinned():
     assert set(PINNED.read_text("utf-8").splitlines()) ^ set(surface()) == set()
+
+
+def test_a_name_is_not_imported_again_where_modules_are_swapped(monkeypatch):
+    """As in Temporal's sandbox."""
+    tool = spanreel.tool
+    monkeypatch.setitem(sys.modules, "spanreel_instrumentation.tools", None)
+    assert spanreel.tool is tool
 
 
 def test_each_command_is_found_without_building_the_others():
