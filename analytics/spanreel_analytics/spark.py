@@ -81,7 +81,7 @@ class SparkTraces:
         for name, sql in price_tables(self.query, self.book, self.models).items():
             self._define(name, sql)
         self._define("priced_calls", priced_sql())
-        for name in VIEWS:
+        for name in ("failed_runs", *VIEWS):
             self._define(name, sql_file(f"views/{name}"))
 
     def _define(self, name: str, sql: str, keep: bool = False) -> None:

@@ -80,7 +80,7 @@ class Traces:
         self._define_prices()
         if views:
             self._define("priced_calls", priced_sql())
-            self._define_views(*views)
+            self._define_views("failed_runs", *views)
 
     def _define(self, name: str, sql: str, kind: str = "VIEW") -> None:
         self._statements[name] = f"CREATE OR REPLACE {kind} {name} AS\n{sql}"

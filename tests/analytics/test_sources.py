@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import spanreel
 from spanreel_exporter.push import push
-from tests.support.spans import llm, save, session, tool
+from tests.support.spans import llm, save, session, span, tool
 
 MODELS = "select model from llm_calls order by 1"
 
@@ -39,6 +39,24 @@ def test_a_span_stored_twice_is_one_row_the_fuller(rows):
     call = llm(answer="Hello")
     save("t/a.duckdb", [call.without_payloads()]), save("t/b.jsonl", [call]), save("t/c.jsonl", [call])
     assert rows("sql", "select output_text from llm_calls", "t") == [{"output_text": "Hello"}]
+
+
+def test_a_run_has_failed_if_its_outermost_span_has_also_under_another_service(rows):
+    caller = span(name="gateway")  # which is never stored
+
+    def request(name, status, inner="unset"):
+        handler = span(name=name, parent=caller, trace=name.ljust(32, "0"), status=status)
+        return [handler, span(parent=handler, at=1, status=inner), llm(parent=handler, at=2)]
+
+    retried = [
+        llm(parent=caller, trace="d" * 32, at=at, status=end) for at, end in enumerate(["error", "ok"])
+    ]
+    save(
+        "t.jsonl", [*request("a", "error"), *request("b", "unset"), *request("c", "unset", "error"), *retried]
+    )
+    found = rows("sql", "select failed from runs order by run_id", "t.jsonl")
+    assert [row["failed"] for row in found] == [True, False, False, False]
+    assert rows("scenario", "mine", "t.jsonl")["failing"] == 1
 
 
 def test_the_default_is_this_projects_traces_and_recordings(cli, models, refusal):

@@ -8,7 +8,7 @@ WITH judged AS (
 roots AS (
     SELECT
         run_id,
-        coalesce(bool_or(status = 'error') FILTER (category = 'session' OR parent_span_id IS NULL), false) AS failed,
+        run_id IN (FROM failed_runs) AS failed,
         min(CASE WHEN category = 'session' THEN attributes END) AS marks
     FROM spans
     GROUP BY run_id

@@ -10,7 +10,6 @@ WITH whole AS (
         count(*) AS spans,
         count(*) FILTER (category = 'http') AS http_calls,
         count(*) FILTER (status = 'error') AS errors,
-        coalesce(bool_or(status = 'error') FILTER (category = 'session' OR parent_span_id IS NULL), false) AS failed,
         sha256(coalesce(array_to_string(list_sort(list(digest) FILTER (digest IS NOT NULL)), ''), '')) AS digest,
         arg_min(trace_id, start_ns) AS trace_id,
         min(file) AS file
@@ -49,7 +48,9 @@ SELECT
     http_calls,
     coalesce(replayed_calls, 0) AS replayed_calls,
     coalesce(unpriced_calls, 0) AS unpriced_calls,
-    errors, failed, models, input_tokens, output_tokens, cost_usd, spent_usd,
+    errors,
+    run_id IN (SELECT run_id FROM failed_runs) AS failed,
+    models, input_tokens, output_tokens, cost_usd, spent_usd,
     digest, parent_recording, fork_step, trace_id, file
 FROM whole
 LEFT JOIN sessions USING (run_id)
