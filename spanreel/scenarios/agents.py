@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from spanreel.scenarios import answers
 from spanreel.scenarios.client import ModelClient
 from spanreel.scenarios.model import Agent
 from spanreel.scenarios.runs import as_text
 from spanreel.scenarios.stage import RefusedCall
-from spanreel_instrumentation import values
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.loading import load_function
 from spanreel_instrumentation.model import Json, Message, Part, Prompt, text_part
@@ -47,7 +47,7 @@ class BuiltInLoop:
     def __init__(self, agent: Agent) -> None:
         self.client = ModelClient(agent)
 
-    def conversation(self, agent: Agent) -> Conversation:
+    def conversation(self, agent: Agent, last_text: Callable[[], str]) -> Conversation:
         system = [text_part(agent.system_prompt)] if agent.system_prompt else []
         offered = [
             {
@@ -117,7 +117,8 @@ class Entrypoint:
                 )
         self.takes_system_prompt = any(parameter.name == "system_prompt" for parameter in others)
 
-    def conversation(self, agent: Agent) -> Conversation:
+    def conversation(self, agent: Agent, last_text: Callable[[], str]) -> Conversation:
+        """`last_text` gives what the model said last in the present step."""
         history: list[dict[str, str]] = []
         offered: dict[str, Any] = agent.model_dump(include={"system_prompt", "model", "base_url"})
         offered["tools"] = {tool.name: _mock_tool(tool.name) for tool in agent.tools}
@@ -130,12 +131,10 @@ class Entrypoint:
             result = function(
                 given["messages"] if first.name == "messages" else message, **_wanted(rest, given)
             )
-            if inspect.isawaitable(result) or inspect.isasyncgen(result):
-                result = asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()).result()
-            if inspect.isgenerator(result):
-                result = "".join(map(str, result))
-            text = None if result is None else as_text(values.plain(result))
-            history.extend([asked, {"role": "assistant", "content": text or ""}])
+            if answers.is_async(result):
+                result = asyncio.run_coroutine_threadsafe(answers.awaited(result), _event_loop()).result()
+            text = answers.response_in(result)
+            history.extend([asked, {"role": "assistant", "content": last_text() if text is None else text}])
             return text
 
         return answer
@@ -166,10 +165,6 @@ def _wanted(parameters: list[inspect.Parameter], offered: dict[str, Any]) -> dic
         if parameter.name in _OFFERED
         if offered.get(parameter.name) is not None or parameter.default is parameter.empty
     }
-
-
-async def _awaited(result: Any) -> Any:
-    return "".join([str(piece) async for piece in result]) if inspect.isasyncgen(result) else await result
 
 
 @cache

@@ -1,10 +1,12 @@
 """Runs a scenario's agent, judges each run, and stores both."""
 
+import re
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from spanreel_instrumentation.span import Span, run_digest
 from spanreel_instrumentation.tracing import current_scope
 
 _POLL_S = 0.2
+_OTHER_LOOP = re.compile("to a different (event )?loop")
 
 
 @dataclass
@@ -64,6 +67,19 @@ def ask_judge(model: Model, asked: str, key: str, run: Run, account: Account, fi
     finally:
         stage.finish()
         file.add(stage.spans)
+
+
+def _last_text(stage: Stage) -> str:
+    step = current_scope.get()
+    assert step
+    calls = [span for span in stage.spans if span.category == "llm" and span.start_ns >= step.start_ns]
+    return Run(calls, stage.director.settings.redactor.originals).whole.response if calls else ""
+
+
+def _has_crossed_loops(error: BaseException | None) -> bool:
+    """That would count against the agent's pass rate, though the agent did nothing wrong."""
+    causes = (error, error and error.__cause__)
+    return any(isinstance(each, RuntimeError) and _OTHER_LOOP.search(str(each)) for each in causes)
 
 
 class Runner:
@@ -151,6 +167,11 @@ class Runner:
             if isinstance(error, Stopped | KeyboardInterrupt):
                 raise error
             self._refuse_hopeless(run)
+            if self.settings.concurrency > 1 and _has_crossed_loops(error):
+                raise SpanreelError(
+                    "The entrypoint runs an event loop of its own, as run_sync does, and concurrent runs "
+                    "share its client. Make it an async def, or leave out --concurrency."
+                )
             result = self._checker(trial.source).check(run)
             for evaluation in result.evaluations:
                 span = run.root if evaluation.step is None else run.step_spans[evaluation.step]
@@ -187,7 +208,7 @@ class Runner:
 
     def _converse(self, stage: Stage, script: Script, scenario: Scenario) -> None:
         with agent(scenario.agent.name or scenario.name):
-            answer = self._agent.conversation(scenario.agent)
+            answer = self._agent.conversation(scenario.agent, partial(_last_text, stage))
             for index, each in enumerate(scenario.steps):
                 script.turns = 0
                 with step(each.name or f"step {index + 1}", input=each.user_message) as group:

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.scenarios.planted import faulty, sound, step, system, tool, write
+from tests.scenarios.planted import faulty, said, sound, step, system, tool, write
 
 AGENT = """
-import json, time, openai, spanreel
+import asyncio, json, threading, time, openai, spanreel
 SYSTEM = "Help with stock. Spell numbers out. Be kind."
 client, async_client = openai.OpenAI(max_retries=0), openai.AsyncOpenAI()
 
@@ -30,6 +30,34 @@ def never_the_same(message):
 async def relay(messages):
     reply = await async_client.chat.completions.create(model="m", messages=messages)
     return reply.choices[0].message.content
+
+def reply(messages):
+    return client.chat.completions.create(model="m", messages=messages)
+
+def stream(messages):
+    return client.chat.completions.create(model="m", messages=messages, stream=True)
+
+async def async_stream(messages):
+    return await async_client.chat.completions.create(model="m", messages=messages, stream=True)
+
+def chunks(messages):
+    yield from stream(messages)
+
+def nothing(messages):
+    reply(messages)
+
+def pieces(messages):
+    return map(str, reply(messages).choices[0].message.content)
+
+shared, turn = asyncio.Event(), threading.Lock()
+
+async def wait():
+    await asyncio.wait([task := asyncio.create_task(shared.wait())], timeout=0.01)
+    return task.done() and task.result()
+
+def own_loop(message):
+    with turn:
+        return asyncio.run(wait())
 
 class Counter:
     seen = 0
@@ -77,6 +105,19 @@ def test_an_async_agent_keeps_its_client_across_runs(serve, scenario, own):
     steps = [step("a", {"response_contains": "1 messages"}), step("b", {"response_contains": "3 messages"})]
     report = scenario("run", own("relay", steps=steps), "--runs", 6, "-j", 3).data
     assert [(run["passed"], run["model_calls"]) for run in report["runs"]] == [(True, 2)] * 6
+
+
+@pytest.mark.parametrize("function", ["reply", "stream", "async_stream", "chunks", "nothing", "pieces"])
+def test_the_response_is_the_text_however_it_is_returned(serve, scenario, own, function):
+    serve(lambda prompt: "/".join(said(prompt, "assistant")) + " and more")
+    only = [{"response_matches_regex": f"^{text}$"} for text in (" and more", " and more and more")]
+    report = scenario("run", own(function, steps=[step("a", only[0]), step("b", only[1])])).data
+    assert [run["passed"] for run in report["runs"]] == [True]
+
+
+def test_runs_that_share_a_client_between_event_loops_are_no_failures_of_the_agent(scenario, own):
+    done = scenario("run", own("own_loop"), "--runs", 4, "-j", 2)
+    assert done.code == 2 and "Make it an async def" in done.err
 
 
 def test_a_class_is_built_for_each_run(scenario, own):
