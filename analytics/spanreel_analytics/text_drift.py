@@ -30,6 +30,8 @@ def prompt_findings(
 ) -> Iterator[Finding]:
     for part in sorted({row["part"] for row in before} & {row["part"] for row in after}):
         old, new = ([row for row in rows if row["part"] == part] for rows in (before, after))
+        if part == "tool definitions" and all(row["content"] == "[]" for row in old + new):
+            continue
         calls = old[0]["all_calls"], new[0]["all_calls"]
         known = {row["content"] for row in old}
         unseen = [row for row in new if row["content"] not in known]

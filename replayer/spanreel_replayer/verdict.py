@@ -60,6 +60,10 @@ def doubts(director: Director) -> Iterator[str]:
     if not director.brief.options.allow_unused and (left := unused(director)):
         labels = ", ".join(dict.fromkeys(entry.label for entry in left))
         yield f"{director.brief.path} holds HTTP calls that went unused: {labels}"
+    yield from changed_headers(director)
+
+
+def changed_headers(director: Director) -> Iterator[str]:
     firsts = {change[1]: change for change in reversed(director.ledger.notes["headers"])}
     for label, name, old, new in firsts.values():
         assert director.player

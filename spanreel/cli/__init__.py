@@ -4,6 +4,7 @@ import atexit
 import gc
 import re
 import sys
+import warnings
 from importlib import import_module
 from typing import Annotated
 
@@ -58,14 +59,19 @@ def build_app(command: str = "") -> typer.Typer:
     return app
 
 
+def _printable(message: object) -> str:
+    """It may quote a trace."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(message))
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # a process of its own: imports make few cycles, and its exit need not seek any
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {_printable(message)}\n"
         arguments = sys.argv[1:]
     try:
         build_app(*arguments[:1])(arguments, prog_name="spanreel")
     except (SpanreelError, OSError, Halt) as error:
-        message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(error))  # it may quote a trace
-        print(f"Error: {message}", file=sys.stderr)
+        print(f"Error: {_printable(error)}", file=sys.stderr)
         sys.exit(1 if isinstance(error, Halt) else 2)

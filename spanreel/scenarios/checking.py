@@ -2,6 +2,7 @@
 
 import json
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runs import COMPLETED, Evaluation, Run, Turn
 from spanreel_instrumentation import timing
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 
@@ -42,6 +43,8 @@ class Checker:
         self._reads_payloads = any(
             each.type not in ("latency_under", "sql") for each in all_expectations(checks)
         )
+        has_own_tools = not isinstance(checks, Scenario) or bool(checks.agent.entrypoint)
+        self._naming_tools = [each for each in all_expectations(checks) if has_own_tools and each.tools]
         self._queries = [each.query for each in all_expectations(checks) if isinstance(each, Sql)]
         self._shared = _Database(runs, self._queries, options) if runs and self._queries else None
 
@@ -63,6 +66,7 @@ class Checker:
             )
         if self.redactor.originals:
             run = Run(run.spans, {**self.redactor.originals, **run.originals})
+        self._warn_of_typos(run)
         helpers, error = _Helpers(self, run, self._shared), run.error
         groups: list[tuple[int | None, Turn, list[tuple[Base, str]]]] = [
             (index, turn, expectations)
@@ -86,6 +90,14 @@ class Checker:
                 helpers.database.close()
         evaluations.append(Evaluation(COMPLETED, not error, error or "as expected", COMPLETED))
         return RunResult(run, evaluations)
+
+    def _warn_of_typos(self, run: Run) -> None:
+        """An agent's own tools are known only from a run. One that has any will do."""
+        if self._naming_tools and (known := run.known_tools):
+            expectations, self._naming_tools = self._naming_tools, []
+            for expectation in expectations:
+                for text in expectation.misspelled_tools(known):
+                    warnings.warn(f"{expectation.type}: {text}", SpanreelWarning, stacklevel=4)
 
     def database_for(self, run: Run) -> "_Database":
         return _Database([run], self._queries, self._options)

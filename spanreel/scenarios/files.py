@@ -1,7 +1,6 @@
 """Reads and writes scenario files. A mistake is reported with its file, line and field."""
 
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -170,15 +169,12 @@ def _explain(detail: ErrorDetails, top: type[Shape]) -> str:
 
 
 def _misspelled_tools(scenario: Scenario) -> Iterator[tuple[Place, str]]:
-    """With a typo, `tool_not_called` would always pass. Quite another name may be meant as it stands."""
     names = [] if scenario.agent.entrypoint else [tool.name for tool in scenario.agent.tools]
     groups = {("steps", index): step.expectations for index, step in enumerate(scenario.steps)}
     for place, expectations in [*groups.items(), ((), scenario.expectations)]:
         for position, expectation in enumerate(expectations):
-            for name in expectation.tools:
-                if name not in names and (near := get_close_matches(name, names, n=1, cutoff=0.88)):
-                    text = f"the agent has no tool {name!r}. Did you mean {near[0]!r}?"
-                    yield (*place, "expectations", position, "tool"), text
+            for text in expectation.misspelled_tools(names):
+                yield (*place, "expectations", position, "tool"), text
 
 
 def _dotted(place: Place) -> str:

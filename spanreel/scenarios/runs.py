@@ -206,6 +206,13 @@ class Run:
             turn.message = turn.message or _last_user_text(self.noted(replies[-1], attr.INPUT_MESSAGES, []))
         return turn
 
+    @property
+    def known_tools(self) -> set[str]:
+        """Those that a model was offered, and those that ran."""
+        lists = (self.noted(span, attr.TOOL_DEFINITIONS) for span in self.model_calls)
+        offered = (tool for each in lists if isinstance(each, list) for tool in each)
+        return self._traced_tools | {str(tool.get("name")) for tool in offered if isinstance(tool, dict)}
+
     @cached_property
     def _traced_tools(self) -> set[str]:
         return {_tool_name(span) for span in self.spans if span.category == "tool"}

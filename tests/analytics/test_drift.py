@@ -6,8 +6,9 @@ import pytest
 
 from spanreel_analytics.significance import Sample, compare_means, fisher, holm
 from spanreel_exporter.push import push
+from spanreel_instrumentation import attributes as attr
 from tests.analytics.simulation import alarms, samples, traffic
-from tests.support.spans import llm, save
+from tests.support.spans import llm, save, session
 
 LATER = {"day": "2026-12-08"}
 
@@ -63,6 +64,21 @@ def test_a_changed_prompt_comes_with_a_word_diff(changes, cli):
     assert "[-helpful-] {+terse+}" in found["new prompt"]["word_diff"]
     for format in ("table", "json", "csv"):
         assert "terse" not in cli("drift", "old.jsonl", "new.jsonl", "--format", format).out
+
+
+def test_texts_that_are_embedded_do_not_hide_a_changed_prompt(changes):
+    def run(system):
+        chunks = [llm("embedder", prompt=f"chunk {n}", operation="embeddings") for n in range(12)]
+        return session("ask", *chunks, llm(system=system))
+
+    assert "{+terse+}" in changes(run("Be kind."), run("Be terse."))["new prompt"]["word_diff"]
+
+
+def test_losing_every_tool_is_a_change_but_another_tracers_silence_is_not(changes):
+    offered = [llm(system="Help.", extra={attr.TOOL_DEFINITIONS: '[{"name": "refund"}]'})]
+    assert "refund" in changes(offered, [llm(system="Help.")])["new tool definitions"]["word_diff"]
+    assert "new tool definitions" in changes([llm(system="Help.")], offered)
+    assert "new tool definitions" not in changes(offered, [llm(system="Help.", source="openllmetry")])
 
 
 def test_a_lakes_prompts_are_read_only_on_request(cli):

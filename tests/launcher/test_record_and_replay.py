@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -40,6 +41,19 @@ def test_an_unchanged_app_and_its_child_are_recorded_and_replayed(cli, provider)
     stored = repr(read_spans(Path(".spanreel/recordings/run.duckdb")))
     assert "--only-in-the-command" not in stored
     assert str(Path.cwd()) not in stored
+
+
+def test_a_changed_header_is_a_plain_warning_or_on_request_a_divergence(cli, recorded):
+    fetch = "shop = httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(206)))\n"
+    fetch += "shop.get('http://shop.test/', headers={'range': 'bytes=0-%d'})"
+    recorded(fetch % 1)
+    write_app(fetch % 2)
+    done = subprocess.run(
+        [sys.executable, "-m", "spanreel", "replay", "run", *RUN], capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert done.stderr.startswith("Warning: The HTTP call GET") and done.stderr.count("\n") == 1
+    assert outcomes(cli("replay", "run", "--match-headers", "range", "--format", "json")) == ["mismatched"]
 
 
 def test_a_failure_is_saved_and_has_to_repeat_itself(cli, provider):

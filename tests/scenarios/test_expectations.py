@@ -138,6 +138,18 @@ def test_expect_works_on_any_session_recorded_or_replayed(serve, tool):
     assert labels.fetchall() == [("pass", 5)]
 
 
+def test_a_misspelled_tool_does_not_pass_in_silence(serve, recwarn):
+    client = openai.OpenAI(base_url=f"{serve(['No.']).url}/v1")
+    tools = [{"type": "function", "function": {"name": "delete_account"}}]
+    with spanreel.session("typo") as run:
+        client.chat.completions.create(model="m", messages=[], tools=tools)
+    spanreel.expect(run, tool_not_called=["delete_account", "refund"])
+    assert not [each for each in recwarn if each.category is spanreel.SpanreelWarning]
+    with pytest.warns(spanreel.SpanreelWarning, match="Did you mean 'delete_account'") as caught:
+        spanreel.expect(run, tool_not_called="delete_acount")
+    assert caught[0].filename == __file__
+
+
 def test_an_untraced_tool_s_error_is_read_from_the_next_request(serve):
     serve(planted.sound)
     with spanreel.session("stock") as run:

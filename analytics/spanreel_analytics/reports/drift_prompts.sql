@@ -6,10 +6,14 @@ texts AS (
         CASE WHEN part = 'prompt' THEN coalesce(
             payloads ->> '$."gen_ai.system_instructions"',
             (payloads ->> '$."gen_ai.input.messages"') ->> '$[0].parts'
-        ) ELSE payloads ->> '$."gen_ai.tool.definitions"' END,
+        ) ELSE coalesce(
+            payloads ->> '$."gen_ai.tool.definitions"',
+            CASE WHEN source IS NULL AND payloads IS NOT NULL THEN '[]' END  -- other tools may just not store them
+        ) END,
         '[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9:.]+)?', '<varies>', 'g'
     ) AS content
     FROM live CROSS JOIN (VALUES ('prompt'), ('tool definitions')) AS parts (part)
+    WHERE operation IS DISTINCT FROM 'embeddings'
 ),
 counted AS (
     SELECT grouped_by, part, content, count(*) AS calls, count(DISTINCT run_id) AS runs

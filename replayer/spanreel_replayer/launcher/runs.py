@@ -1,6 +1,7 @@
 """Records and replays a command."""
 
 import shlex
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any
 from spanreel_exporter.recordings import find_recording, recording_path
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
-from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, TraceFileError
+from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, SpanreelWarning, TraceFileError
 from spanreel_instrumentation.options import Options, load_options
 from spanreel_instrumentation.span import Span, run_digest
 from spanreel_replayer import verdict
@@ -195,6 +196,8 @@ def _run(session: Session, command: Command, launch: Launch, notes: Flags) -> tu
         # Concluding as failed leaves unused calls to the report, where a session would warn of them.
         failed = bool(finished.exit_code) or not is_extending
         problem = session.conclude(failed, save_anyway=not (is_extending or was_stopped))
+        for doubt in verdict.changed_headers(director) if failed else ():
+            warnings.warn(doubt, SpanreelWarning, stacklevel=1)
         problem = problem or (None if finished.exit_code else verdict.omission(director))
     is_own_error = problem is not None and not isinstance(problem, ReplayMismatch)
     return finished, finished.killed or (str(problem) if is_own_error else None)

@@ -1,5 +1,7 @@
 """What all expectations share. Each kind's `problem` says what went wrong, or gives None."""
 
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import model_validator
@@ -45,6 +47,12 @@ class Base(Shape):
     def tools(self) -> list[str]:
         """The tools that it names."""
         return [name for name in listed(getattr(self, "tool", None)) if name]
+
+    def misspelled_tools(self, known: Collection[str]) -> Iterator[str]:
+        """With a typo, `tool_not_called` would always pass. Quite another name may be meant as it stands."""
+        for name in self.tools:
+            if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.88)):
+                yield f"the agent has no tool {name!r}. Did you mean {near[0]!r}?"
 
 
 class Bounded(Shape):
