@@ -1,15 +1,22 @@
 """Limits on what a run's model calls use in all. A replayed call uses what it did when recorded."""
 
+import re
+
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import BudgetExceeded
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
 from spanreel_replayer.ledger import Ledger
+from spanreel_replayer.recorded import label_of
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import BudgetUse
 
 LIMITS = ("max_cost_usd", "max_tokens", "max_latency_ms")
 _PARTS = 10**9  # use is summed in whole billionths, so that a run exactly at its limit passes
+# Where a provider's model works, though the call is stored as plain HTTP.
+_BILLED = re.compile(
+    r"/(images|audio|videos|batches|rerank|ocr|invoke|runs)\b|/v1/(chat|complete|generate)$|:(predict|batchGen)"
+)
 
 
 class Budget:
@@ -26,6 +33,16 @@ class Budget:
                 self._ledger.note("unknown use", _why_unknown(name, span))
             else:
                 self._ledger.count(name, round(used * _PARTS))
+
+    def note_if_billed(self, http: Span) -> None:
+        get = http.attributes.get
+        is_answered = get(attr.PROVIDER) and get(attr.HTTP_METHOD) == "POST" and not _is_free(http)
+        if (
+            is_answered
+            and self._limits.keys() != {"max_latency_ms"}
+            and _BILLED.search(label := label_of(http))
+        ):
+            self._ledger.note("uncounted", label)
 
     def _used(self, name: str, span: Span, recording: Recording | None) -> float | None:
         attributes = span.attributes

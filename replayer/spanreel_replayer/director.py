@@ -258,6 +258,9 @@ class Director:
                     self.budget.spend(span.span, self.player.recording if self.player else None)
                 except SpanreelError as error:
                     self.halt(error)
+        elif self.budget and span.category == "http":
+            with self.ledger:
+                self.budget.note_if_billed(span.span)
         self.journal.add(span)
 
     def _warn_of_change(self, tool: str, argument: str) -> None:

@@ -60,10 +60,13 @@ def doubts(director: Director) -> Iterator[str]:
     if not director.brief.options.allow_unused and (left := unused(director)):
         labels = ", ".join(dict.fromkeys(entry.label for entry in left))
         yield f"{director.brief.path} holds HTTP calls that went unused: {labels}"
-    yield from changed_headers(director)
+    yield from caveats(director)
 
 
-def changed_headers(director: Director) -> Iterator[str]:
+def caveats(director: Director) -> Iterator[str]:
+    """What was let through unchecked."""
+    if uncounted := ", ".join(dict.fromkeys(director.ledger.notes["uncounted"])):
+        yield f"The budget leaves out calls that are billed, but whose usage Spanreel can't read: {uncounted}"
     firsts = {change[1]: change for change in reversed(director.ledger.notes["headers"])}
     for label, name, old, new in firsts.values():
         assert director.player

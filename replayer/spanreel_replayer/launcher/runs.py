@@ -196,7 +196,7 @@ def _run(session: Session, command: Command, launch: Launch, notes: Flags) -> tu
         # Concluding as failed leaves unused calls to the report, where a session would warn of them.
         failed = bool(finished.exit_code) or not is_extending
         problem = session.conclude(failed, save_anyway=not (is_extending or was_stopped))
-        for doubt in verdict.changed_headers(director) if failed else ():
+        for doubt in verdict.caveats(director) if failed else ():
             warnings.warn(doubt, SpanreelWarning, stacklevel=1)
         problem = problem or (None if finished.exit_code else verdict.omission(director))
     is_own_error = problem is not None and not isinstance(problem, ReplayMismatch)

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import openai
 import pytest
 
 import spanreel
@@ -21,6 +22,16 @@ def test_nothing_follows_the_call_that_passed_the_limit_and_that_call_is_kept(sh
     assert (len(shop.prompts), shop.ran) == (2, ["lookup"])
     with spanreel.connect(run.report.kept_at) as connection:
         assert connection.sql("select count(*) from llm_calls").fetchall() == [(2,)]
+
+
+def test_a_billed_call_that_cannot_be_counted_is_named(shop):
+    client = openai.OpenAI(base_url=f"{shop.url}/v1", api_key=sdks.KEY)
+    for mode in ("record", "replay"):
+        with pytest.warns(spanreel.SpanreelWarning) as caught, shop.session(mode=mode, max_cost_usd=1):
+            client.images.generate(prompt="A lamp.")
+            client.responses.input_tokens.count(model="m", input="A lamp.")
+        [message] = [str(each.message) for each in caught if each.category is spanreel.SpanreelWarning]
+        assert message.endswith(f"can't read: POST {shop.url}/v1/images/generations")
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
