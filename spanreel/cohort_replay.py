@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from spanreel.cohort_changes import other_answer, other_replies
 from spanreel.cohorts import Cohort, Member, Status, Use
 from spanreel_analytics import units
 from spanreel_analytics.traces import QueryError, Traces
@@ -142,7 +142,7 @@ def _replay_member(
     new = [span for span in spans if span.category == "llm"]
     ran_through = not report.error and all(call.outcome == "missing" for call in report.problems)
     status, cause = _judge(report)
-    if status == "unchanged" and (cause := _other_replies(old, new) or _other_answer(recording.spans, spans)):
+    if status == "unchanged" and (cause := other_replies(old, new) or other_answer(recording.spans, spans)):
         status = "diverged"
     has_crashed = report.ending.failed and not report.ended_as_recorded
     at_ns = recording.start_ns or 0  # one moment for both, since prices change
@@ -166,30 +166,6 @@ def _judge(report: ReplayReport) -> tuple[Status, str]:
     if not report.ending.failed:
         return "diverged", f"no longer ends with {report.recorded_ending}"
     return "failed", f"ends with {report.ending}"
-
-
-def _other_replies(old: list[Span], new: list[Span]) -> str:
-    """Where live replies part from the recorded ones. Another choice of tools outranks other words."""
-    if all(attr.REPLAYED in span.attributes for span in new):
-        return ""
-    answered = ([span.attributes for span in side if span.status != "error"] for side in (old, new))
-    pairs = list(zip_longest(*answered, fillvalue={}))
-    for name, change in (
-        (attr.TOOL_NAMES, "chose other tools"),
-        (attr.OUTPUT_TEXT, "replied in other words"),
-    ):
-        for before, after in pairs:
-            if (before.get(name) or None) != (after.get(name) or None):
-                return f"step {(after or before).get(attr.STEP)}, llm: {change}"
-    return ""
-
-
-def _other_answer(old: list[Span], new: list[Span]) -> str:
-    before, after = (
-        [span.attributes.get(attr.ANSWER) for span in side if span.category == "agent"][:1]
-        for side in (old, new)
-    )
-    return "the agent noted another answer" if any(before) and before != after else ""
 
 
 def _use(calls: list[Span], at_ns: int, options: Options) -> Use:

@@ -62,7 +62,8 @@ class Checker:
         """A step that the run never finished is not evaluated."""
         if self._reads_payloads and run.lacks_payloads:
             raise SpanreelError(
-                "These expectations read a run's payloads, and this one was stored without them."
+                "These expectations read a run's payloads, and this one was stored without them, "
+                "or they were cut."
             )
         if self.redactor.originals:
             run = Run(run.spans, {**self.redactor.originals, **run.originals})

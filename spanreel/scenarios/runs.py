@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -136,10 +137,22 @@ class Run:
 
     @property
     def lacks_payloads(self) -> bool:
-        answered = (
-            span.attributes for span in self.model_calls if span.status != "error" and _is_reply(span)
-        )
-        return any(attr.OUTPUT_MESSAGES not in each and attr.REQUEST_BODY not in each for each in answered)
+        """Also if a length limit cut a reply, which would then seem to hold no text and ask for no tool."""
+        answered = (span for span in self.model_calls if span.status != "error" and _is_reply(span))
+        return not all(map(self._has_reply, answered))
+
+    def _has_reply(self, span: Span) -> bool:
+        if (text := span.attributes.get(attr.OUTPUT_MESSAGES)) is None:
+            return attr.REQUEST_BODY in span.attributes
+        is_own_and_whole = attr.SOURCE not in span.attributes and text.endswith(
+            "}]"
+        )  # which saves parsing it
+        return is_own_and_whole or _are_messages(parsed(text))
+
+    def _messages(self, span: Span, name: str) -> list[Json]:
+        """Another tool's may be cut, or in any shape."""
+        messages = self.noted(span, name)
+        return messages if _are_messages(messages) else []
 
     @cached_property
     def step_spans(self) -> list[Span]:
@@ -203,7 +216,7 @@ class Run:
             turn.response = as_text(self.noted(notes[0], attr.ANSWER))
         elif replies := [span for span in calls if _is_reply(span)]:
             turn.response = self.restored(replies[-1].attributes.get(attr.OUTPUT_TEXT, ""))
-            turn.message = turn.message or _last_user_text(self.noted(replies[-1], attr.INPUT_MESSAGES, []))
+            turn.message = turn.message or _last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
         return turn
 
     @property
@@ -228,9 +241,9 @@ class Run:
                 calls.append(ToolCall(_tool_name(span), arguments, result, raised, attributes.get(attr.STEP)))
                 continue
             if unanswered and span.category == "llm":
-                _take_results(unanswered, self.noted(span, attr.INPUT_MESSAGES, []))
+                _take_results(unanswered, self._messages(span, attr.INPUT_MESSAGES))
             if not self._traced_tools.issuperset(attributes.get(attr.TOOL_NAMES, ())):
-                for part in _parts(self.noted(span, attr.OUTPUT_MESSAGES, [])[:1], "tool_call"):
+                for part in _parts(self._messages(span, attr.OUTPUT_MESSAGES)[:1], "tool_call"):
                     if part["name"] not in self._traced_tools:
                         calls.append(ToolCall(part["name"], part.get("arguments")))
                         unanswered.append((part.get("id"), calls[-1]))
@@ -264,13 +277,23 @@ def _tool_name(span: Span) -> str:
     return str(span.attributes.get(attr.TOOL_NAME) or span.name)
 
 
+def _are_messages(value: Json) -> bool:
+    with suppress(TypeError, KeyError):
+        return isinstance(value, list) and all(
+            part["type"] != "tool_call" or part["name"] is not None
+            for each in value
+            for part in each["parts"]
+        )
+    return False
+
+
 def _parts(messages: Json, kind: str) -> list[Json]:
     return [part for message in messages for part in message["parts"] if part["type"] == kind]
 
 
 def _last_user_text(messages: Json) -> str:
-    texts = _parts([message for message in messages if message["role"] == "user"], "text")
-    return str(texts[-1]["content"]) if texts else ""
+    texts = _parts([message for message in messages if message.get("role") == "user"], "text")
+    return str(texts[-1].get("content", "")) if texts else ""
 
 
 def _take_results(unanswered: list[tuple[str | None, ToolCall]], messages: Json) -> None:

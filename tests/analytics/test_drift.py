@@ -1,3 +1,4 @@
+import json
 import math
 from itertools import combinations, product
 from statistics import fmean
@@ -7,6 +8,7 @@ import pytest
 from spanreel_analytics.significance import Sample, compare_means, fisher, holm
 from spanreel_exporter.push import push
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.model import tool_call_part
 from tests.analytics.simulation import alarms, samples, traffic
 from tests.support.spans import llm, save, session
 
@@ -129,6 +131,23 @@ def test_different_answers_to_the_same_request(changes):
     assert "[-Paris-] {+Lyon+}" in row["word_diff"]
     assert changes(asked("a", "b", "c"), asked("d", "e", "f")) == {}  # they vary anyway
     assert changes(asked("a"), asked("b"))["other answers to 10 of 10 same requests"]["verdict"] == "differs"
+
+
+def test_an_answer_in_a_tool_calls_arguments_counts_and_its_id_does_not(changes):
+    def labelled(label, id):
+        reply = json.dumps([{"role": "assistant", "parts": [tool_call_part("result", {"label": label}, id)]}])
+        return [llm(request_hash="1", tool_names=["result"], extra={attr.OUTPUT_MESSAGES: reply})]
+
+    subject = "other answers to 1 of 1 same requests"
+    assert "[-spam-] {+ham+}" in changes(labelled("spam", "a"), labelled("ham", "a"))[subject]["word_diff"]
+    assert subject not in changes(labelled("spam", "a"), labelled("spam", "b"))
+
+
+def test_messages_that_a_length_limit_cut_stop_nothing(changes):
+    cut = dict.fromkeys((attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES), '[{"role": "user", "par')
+    calls = [llm(request_hash="1", tool_names=["a"], extra=cut), llm(system="Be kind.")]
+    calls = session("ask", *calls)
+    assert "new prompt" in changes(calls, session("ask", llm(extra=cut), llm(system="Be terse.")))
 
 
 def test_by_compares_within_groups(changes):

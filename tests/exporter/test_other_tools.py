@@ -101,3 +101,16 @@ def test_a_frameworks_span_around_a_tool_in_another_trace_is_no_second_row(name,
     around = foreign_tool(name, {}, json.dumps("mild"), **placing)
     path = stored(around, tool("weather", at=0.01, ms=10))
     assert query(path, "select count(*), count(source) from tool_calls") == [(rows, rows - 1)]
+
+
+@pytest.mark.parametrize("odd", ["None", -1, 2.5, ["a"], {"a": 1}])
+def test_a_count_that_is_no_count_is_unknown_and_stops_no_command(cli, odd):
+    call = foreign_call(
+        changes={attr.INPUT_TOKENS: odd, attr.REQUEST_MODEL: "gpt-4o", attr.RESPONSE_MODEL: 4}
+    )
+    path = stored(call, foreign_call(trace=call.trace_id, at=1, changes={attr.RESPONSE_MODEL: odd}))
+    assert query(path, "select input_tokens, output_tokens from llm_calls order by start_ns") == [
+        (None, 2),
+        (9, 2),
+    ]
+    assert cli("show", path).code == 0

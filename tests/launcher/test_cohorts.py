@@ -7,6 +7,7 @@ import pytest
 import spanreel
 from spanreel import cohorts
 from spanreel.cohort_replay import replay_cohort
+from spanreel.scripted import ScriptedProvider, echo, tool_call
 from spanreel_exporter.foreign import normalise
 from spanreel_exporter.tracefile import write_spans
 from tests.launcher.conftest import APP, RUN, write_app
@@ -107,6 +108,32 @@ def test_a_live_reply_in_other_words_is_a_divergence():
     assert [(each.status, each.cause) for each in cohort.members] == [
         ("diverged", "step 0, llm: replied in other words")
     ]
+
+
+def experiment(monkeypatch, code, *scripts):
+    """The cause of the divergence of one run that was recorded with the first script, and gets the second."""
+    script, later = scripts
+    write_app(code)
+    with ScriptedProvider(lambda prompt: script(prompt)) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+        with spanreel.session("one.jsonl", "record"):
+            exec(APP + code, {"__name__": "recorded"})
+        script = later
+        [member] = replay_cohort(["one.jsonl"], None, [sys.executable, "app.py"], {"live": "llm"}).members
+    return member.cause
+
+
+@pytest.mark.parametrize(("label", "cause"), [("spam", ""), ("ham", "step 0, llm: chose other arguments")])
+def test_a_structured_answer_that_changed_is_a_divergence(monkeypatch, label, cause):
+    scripts = (lambda prompt, each=each: tool_call("result", label=each) for each in ("spam", label))
+    assert experiment(monkeypatch, "ask('Label this.')", *scripts) == cause
+
+
+def test_calls_that_start_in_another_order_are_no_divergence(monkeypatch):
+    code = "[ask(text) for text in ('ab' if __name__ == 'recorded' else 'ba')]"
+    assert experiment(monkeypatch, code, echo, echo) == ""
+    swapped = {"echo: a": "echo: b", "echo: b": "echo: a"}
+    assert "step 0" in experiment(monkeypatch, code, echo, lambda prompt: swapped[echo(prompt)])
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from urllib.request import urlopen
 import pytest
 
 from spanreel_exporter.push import push
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.model import text_part, tool_call_part
 from tests.analytics.simulation import traffic
 from tests.real.components import Server, free_ports, venv_with
 from tests.support.spans import llm, save, session, span, tool
@@ -123,12 +125,12 @@ def folder(tmp_path_factory):
             cache_read_tokens=900,
             cache_write_tokens=80,
         ),
-        *(llm(answer="Paris", **same_request) for _ in range(8)),
+        *(llm(extra=located("Paris"), **same_request) for _ in range(8)),
     ]
     later = {"day": "2026-12-03"}
     second = [
         *traffic(2, 60, run_length=3, growth=3, system="You are a support agent. Be terse.", **later),
-        *(llm(answer="Lyon", **same_request, **later) for _ in range(8)),
+        *(llm(extra=located("Lyon"), **same_request, **later) for _ in range(8)),
     ]
     last = {"day": "2026-12-05"}
     wrapper = llm(source="langchain", ms=300, **last)
@@ -147,6 +149,15 @@ def folder(tmp_path_factory):
     push([save(folder / "a.duckdb", first + second + third)], str(folder / LAKE), payloads=False)
     push([folder / "a.duckdb"], str(folder / LAKE))  # so that spans are in the lake twice
     return folder
+
+
+def located(city):
+    reply = [{"role": "assistant", "parts": [text_part("In"), tool_call_part("locate", {"city": city})]}]
+    return {
+        attr.OUTPUT_MESSAGES: json.dumps(reply, separators=",:"),
+        attr.OUTPUT_TEXT: "In",
+        attr.TOOL_NAMES: ["locate"],
+    }
 
 
 def run(spark, folder, commands, *flags):

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 import spanreel
+from spanreel_exporter.foreign import normalise
 from tests.scenarios.planted import faulty, said, sound, step, tool, write
 from tests.scenarios.test_expectations import agent
+from tests.support.foreign import foreign_call
+from tests.support.spans import save
 
 QUESTION = "How many lamps do we have?"
 
@@ -148,3 +151,13 @@ def test_a_trace_from_elsewhere_does_not_choose_what_to_run(ran, scenario, serve
     done = scenario("minrepro", "theirs.duckdb")
     assert (done.code, server.requests) == (2, [])
     assert scenario("minrepro", "theirs.duckdb", "--scenario", write()).data["trials"] == 1
+
+
+@pytest.mark.parametrize("odd", ['[{"role": "user", "parts": [{"type": "te', "null", '[{"content": "Hi"}]'])
+def test_another_tools_unreadable_reply_passes_nothing_and_its_prompt_stops_nothing(scenario, odd):
+    Path("rules.yaml").write_text("expectations: [{response_not_contains: sorry}, tool_not_called]")
+    for name in ("input", "output"):
+        save(f"{name}.jsonl", [normalise(foreign_call(changes={f"gen_ai.{name}.messages": odd}))])
+    assert scenario("check", "input.jsonl", "-s", "rules.yaml").code == 0
+    refused = scenario("check", "output.jsonl", "-s", "rules.yaml")
+    assert refused.code == 2 and "or they were cut" in refused.err

@@ -4,7 +4,13 @@ WITH live AS ($live),
 answers AS (
     SELECT
         grouped_by, request_hash,
-        coalesce(output_text, '') || coalesce(' → ' || nullif(array_to_string(tool_names, ', '), ''), '') AS answer,
+        -- A structured answer often comes as a tool call's arguments.
+        coalesce(output_text, '') || coalesce(
+            ' → ' || nullif(array_to_string(tool_names, ', '), '') || ' ' || coalesce(trim(CAST(
+                TRY_CAST(payloads ->> '$."gen_ai.output.messages"' AS JSON) -> '$[0].parts[*].arguments' AS VARCHAR
+            ), '[]'), ''),
+            ''
+        ) AS answer,
         row_number() OVER (PARTITION BY grouped_by, request_hash ORDER BY start_ns, span_id) AS place
     FROM live
     WHERE request_hash IS NOT NULL AND payloads IS NOT NULL AND NOT failed AND coalesce(complete, true)

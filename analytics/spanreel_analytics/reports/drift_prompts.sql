@@ -5,7 +5,7 @@ texts AS (
     SELECT grouped_by, run_id, part, regexp_replace(
         CASE WHEN part = 'prompt' THEN coalesce(
             payloads ->> '$."gen_ai.system_instructions"',
-            (payloads ->> '$."gen_ai.input.messages"') ->> '$[0].parts'
+            TRY_CAST(payloads ->> '$."gen_ai.input.messages"' AS JSON) ->> '$[0].parts'  -- a length limit may cut them
         ) ELSE coalesce(
             payloads ->> '$."gen_ai.tool.definitions"',
             CASE WHEN source IS NULL AND payloads IS NOT NULL THEN '[]' END  -- other tools may just not store them

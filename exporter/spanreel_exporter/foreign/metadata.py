@@ -92,8 +92,8 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     given = span.attributes
     found: Attributes = {attr.OPERATION: _operation(given)}
     for name, others in _TEXTS.items():
-        if name not in given and (text := first_of(given, others)):
-            found[name] = text
+        if (text := given[name] if name in given else first_of(given, others)) is not None:
+            found[name] = str(text)
     for name, others in _COUNTS.items():
         count = given[name] if name in given else first_of(given, others)
         if count is not None and (digits := str(count).removesuffix(".0")).isdecimal():
@@ -101,6 +101,7 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     cached = found.get(attr.CACHE_READ_TOKENS, 0) + found.get(attr.CACHE_WRITE_TOKENS, 0)
     if found.get(attr.INPUT_TOKENS, cached) < cached:  # Anthropic's own count, which leaves the cache out
         found[attr.INPUT_TOKENS] += cached
+    found |= dict.fromkeys((_COUNTS.keys() & given.keys()) - found.keys())  # such as "None" or -1: unknown
     address = first_of(given, ("gen_ai.openai.api_base", attr.SERVER_ADDRESS))
     if provider := _provider(str(first_of(given, _PROVIDERS) or ""), str(address or "")):
         found[attr.PROVIDER] = provider

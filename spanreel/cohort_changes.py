@@ -1,0 +1,59 @@
+"""How a run that made the recorded calls still came out otherwise. Each cause is free of payloads."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import zip_longest
+
+from spanreel.jsontext import parsed
+from spanreel_analytics.texts import message_texts
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.span import Attributes, Span
+
+
+def other_replies(old: list[Span], new: list[Span]) -> str:
+    """Where live replies part from the recorded ones. Another choice of tools outranks other words."""
+    if all(attr.REPLAYED in span.attributes for span in new):
+        return ""
+    # By what was asked, as parallel calls may start in another order.
+    answered = [[span.attributes for span in side if span.status != "error"] for side in (old, new)]
+    if sorted(map(_asked, answered[0])) == sorted(map(_asked, answered[1])):
+        answered = [sorted(side, key=_asked) for side in answered]
+    pairs = sorted(zip_longest(*answered, fillvalue={}), key=lambda pair: _step(pair) or 0)
+    for read, change in _PARTS_OF_A_REPLY:
+        for pair in pairs:
+            if (read(pair[0]) or None) != (read(pair[1]) or None):
+                return f"step {_step(pair)}, llm: {change}"
+    return ""
+
+
+def _step(pair: tuple[Attributes, ...]) -> int | None:
+    return (pair[1] or pair[0]).get(attr.STEP)
+
+
+def _asked(call: Attributes) -> list[tuple[str, str]]:
+    return [("system", call.get(attr.SYSTEM_INSTRUCTIONS, "")), *message_texts(call.get(attr.INPUT_MESSAGES))]
+
+
+def _arguments(call: Attributes) -> list[Json]:
+    """A structured answer often comes as the arguments of a tool that never runs."""
+    with suppress(ValueError, TypeError, LookupError):
+        parts = json.loads(call[attr.OUTPUT_MESSAGES])[0]["parts"]
+        return [parsed(part.get("arguments")) or {} for part in parts if part["type"] == "tool_call"]
+    return []
+
+
+_PARTS_OF_A_REPLY: tuple[tuple[Callable[[Attributes], Json], str], ...] = (
+    (lambda call: list(call.get(attr.TOOL_NAMES, ())), "chose other tools"),
+    (_arguments, "chose other arguments"),
+    (lambda call: call.get(attr.OUTPUT_TEXT), "replied in other words"),
+)
+
+
+def other_answer(old: list[Span], new: list[Span]) -> str:
+    before, after = (
+        [span.attributes.get(attr.ANSWER) for span in side if span.category == "agent"][:1]
+        for side in (old, new)
+    )
+    return "the agent noted another answer" if any(before) and before != after else ""
