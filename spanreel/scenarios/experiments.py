@@ -62,7 +62,7 @@ class Base:
         if self.scenario.agent.system_prompt is not None:
             return self.scenario.agent.system_prompt
         prompts = set()
-        for span in self.run.model_calls:
+        for span in self.run.chat_calls:
             messages = self.run.noted(span, attr.INPUT_MESSAGES, [])
             parts = [
                 part for each in messages if each["role"] in ("system", "developer") for part in each["parts"]

@@ -61,7 +61,9 @@ class RunResult:
             "latency_ms": run.whole.latency_ms,
             "cost_usd": _total(cost_of(span.attributes, span.start_ns, prices) for span in answered),
             "input_tokens": _total(span.attributes.get(attr.INPUT_TOKENS) for span in answered),
-            "output_tokens": _total(span.attributes.get(attr.OUTPUT_TOKENS) for span in answered),
+            "output_tokens": _total(
+                span.attributes.get(attr.OUTPUT_TOKENS) for span in run.chat_calls if span.status != "error"
+            ),
             "model_calls": len(run.model_calls),
             "tools": [call.name for call in run.whole.calls],
         }

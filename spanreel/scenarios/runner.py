@@ -221,7 +221,7 @@ class Runner:
 
     def _mark(self, root: Span, source: Source, stage: Stage, error: BaseException | None) -> None:
         redactor, scenario = stage.director.settings.redactor, source.scenario
-        models = (span.attributes.get(attr.REQUEST_MODEL) for span in stage.spans)
+        models = (span.attributes.get(attr.REQUEST_MODEL) for span in Run(stage.spans).chat_calls)
         marks = {
             runs.SCENARIO: scenario.name,
             runs.ROLE: self._role,

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from spanreel.jsontext import parsed
+from spanreel.scenarios.messages import are_messages, last_user_text, parts_in, results_for
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.model import Json, Part
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 
 # On a session's span.
@@ -85,6 +85,10 @@ class ToolCall:
         return self.raised or (isinstance(self.result, dict) and bool(self.result.get("error")))
 
 
+_Asked = tuple[list[Part], list[ToolCall]]
+"""The tool calls of one reply, as the model wrote them and as they are reported."""
+
+
 @dataclass(slots=True)
 class Turn:
     """One user message and all that the agent did about it, or a whole run."""
@@ -121,6 +125,11 @@ class Run:
     def model_calls(self) -> list[Span]:
         return [span for span in self.spans if span.category == "llm"]
 
+    @property
+    def chat_calls(self) -> list[Span]:
+        """The model calls that are no embeddings."""
+        return list(filter(_is_reply, self.spans))
+
     @cached_property
     def evaluations(self) -> list[Evaluation]:
         """As stored."""
@@ -138,7 +147,7 @@ class Run:
     @property
     def lacks_payloads(self) -> bool:
         """Also if a length limit cut a reply, which would then seem to hold no text and ask for no tool."""
-        answered = (span for span in self.model_calls if span.status != "error" and _is_reply(span))
+        answered = (span for span in self.chat_calls if span.status != "error")
         return not all(map(self._has_reply, answered))
 
     def _has_reply(self, span: Span) -> bool:
@@ -147,12 +156,11 @@ class Run:
         is_own_and_whole = attr.SOURCE not in span.attributes and text.endswith(
             "}]"
         )  # which saves parsing it
-        return is_own_and_whole or _are_messages(parsed(text))
+        return is_own_and_whole or are_messages(parsed(text))
 
     def _messages(self, span: Span, name: str) -> list[Json]:
-        """Another tool's may be cut, or in any shape."""
         messages = self.noted(span, name)
-        return messages if _are_messages(messages) else []
+        return messages if are_messages(messages) else []
 
     @cached_property
     def step_spans(self) -> list[Span]:
@@ -216,7 +224,7 @@ class Run:
             turn.response = as_text(self.noted(notes[0], attr.ANSWER))
         elif replies := [span for span in calls if _is_reply(span)]:
             turn.response = self.restored(replies[-1].attributes.get(attr.OUTPUT_TEXT, ""))
-            turn.message = turn.message or _last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
+            turn.message = turn.message or last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
         return turn
 
     @property
@@ -232,7 +240,7 @@ class Run:
 
     def _tool_calls(self, spans: Sequence[Span]) -> list[ToolCall]:
         """A tool with no span of its own counts as called when the model asks for it."""
-        calls, unanswered = [], list[tuple[str | None, ToolCall]]()
+        calls, unanswered = [], list[_Asked]()
         for span in spans:
             attributes = span.attributes
             if span.category == "tool":
@@ -240,13 +248,13 @@ class Run:
                 raised = span.status == "error"
                 calls.append(ToolCall(_tool_name(span), arguments, result, raised, attributes.get(attr.STEP)))
                 continue
-            if unanswered and span.category == "llm":
+            if unanswered and _is_reply(span):
                 _take_results(unanswered, self._messages(span, attr.INPUT_MESSAGES))
             if not self._traced_tools.issuperset(attributes.get(attr.TOOL_NAMES, ())):
-                for part in _parts(self._messages(span, attr.OUTPUT_MESSAGES)[:1], "tool_call"):
-                    if part["name"] not in self._traced_tools:
-                        calls.append(ToolCall(part["name"], part.get("arguments")))
-                        unanswered.append((part.get("id"), calls[-1]))
+                asked = parts_in(self._messages(span, attr.OUTPUT_MESSAGES)[:1], "tool_call")
+                made = [ToolCall(part["name"], part.get("arguments")) for part in asked]
+                calls += [call for call in made if call.name not in self._traced_tools]
+                unanswered += [(asked, made)] if asked else []
         return calls
 
 
@@ -277,33 +285,13 @@ def _tool_name(span: Span) -> str:
     return str(span.attributes.get(attr.TOOL_NAME) or span.name)
 
 
-def _are_messages(value: Json) -> bool:
-    with suppress(TypeError, KeyError):
-        return isinstance(value, list) and all(
-            part["type"] != "tool_call" or part["name"] is not None
-            for each in value
-            for part in each["parts"]
-        )
-    return False
-
-
-def _parts(messages: Json, kind: str) -> list[Json]:
-    return [part for message in messages for part in message["parts"] if part["type"] == kind]
-
-
-def _last_user_text(messages: Json) -> str:
-    texts = _parts([message for message in messages if message.get("role") == "user"], "text")
-    return str(texts[-1].get("content", "")) if texts else ""
-
-
-def _take_results(unanswered: list[tuple[str | None, ToolCall]], messages: Json) -> None:
-    """By id, or in order where the API has no ids."""
-    results = _parts(messages, "tool_call_response")[-len(unanswered) :]
-    by_id = {part.get("id"): part for part in results}
-    for (id, call), in_order in zip(unanswered, results, strict=False):
-        part = by_id.get(id, in_order) if id else in_order
-        call.result, call.raised = parsed(part.get("response")), bool(part.get("is_error"))
-    unanswered.clear()
+def _take_results(unanswered: list[_Asked], messages: Json) -> None:
+    for asked, calls in reversed(unanswered):
+        if results := results_for(asked, messages):
+            for call, part in zip(calls, results, strict=False):
+                call.result, call.raised = parsed(part.get("response")), bool(part.get("is_error"))
+            unanswered[:] = [each for each in unanswered if each[0] is not asked]
+            return
 
 
 def _saved_by_replay_ms(calls: Sequence[Span]) -> float:

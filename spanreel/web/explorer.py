@@ -73,7 +73,9 @@ def last_model_call(node: Node) -> Node | None:
         return None
     waiting = list(node.children)
     while waiting:
-        if (below := waiting.pop()).kind == "llm" and not below.is_duplicate:
+        below = waiting.pop()
+        is_chat = below.kind == "llm" and below.span.attributes.get(attr.OPERATION) != "embeddings"
+        if is_chat and not below.is_duplicate:
             return below
         waiting += below.children if below.kind != "tool" else []
     return None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.model import reply_of, text_of, tool_call_part
 
 PROMPT = "You answer questions about stock. Be brief. Use metric units. Never guess."
@@ -26,6 +27,10 @@ def write(path="stock.yaml", *, steps=None, agent=None, **more):
     data = {"name": "stock", "agent": usual | (agent or {}), "steps": steps or [step()], **more}
     Path(path).write_text(yaml.safe_dump(data, sort_keys=False))
     return Path(path)
+
+
+def embedding(request):
+    return json_response({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 1}})
 
 
 def said(prompt, role):

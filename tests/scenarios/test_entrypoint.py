@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scenarios.planted import faulty, said, sound, step, system, tool, write
+from tests.scenarios.planted import embedding, faulty, said, sound, step, system, tool, write
 
 AGENT = """
 import asyncio, json, threading, time, openai, spanreel
@@ -23,6 +23,10 @@ def answer(message, history=(), system=SYSTEM):
         count = count_items(**json.loads(call.function.arguments))["count"]
         messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": str(count)}]
     return reply.content
+
+def retrieves(message):
+    client.embeddings.create(model="embedder", input=message)
+    return answer(message)
 
 def never_the_same(message):
     return answer(message, system=str(time.time_ns()))
@@ -160,9 +164,11 @@ def test_fuzz_finds_the_crash_in_the_agent_s_own_code(serve, scenario, own):
         )
 
 
-def test_a_clause_of_the_agent_s_own_prompt_is_found(serve, scenario, own):
-    serve(faulty(lambda prompt: "Spell" in system(prompt)))
-    scenario("run", own("answer"))
+@pytest.mark.parametrize("function", ["answer", "retrieves"])
+def test_a_clause_of_the_agent_s_own_prompt_is_found(serve, scenario, own, function):
+    serve(faulty(lambda prompt: "Spell" in system(prompt)), other=embedding)
+    ran = scenario("run", own(function)).data
+    assert ran["model"] == "m" and ran["output_tokens"] > 0
     assert scenario("attribute", "--runs", 5).data["causes"] == ["prompt_clause Spell numbers out."]
     report = scenario("minrepro").data
     assert [culprit["text"] for culprit in report["culprits"]] == ["Spell numbers out."]

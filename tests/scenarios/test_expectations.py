@@ -9,6 +9,7 @@ import spanreel
 from spanreel.scenarios.files import checks_of
 from spanreel.scenarios.judge import read_verdict
 from spanreel.scenarios.runs import ToolCall, Turn
+from spanreel.scripted import tool_call
 from tests.scenarios import planted
 
 CALLS = [
@@ -154,6 +155,26 @@ def test_an_untraced_tool_s_error_is_read_from_the_next_request(serve):
     serve(planted.sound)
     with spanreel.session("stock") as run:
         agent(lambda item: {"error": "down"})
+    with pytest.raises(AssertionError, match="count_items failed"):
+        spanreel.expect(run, "no_tool_errors")
+
+
+def test_an_untraced_tool_s_own_model_calls_do_not_hide_its_error(serve):
+    def script(prompt):
+        question = planted.said(prompt, "user")[0]
+        if prompt.messages[-1]["role"] == "tool":
+            return "Done."
+        return tool_call("count_items" if question == "How many lamps?" else "ask_clerk", item="lamp")
+
+    def count(item):
+        openai.OpenAI().embeddings.create(model="embedder", input=item)
+        agent(lambda item: {"count": 17}, "Ask the clerk.")
+        return {"error": "down"}
+
+    serve(script, other=planted.embedding)
+    with spanreel.session("stock") as run:
+        agent(count)
+    spanreel.expect(run, {"type": "no_tool_errors", "tool": "ask_clerk"}, tool_called="ask_clerk")
     with pytest.raises(AssertionError, match="count_items failed"):
         spanreel.expect(run, "no_tool_errors")
 
