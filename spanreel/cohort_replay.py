@@ -14,6 +14,7 @@ from spanreel.cohorts import Cohort, Member, Status, Use
 from spanreel_analytics import units
 from spanreel_analytics.traces import QueryError, Traces
 from spanreel_exporter.extract import extract
+from spanreel_exporter.schema import quote
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError, logger
@@ -39,6 +40,7 @@ def replay_cohort(
     *,
     jobs: int | None = None,
     limit: int | None = None,
+    service: str | None = None,
     show_payloads: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Cohort:
@@ -56,7 +58,7 @@ def replay_cohort(
     check(command, launch, options)
     cohort = Cohort(list(sources), where or "true", datetime.now(UTC), launch.sandbox, [])
     with tempfile.TemporaryDirectory(prefix="spanreel-cohort-") as folder:
-        paths = _cut_out(cohort, options, limit, Path(folder))
+        paths = _cut_out(cohort, options, limit, service, Path(folder))
         pool = Pool.create(Path(folder, "budget.log"), options) if calls_live(options) else None
         launch = replace(launch, variables={**launch.variables, **(pool.variables if pool else {})})
 
@@ -77,24 +79,25 @@ def replay_cohort(
     return cohort
 
 
-def _cut_out(cohort: Cohort, options: Options, limit: int | None, folder: Path) -> dict[str, Path]:
+def _cut_out(
+    cohort: Cohort, options: Options, limit: int | None, service: str | None, folder: Path
+) -> dict[str, Path]:
     """One recording for each run that matches and made a call, newest first."""
     without_input = 0
     with Traces(cohort.sources, prices=options.prices) as traces:
         cohort.warnings = [f"Skipped: {skipped.reason}" for skipped in traces.skipped]
         cohort.unread_files = len(traces.skipped)
-        ids = _select(traces, cohort.where)[:limit]
+        ids = _select(traces, cohort.where, service)[:limit]
         if not ids:
-            raise SpanreelError(
-                f"No run with a live call in {', '.join(cohort.sources)} matches: {cohort.where}"
-            )
+            place = f"of the service {service!r} " * bool(service) + f"in {', '.join(cohort.sources)}"
+            raise SpanreelError(f"No run with a live call {place} matches: {cohort.where}")
         # Read the store once, not once for each run.
         chosen = "FROM stored_spans WHERE coalesce(session_id, trace_id) IN (SELECT unnest($1))"
         traces.connection.execute(f"CREATE TABLE chosen AS {chosen}", [ids])
         traces.connection.execute("CREATE OR REPLACE VIEW stored_spans AS FROM chosen")
         paths = {run_id: folder / f"{number}.jsonl" for number, run_id in enumerate(ids)}
         for run_id, path in paths.items():
-            write_spans(path, spans := extract(traces.connection, run_id))
+            write_spans(path, spans := extract(traces.connection, run_id, service=service))
             without_input += not any(attr.INPUT in span.attributes for span in spans)
     if without_input:
         cohort.warnings.append(
@@ -104,15 +107,15 @@ def _cut_out(cohort: Cohort, options: Options, limit: int | None, folder: Path) 
     return paths
 
 
-def _select(traces: Traces, where: str) -> list[str]:
+def _select(traces: Traces, where: str, service: str | None) -> list[str]:
     """The condition is about the first view that has its columns. Earlier replays are left out."""
-    refusals = []
+    refusals, of_service = [], f"service = {quote(service)}" if service else "true"
     for view in _VIEWS:
         try:
             # In a subquery, a column that the view lacks would be taken from the outer query.
             rows = traces.query(
                 f"""WITH matching AS (SELECT run_id FROM {view} WHERE (\n{where}\n))
-                SELECT run_id FROM spans SEMI JOIN matching USING (run_id)
+                SELECT run_id FROM spans SEMI JOIN matching USING (run_id) WHERE {of_service}
                 GROUP BY run_id HAVING bool_or(category IN ('llm', 'tool', 'http') AND replayed IS NOT TRUE)
                 ORDER BY min(start_ns) DESC, run_id"""
             )

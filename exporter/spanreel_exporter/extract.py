@@ -9,15 +9,18 @@ from spanreel_exporter.schema import quote
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.sinks import SCOPE_NAME
-from spanreel_instrumentation.span import Span, run_digest
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 
 _MAX_LISTED = 5
 
 
-def extract(connection: Connection, id: str, name: str | None = None) -> list[Span]:
+def extract(
+    connection: Connection, id: str, name: str | None = None, service: str | None = None
+) -> list[Span]:
     """The spans of a trace or a run, with a session span, as a recording called `name` would hold them.
 
     `connection` has `stored_spans`. `id` may be the start of an id, if only one starts so.
+    With `service`, only that part of a trace which crosses several.
     """
     found = quote(resolve_id(connection, id))
     rows = f"stored_spans WHERE (trace_id = {found} OR session_id = {found})"
@@ -26,10 +29,21 @@ def extract(connection: Connection, id: str, name: str | None = None) -> list[Sp
     [(first, last, low, high)] = connection.execute(f"{bounds} FROM {rows}").fetchall()
     rows += f" AND start_ns BETWEEN {first} AND {last} AND trace_id BETWEEN {quote(low)} AND {quote(high)}"
     spans = list(spans_in(connection, rows))
+    if service:
+        known = ", ".join(services_of(spans)) or "none"
+        spans = [span for span in spans if span.resource.get(attr.SERVICE_NAME) == service]
+        if not spans:
+            raise SpanreelError(f"The run has no span of the service {service!r}. Those with calls: {known}.")
     session = next((span for span in spans if span.category == "session"), None) or _session_around(spans)
     named = {attr.RECORDING: name} if name else {}
     own = replace(session, attributes=session.attributes | named | {attr.RUN_DIGEST: run_digest(spans)})
     return [own, *(span for span in spans if span is not session)]
+
+
+def services_of(spans: list[Span]) -> list[str]:
+    """Those that made calls."""
+    names = (span.resource.get(attr.SERVICE_NAME) for span in spans if span.category in CALL_CATEGORIES)
+    return sorted({str(name) for name in names if name})
 
 
 def resolve_id(connection: Connection, id: str) -> str:

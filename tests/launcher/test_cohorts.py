@@ -9,10 +9,11 @@ from spanreel import cohorts
 from spanreel.cohort_replay import replay_cohort
 from spanreel.scripted import ScriptedProvider, echo, tool_call
 from spanreel_exporter.foreign import normalise
-from spanreel_exporter.tracefile import write_spans
+from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_instrumentation import attributes as attr
 from tests.launcher.conftest import APP, RUN, write_app
 from tests.support import foreign
-from tests.support.spans import llm
+from tests.support.spans import llm, span
 
 AGENT = """
 import spanreel
@@ -100,6 +101,32 @@ def test_an_experiment_shows_the_change_in_cost_and_shares_one_budget(cli, provi
     assert (result.code, content["counts"]["skipped"]) == (1, 2)
     before, after = content["groups"][0]["cost_usd"]
     assert after == pytest.approx(3 * before)
+
+
+def test_one_services_part_of_a_trace_replays_with_its_own_input(cli):
+    _, agent, call = read_spans(Path("store/hours.jsonl"))
+    gateway = span("agent", service="gateway", day="2020-01-01", extra={attr.INPUT: '{"text": "routed"}'})
+    for each, parent in ((agent, gateway), (call, agent)):
+        each.trace_id, each.parent_span_id = gateway.trace_id, parent.span_id
+        each.resource = {attr.SERVICE_NAME: "support"}
+        del each.attributes[attr.RUN_ID]
+    others = [
+        llm(parent=gateway, prompt="Route.", service="gateway"),
+        llm(prompt="Alone.", service="gateway"),
+    ]
+    write_spans(Path("fleet.jsonl"), [gateway, agent, call, *others])
+
+    whole = cli("extract", gateway.trace_id, "fleet.jsonl", "-o", "whole")
+    assert "gateway, support. To replay one of them, give --service" in whole.err
+    assert cli("replay", "whole", *RUN).code == 1
+    assert cli("extract", gateway.trace_id, "fleet.jsonl", "-o", "part", "--service", "support").err == ""
+    assert cli("replay", "part", *RUN).code == 0
+    assert "PASSED 1 run" in cli("replay", "--from", "fleet.jsonl", "--service", "support", *RUN).out
+    assert (
+        "gateway, support"
+        in cli("extract", gateway.trace_id, "fleet.jsonl", "-o", "x", "--service", "sup").err
+    )
+    assert "of the service 'sup'" in cli("replay", "--from", "fleet.jsonl", "--service", "sup", *RUN).err
 
 
 def test_a_live_reply_in_other_words_is_a_divergence():

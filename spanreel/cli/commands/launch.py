@@ -76,6 +76,9 @@ def replay(
     where: Annotated[
         str | None, typer.Option(help="A SQL condition on runs, calls or spans.", rich_help_panel=_COHORT)
     ] = None,
+    service: Annotated[
+        str | None, typer.Option(help="Only this service's part of each trace.", rich_help_panel=_COHORT)
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="Only the newest runs.", rich_help_panel=_COHORT)
     ] = None,
@@ -102,17 +105,16 @@ def replay(
         )
     report: ReplayReport | Cohort
     if sources and not (name or generate_test or input):
-        report = _cohort(
-            sources, where, arguments, flags, launch, jobs=jobs, limit=limit, show_payloads=show_payloads
-        )
-    elif name and not (sources or where or limit or jobs):
+        choices = {"jobs": jobs, "limit": limit, "service": service, "show_payloads": show_payloads}
+        report = _cohort(sources, where, arguments, flags, launch, **choices)
+    elif name and not (sources or where or service or limit or jobs):
         report = runs.replay(
             name, arguments, flags, launch, input=_parsed(input), show_payloads=show_payloads
         )
     else:
         raise SpanreelError(
-            "Give either a recording's NAME, or --from PATH. --where, --limit and --jobs go with --from; "
-            "--input and --generate-test go with NAME."
+            "Give either a recording's NAME, or --from PATH. --where, --service, --limit and --jobs go with "
+            "--from; --input and --generate-test go with NAME."
         )
     print_report(report, format, show_payloads or is_for_people)
     if output:

@@ -73,11 +73,12 @@ def extract(
     until: reading.Until = None,
     dir: reading.Dir = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a file that holds other spans.")] = False,
+    service: Annotated[str | None, typer.Option(help="Only this service's part of the trace.")] = None,
 ) -> None:
     """Cut one trace out of a store, as a recording."""
     from spanreel_analytics.selection import Window
     from spanreel_exporter.exporting import mounted
-    from spanreel_exporter.extract import extract
+    from spanreel_exporter.extract import extract, services_of
     from spanreel_exporter.recordings import name_of, recording_path
     from spanreel_exporter.tracefile import read_spans, write_spans
     from spanreel_instrumentation.errors import SpanreelError
@@ -86,7 +87,7 @@ def extract(
     options, window = reading.options_of(dir=dir), Window.parse(since, until)
     target = recording_path(output, options)
     with mounted(reading.sources_of(paths), since=window.since, until=window.until) as connection:
-        spans = extract(connection, trace_id, name_of(target, options))
+        spans = extract(connection, trace_id, name_of(target, options), service)
     ids = {span.span_id for span in spans}
     if target.exists() and not force and any(span.span_id not in ids for span in read_spans(target)):
         raise SpanreelError(f"{target} holds other spans. Choose another name, or replace it with --force.")
@@ -94,3 +95,7 @@ def extract(
     print_text(f"Wrote {_spans(len(spans))} of run {spans[0].run_id} to {target}.")
     if not any(span.category in CALL_CATEGORIES for span in spans):
         print_text("Warning: it holds no call to replay.", err=True)
+    elif len(services := services_of(spans)) > 1:
+        print_text(
+            f"It holds the calls of {', '.join(services)}. To replay one of them, give --service.", err=True
+        )
