@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from spanreel.jsontext import parsed
+from spanreel.scenarios.messages import are_messages
 from spanreel.web.history import Stored
 from spanreel.web.rendering import as_text
 from spanreel_exporter.files import LOCAL_STORE, private_folder, replacing
@@ -232,6 +233,8 @@ def _prompt_of(found: Mapping[str, Any]) -> tuple[Prompt, str]:
         parsed(found.get(name)) or []
         for name in (attr.INPUT_MESSAGES, attr.SYSTEM_INSTRUCTIONS, attr.TOOL_DEFINITIONS)
     )
+    if not (are_messages(messages) and are_messages([{"parts": system}])):
+        return Prompt(), "This call's messages were cut, or are in a shape that Spanreel can't read."
     prefix = attr.REQUEST_PARAMETER_PREFIX
     parameters = {name: found[prefix + name] for name in _SETTINGS if prefix + name in found}
     prompt = Prompt(found.get(attr.REQUEST_MODEL), messages, system, tools, parameters)

@@ -114,3 +114,8 @@ def test_a_count_that_is_no_count_is_unknown_and_stops_no_command(cli, odd):
         (9, 2),
     ]
     assert cli("show", path).code == 0
+
+
+def test_a_time_that_is_no_number_spoils_no_mean():
+    calls = [foreign_call(changes={attr.TIME_TO_FIRST_CHUNK: waited}) for waited in (float("nan"), 0.5)]
+    assert query(stored(*calls), "select avg(ttft_ms) from llm_calls") == [(500,)]

@@ -173,3 +173,12 @@ def test_no_command_comes_from_a_request_or_a_trace(tab, action):
     response = tab.client.post(f"{run_url(spans[0].run_id)}/{action}", data=form, headers={"origin": ORIGIN})
     assert response.status_code == 400 and "No command is remembered" in response.text
     assert not Path("ran").exists()
+
+
+def test_an_experiment_on_cut_messages_says_why_it_has_no_controls(tab, url):
+    spans = read_spans(RECORDING)
+    for each in (span for span in spans if span.category == "llm"):
+        del each.attributes[attr.REQUEST_BODY]
+        each.attributes[attr.INPUT_MESSAGES] = each.attributes[attr.INPUT_MESSAGES][:30]
+    save(RECORDING, spans)
+    assert "messages were cut" in tab.get(f"{url}/experiment", step=1).text

@@ -1,5 +1,6 @@
 """What made a span, what it is about, and a call's model, usage and error."""
 
+import math
 import re
 from contextlib import suppress
 from functools import lru_cache
@@ -134,7 +135,8 @@ def _streaming(span: Span) -> Attributes:
         if event["name"] == "First Token Stream Event" or event["name"].endswith(".completion.chunk"):
             waited = (event["time_ns"] - span.start_ns) / 1e9
     if waited is not None:
-        found = {attr.TIME_TO_FIRST_CHUNK: waited, attr.STREAM: True}
+        is_nan = isinstance(waited, float) and not math.isfinite(waited)  # which would spoil every mean
+        found = {attr.TIME_TO_FIRST_CHUNK: None if is_nan else waited, attr.STREAM: True}
     elif (streamed := first_of(given, ("gen_ai.is_streaming", "llm.is_streaming"))) is not None:
         found[attr.STREAM] = str(streamed).lower() in ("true", "1")  # LiteLLM's is text
     return found
