@@ -111,7 +111,9 @@ class Recorded:
         if (old := self._header_parameters) is None:
             return []
         new = picked(headers, names)
-        return [(n, old.get(n, ""), new.get(n, "")) for n in old | new if old.get(n) != new.get(n)]
+        # Only a cassette's calls take no time, and its headers are often filtered.
+        known = old | new if self.own_duration_ms else old
+        return [(n, old.get(n, ""), new.get(n, "")) for n in known if old.get(n) != new.get(n)]
 
     @property
     def route(self) -> Route:

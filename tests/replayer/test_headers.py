@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import anthropic
 import httpx
@@ -120,3 +121,14 @@ def test_a_secret_in_such_a_header_is_neither_a_change_nor_shown(chat):
     assert [("REDACTED" in str(each.message), "tag-" in str(each.message)) for each in caught] == [
         (True, False)
     ]
+
+
+def test_a_header_that_a_cassette_left_out_is_no_change(chat, cli):
+    sent = {"method": "GET", "uri": f"{chat.url}/file", "body": None, "headers": {"range": ["bytes=0-9"]}}
+    received = {"status": {"code": 200}, "headers": {}, "body": {"string": "part"}}
+    Path("old.json").write_text(json.dumps({"interactions": [{"request": sent, "response": received}]}))
+    assert cli("import", "old.json", "-o", "run").code == 0
+    with chat.replay(allow_hosts=[]):
+        requests.get(sent["uri"], headers={"range": "bytes=0-9", "accept-language": "de"})
+    with pytest.warns(spanreel.SpanreelWarning, match="range"), chat.replay(allow_hosts=[]):
+        requests.get(sent["uri"])
