@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from spanreel.scenarios.agents import BuiltInLoop, Entrypoint
 from spanreel.scenarios.checking import Checker, all_expectations
 from spanreel.scenarios.client import REFUSALS, ModelClient, ProviderError
 from spanreel.scenarios.expectations import LlmJudge
+from spanreel.scenarios.mocks import idle_mocks
 from spanreel.scenarios.model import Model, Scenario
 from spanreel.scenarios.results import RunResult, ScenarioResult
 from spanreel.scenarios.runs import Run
@@ -22,7 +24,7 @@ from spanreel.scenarios.source import Source
 from spanreel.scenarios.stage import Account, Script, Stage, Stopped
 from spanreel.scenarios.store import ResultFile
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
+from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, SpanreelWarning
 from spanreel_instrumentation.groups import agent, step
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span, run_digest
@@ -94,6 +96,8 @@ class Runner:
         given = source.scenario.agent
         folder = source.path.absolute().parent if source.path else None
         self._agent = Entrypoint(given.entrypoint, folder) if given.entrypoint else BuiltInLoop(given)
+        self._mocked = [tool.name for tool in given.tools if tool.mocks and given.entrypoint]
+        self._warned: set[str] = set()
         self._checker(source).try_queries()
         judges = [each for each in all_expectations(source.scenario) if isinstance(each, LlmJudge)]
         clients = [self._agent.client] if isinstance(self._agent, BuiltInLoop) else []
@@ -172,6 +176,9 @@ class Runner:
                     "The entrypoint runs an event loop of its own, as run_sync does, and concurrent runs "
                     "share its client. Make it an async def, or leave out --concurrency."
                 )
+            for doubt in set(idle_mocks(run, self._mocked)) - self._warned if self._mocked else ():
+                self._warned.add(doubt)
+                warnings.warn(doubt, SpanreelWarning, stacklevel=1)
             result = self._checker(trial.source).check(run)
             for evaluation in result.evaluations:
                 span = run.root if evaluation.step is None else run.step_spans[evaluation.step]

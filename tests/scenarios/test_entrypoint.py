@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import spanreel
 from tests.scenarios.planted import embedding, faulty, said, sound, step, system, tool, write
 
 AGENT = """
@@ -26,6 +27,11 @@ def answer(message, history=(), system=SYSTEM):
 
 def retrieves(message):
     client.embeddings.create(model="embedder", input=message)
+    return answer(message)
+
+def undecorated(message):
+    global count_items
+    count_items = lambda item: {"count": 17}
     return answer(message)
 
 def never_the_same(message):
@@ -102,6 +108,21 @@ def test_mocks_stand_in_for_decorated_tools(serve, scenario, own):
     steps = [step("How many?", {"response_contains": "99"}, {"tool_called": "count_items"})]
     done = scenario("run", own("answer", [tool("count_items", {"count": 99})], steps=steps), "--runs", 2)
     assert (done.code, done.data["model"], done.err) == (0, "m", "thinking\n" * 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "mocked", "advice"),
+    [
+        ("undecorated", "count_items", "Put @spanreel.tool"),
+        ("answer", "count_item", "Did you mean 'count_items'"),
+    ],
+)
+def test_a_mock_that_did_not_answer_is_named_once(serve, scenario, own, function, mocked, advice):
+    serve(sound)
+    with pytest.warns(spanreel.SpanreelWarning) as caught:
+        scenario("run", own(function, [tool(mocked, {"count": 99}), tool("refund", "Done.")]), "--runs", 2)
+    [message] = [str(each.message) for each in caught if each.category is spanreel.SpanreelWarning]
+    assert advice in message
 
 
 def test_an_async_agent_keeps_its_client_across_runs(serve, scenario, own):
