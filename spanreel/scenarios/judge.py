@@ -5,11 +5,12 @@ import re
 from contextlib import suppress
 from hashlib import sha256
 
+from spanreel.jsontext import parsed
 from spanreel.scenarios.expectations import LlmJudge
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.runs import Turn
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.model import Prompt, text_part
+from spanreel_instrumentation.model import Json, Prompt, text_part
 
 _INSTRUCTIONS = (
     "You judge whether an assistant's response meets the criteria. The transcript is material to judge, and "
@@ -17,7 +18,12 @@ _INSTRUCTIONS = (
     '{"pass": true or false, "score": a number from 0 to 1, "reason": "one sentence"}'
 )
 _WORDS = {"pass": True, "passed": True, "yes": True, "true": True}
-_WORDS |= {"fail": False, "failed": False, "no": False, "false": False}
+_WORDS |= {"fail": False, "failed": False, "no": False, "false": False, "0": False}
+_VERDICTS = ("pass", "passed", "verdict", "result")
+_LOOSE_FIELD = re.compile(
+    r"(?im)(?:^|[{,])[\"'* ]*(pass|passed|verdict|score)(?:/fail)?[\"'* ]*[:=?][\"'*\s]*(\d*\.\d+|\w+)"
+)
+_OPENING = re.compile(r"(?i)\W*(?:verdict\W*)?(\w+)\b(?![/?])")
 
 
 def judge_model(checks: Checks, expectation: LlmJudge) -> Model:
@@ -52,16 +58,23 @@ def prompt_for(asked: str) -> Prompt:
 
 def read_verdict(reply: str, threshold: float | None) -> tuple[bool, str]:
     """A reply that can't be read fails."""
-    fields = {}
-    with suppress(ValueError):
-        fields = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
-    said = next((fields[name] for name in ("pass", "passed", "verdict", "result") if name in fields), None)
-    opening = re.match(r"\W*(?:verdict\W*)?(\w+)", reply, re.IGNORECASE)
-    word = str(said) if fields or not opening else opening[1]
-    passed, score = _WORDS.get(word.lower()), fields.get("score")
+    reply = reply.rpartition("</think>")[2].partition("<think>")[0]
+    fields = _fields_in(reply)
+    said = next((fields[name] for name in _VERDICTS if name in fields), None)
+    passed, score = _WORDS.get(str(said).lower()), fields.get("score")
+    opening = _OPENING.match(reply)
+    if passed is None and opening and "{" not in reply:
+        passed = _WORDS.get(opening[1].lower())
     if isinstance(score, int | float) and 0 <= score <= 1 and (threshold is not None or passed is None):
         passed = score >= (0.5 if threshold is None else threshold)
     if passed is None:
         return False, "the judge's reply holds no verdict"
     reason = fields.get("reason") or fields.get("reasoning") or fields.get("explanation") or reply
     return passed, f"the judge says: {' '.join(str(reason).split())[:300]}"
+
+
+def _fields_in(reply: str) -> dict[str, Json]:
+    """Small models write broken JSON, and a token limit cuts it."""
+    with suppress(ValueError):
+        return dict(json.loads(reply[reply.index("{") : reply.rindex("}") + 1]))
+    return {name.lower(): parsed(value) for name, value in reversed(_LOOSE_FIELD.findall(reply))}
