@@ -32,6 +32,7 @@ _TEXTS = (
     attr.TOOL_ARGUMENTS,
 )
 _ITEM_TYPES: dict[str, set[type]] = {
+    attr.REQUEST_HEADERS: {str},
     attr.RESPONSE_HEADERS: {str},
     attr.CHUNK_SIZES: {int},
     attr.CHUNK_TIMES: {int, float},

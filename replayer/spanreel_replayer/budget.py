@@ -37,11 +37,8 @@ class Budget:
     def note_if_billed(self, http: Span) -> None:
         get = http.attributes.get
         is_answered = get(attr.PROVIDER) and get(attr.HTTP_METHOD) == "POST" and not _is_free(http)
-        if (
-            is_answered
-            and self._limits.keys() != {"max_latency_ms"}
-            and _BILLED.search(label := label_of(http))
-        ):
+        limits_use = self._limits.keys() != {"max_latency_ms"}
+        if is_answered and limits_use and _BILLED.search(label := label_of(http)):
             self._ledger.note("uncounted", label)
 
     def _used(self, name: str, span: Span, recording: Recording | None) -> float | None:

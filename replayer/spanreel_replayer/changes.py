@@ -93,9 +93,8 @@ class Edit:
         if changes.system is not None:
             # Without its cache breakpoint, the new prompt would seem dearer and slower than it is.
             marks = [{"cache_control": mark} for part in prompt.system if (mark := part.get("cache_control"))]
-            prompt.system = (
-                [text_part(changes.system) | (marks[0] if marks else {})] if changes.system else []
-            )
+            text = text_part(changes.system) | next(iter(marks), {})
+            prompt.system = [text] if changes.system else []
         return prompt
 
     def piece(self, prompt: Prompt) -> Prompt:

@@ -134,7 +134,10 @@ class Entrypoint:
             if answers.is_async(result):
                 result = asyncio.run_coroutine_threadsafe(answers.awaited(result), _event_loop()).result()
             text = answers.response_in(result)
-            history.extend([asked, {"role": "assistant", "content": last_text() if text is None else text}])
+            said = last_text() if text is None else text
+            if not said and answers.is_of_an_sdk(result):  # its answer may be a tool call's arguments
+                said = text = answers.as_json(result)
+            history.extend([asked, {"role": "assistant", "content": said}])
             return text
 
         return answer

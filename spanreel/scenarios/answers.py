@@ -41,14 +41,23 @@ def response_in(result: Any) -> str | None:
         pieces = [None if isinstance(each, dict | tuple) else _answer_in(each) for each in result]  # events
         return None if any(piece is None for piece in pieces) else "".join(map(str, pieces))
     answer = _answer_in(result)
-    return None if answer is None else as_text(values.plain(answer))
+    return None if answer is None else as_json(answer)
+
+
+def as_json(value: Any) -> str:
+    return as_text(values.plain(value))
+
+
+def is_of_an_sdk(result: Any) -> bool:
+    """A stream is not, since it is used up."""
+    return type(result).__module__.startswith(_PACKAGES) and not isinstance(result, Iterator)
 
 
 def _answer_in(result: Any) -> Any:
     if attribute := _attribute_of(result):
         answer = getattr(result, attribute)
         return answer() if inspect.ismethod(answer) else answer  # as `text` is before LangChain 1
-    if type(result).__module__.startswith(_PACKAGES):
+    if is_of_an_sdk(result):
         return None
     messages = result.get("messages") if isinstance(result, dict) else None
     if not (isinstance(messages, list) and messages and _attribute_of(messages[-1])):

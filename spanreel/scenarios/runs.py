@@ -153,9 +153,7 @@ class Run:
     def _has_reply(self, span: Span) -> bool:
         if (text := span.attributes.get(attr.OUTPUT_MESSAGES)) is None:
             return attr.REQUEST_BODY in span.attributes
-        is_own_and_whole = attr.SOURCE not in span.attributes and text.endswith(
-            "}]"
-        )  # which saves parsing it
+        is_own_and_whole = attr.SOURCE not in span.attributes and str(text).endswith("}]")
         return is_own_and_whole or are_messages(parsed(text))
 
     def _messages(self, span: Span, name: str) -> list[Json]:

@@ -10,6 +10,8 @@ import pytest
 import requests
 
 import spanreel
+from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.exchange import Response
 from tests.instrumentation.sdks import CLAUDE, bedrock_client
 
@@ -132,3 +134,14 @@ def test_a_header_that_a_cassette_left_out_is_no_change(chat, cli):
         requests.get(sent["uri"], headers={"range": "bytes=0-9", "accept-language": "de"})
     with pytest.warns(spanreel.SpanreelWarning, match="range"), chat.replay(allow_hosts=[]):
         requests.get(sent["uri"])
+
+
+@pytest.mark.parametrize("odd", [5, [5], "anthropic-beta: a"])
+def test_stored_headers_of_the_wrong_type_stop_no_replay(chat, claude, odd):
+    with chat.record() as run:
+        answer = claude("a")
+    spans = read_spans(run.path)
+    spans[1].attributes[attr.REQUEST_HEADERS] = odd
+    write_spans(run.path, spans)
+    with chat.replay():
+        assert claude("a") == answer

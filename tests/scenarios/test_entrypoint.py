@@ -140,6 +140,14 @@ def test_the_response_is_the_text_however_it_is_returned(serve, scenario, own, f
     assert [run["passed"] for run in report["runs"]] == [True]
 
 
+def test_a_reply_without_text_is_read_as_json(serve, scenario, own):
+    serve(sound)
+    assert (
+        scenario("run", own("reply", steps=[step("How many?", {"response_contains": "count_items"})])).code
+        == 0
+    )
+
+
 def test_runs_that_share_a_client_between_event_loops_are_no_failures_of_the_agent(scenario, own):
     done = scenario("run", own("own_loop"), "--runs", 4, "-j", 2)
     assert done.code == 2 and "Make it an async def" in done.err

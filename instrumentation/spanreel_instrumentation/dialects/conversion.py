@@ -88,9 +88,7 @@ def _statements(prompt: Prompt) -> Iterator[tuple[str, Json]]:
         elif (name, value) not in _DEFAULTS:
             yield f"parameter {name!r}", value
     for key, value in prompt.extra.items():
-        says_something = (
-            value not in ([], {}, "") or key == "web_search_options"
-        )  # even empty, it turns that on
+        says_something = value not in ([], {}, "") or key == "web_search_options"  # which works when empty
         if says_something and key not in _HARMLESS and (key, value) not in _DEFAULTS:
             inner = f" ({', '.join(value)})" if value and isinstance(value, dict) else ""
             yield f"field {key!r}{inner}", value

@@ -91,8 +91,10 @@ def mime_type_of(part: Part) -> str:
     if part.get("mime_type"):
         return str(part["mime_type"])
     # Base64 of the formats' first bytes. Ollama, for one, names no type.
-    starts = {"iVBOR": "image/png", "/9j/": "image/jpeg", "R0lG": "image/gif", "UklG": "image/webp"}
-    starts["JVBER"] = "application/pdf"
+    starts = {
+        **{"iVBOR": "image/png", "/9j/": "image/jpeg", "R0lG": "image/gif", "UklG": "image/webp"},
+        "JVBER": "application/pdf",
+    }
     known = (mime_type for start, mime_type in starts.items() if part.get("content", "").startswith(start))
     return next(known, "application/octet-stream")
 
