@@ -1,6 +1,8 @@
 """A scenario's entrypoint may return a real framework's result as it is. The provider is scripted."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -51,7 +53,7 @@ def structured(message):
         ("structured", '{"count": 0}'),
     ],
 )
-def test_only_the_answer_is_the_response(cli, monkeypatch, function, response):
+def test_only_the_answer_is_the_response(function, response):
     def script(prompt):
         return "No idea." if prompt.messages[-1]["role"] == "tool" else tool_call("count_items", item="lamp")
 
@@ -59,19 +61,12 @@ def test_only_the_answer_is_the_response(cli, monkeypatch, function, response):
     expected = [{"response_contains": response}, {"response_length": {"exactly": len(response)}}]
     steps = [{"user_message": "How many lamps?", "expectations": [*expected, {"response_contains": "17"}]}]
     Path("s.yaml").write_text(json.dumps({"agent": {"entrypoint": f"clerk:{function}"}, "steps": steps}))
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.delitem(sys.modules, "clerk", raising=False)
-    with ScriptedProvider(script) as provider:
-        for name, value in (
-            NO_TELEMETRY | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "dummy"}
-        ).items():
-            monkeypatch.setenv(name, value)
-        done = cli("scenario", "run", "s.yaml")
-    assert done.code == 1, done.err
-    labels = cli(
-        "sql",
-        "select label from evaluations where step = 1 order by name desc, label desc",
-        "--format",
-        "csv",
-    )
-    assert labels.out.split() == ["label", "pass", "pass", "fail"]
+    with ScriptedProvider(
+        script
+    ) as provider:  # in a process of its own, as frameworks keep their connections
+        variables = NO_TELEMETRY | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "dummy"}
+        command = [sys.executable, "-m", "spanreel", "scenario", "run", "s.yaml", "--format", "json"]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    [run] = json.loads(done.stdout)["runs"]
+    assert run["failures"] == ['step 1: response_contains "17": the response lacks "17"']
