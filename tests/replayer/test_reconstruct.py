@@ -263,3 +263,14 @@ def test_a_generated_cache_key_may_differ():
         assert ask(prompt_cache_key="agents-sdk:run:2") == ANSWER
     with pytest.raises(spanreel.ReplayMismatch, match="prompt_cache_key"), replaying(recorded):
         ask(prompt_cache_key="tenant")
+
+
+def test_a_count_that_is_no_count_is_unknown_to_a_budget():
+    @spanreel.tool
+    def forecast(city):
+        pytest.fail("It ran.")
+
+    outer = foreign_tool("forecast", {"city": "Oslo"}, "Mild.")
+    inner = foreign_call(changes={attr.INPUT_TOKENS: -1}, parent=outer, at=0.01, ms=10)
+    with pytest.raises(spanreel.BudgetExceeded, match="no usage"), replaying(outer, inner, max_tokens=99):
+        forecast("Oslo")

@@ -40,6 +40,8 @@ def normalise(span: Span) -> Span:
     attributes = given | added
     saved = {name: attributes.pop(name) for name in content}
     saved |= {name: given[name] for name, value in added.items() if given.get(name, value) != value}
+    for name in (name for name, value in added.items() if value is None):  # what is unknown is absent
+        attributes.pop(name, None)
     if content or events != span.events or not attr.PAYLOADS.isdisjoint(saved):
         original = {
             "attributes": saved,
