@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import zip_longest
+from operator import itemgetter
 
 from spanreel.jsontext import parsed
 from spanreel_analytics.texts import message_texts
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.model import Json, tool_calls_in
 from spanreel_instrumentation.span import Attributes, Span
 
 
@@ -18,8 +19,9 @@ def other_replies(old: list[Span], new: list[Span]) -> str:
         return ""
     # By what was asked, as parallel calls may start in another order.
     answered = [[span.attributes for span in side if span.status != "error"] for side in (old, new)]
-    if sorted(map(_asked, answered[0])) == sorted(map(_asked, answered[1])):
-        answered = [sorted(side, key=_asked) for side in answered]
+    before, after = (sorted(((_asked(call), call) for call in side), key=itemgetter(0)) for side in answered)
+    if [asked for asked, _ in before] == [asked for asked, _ in after]:
+        answered = [[call for _, call in side] for side in (before, after)]
     pairs = sorted(zip_longest(*answered, fillvalue={}), key=lambda pair: _step(pair) or 0)
     for read, change in _PARTS_OF_A_REPLY:
         for pair in pairs:
@@ -39,8 +41,8 @@ def _asked(call: Attributes) -> list[tuple[str, str]]:
 def _arguments(call: Attributes) -> list[Json]:
     """A structured answer often comes as the arguments of a tool that never runs."""
     with suppress(ValueError, TypeError, LookupError):
-        parts = json.loads(call[attr.OUTPUT_MESSAGES])[0]["parts"]
-        return [parsed(part.get("arguments")) or {} for part in parts if part["type"] == "tool_call"]
+        first_choice = json.loads(call[attr.OUTPUT_MESSAGES])[:1]
+        return [parsed(part.get("arguments")) or {} for part in tool_calls_in(first_choice)]
     return []
 
 

@@ -41,9 +41,8 @@ def _adapt(node: exp.Expr) -> exp.Expr:
         # Spark's hash has 32 bits and skips NULL, so unlike calls would share a batch.
         parts = [each.transform(_adapt) for each in node.this.expressions]
         return exp.alias_(exp.Anonymous(this="struct", expressions=parts), "batch")
-    if isinstance(node, exp.TryCast) and node.is_type(
-        "json"
-    ):  # Spark reads JSON from text, and bad JSON as NULL
+    if isinstance(node, exp.TryCast) and node.is_type("json"):
+        # Spark reads JSON from text, and bad JSON as NULL.
         return node.this.transform(_adapt)  # type: ignore[no-any-return]
     if isinstance(node, exp.CTE):  # [NOT] MATERIALIZED is only a hint to DuckDB's planner
         node.set("materialized", None)

@@ -72,6 +72,11 @@ def internal_fault(activity: str) -> None:
         logger.exception("Spanreel failed while %s. The application is not affected.", activity)
 
 
+def misspelling_of(word: str, choices: Iterable[str]) -> str | None:
+    """Stricter than `did_you_mean`, for where quite another name may be meant as it stands."""
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=0.88)), None)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,9 +1,12 @@
 """What agent frameworks pass to a tool beside the model's arguments. It is full of each run's own ids."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
+
+Entry = TypeVar("Entry")
 
 # By package and class, with the attributes under which each carries the application's state.
 _CONTEXTS = {
@@ -25,10 +28,15 @@ _LANGCHAIN_CONFIG = {"callbacks", "configurable", "metadata", "tags"}
 _LANGGRAPHS_OWN = ("__", "checkpoint_", "thread_id")
 
 
+def listed_for(kind: type, table: Mapping[tuple[str, str], Entry]) -> Entry | None:
+    """The entry of the nearest base class. Going by package and name imports no framework."""
+    names = ((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
+    return next((table[name] for name in names if name in table), None)
+
+
 @lru_cache(maxsize=1024)
 def _state_paths(kind: type) -> tuple[str, ...] | None:
-    names = ((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
-    return next((_CONTEXTS[name] for name in names if name in _CONTEXTS), None)
+    return listed_for(kind, _CONTEXTS)
 
 
 def is_run_context(value: Any) -> bool:

@@ -72,6 +72,11 @@ class Span:
         return self.attributes.get(attr.CATEGORY)
 
     @property
+    def is_chat(self) -> bool:
+        """A model call that has a reply to read, which an embedding has not."""
+        return self.category == "llm" and self.attributes.get(attr.OPERATION) != "embeddings"
+
+    @property
     def run_id(self) -> str:
         return self.attributes.get(attr.RUN_ID) or self.trace_id
 

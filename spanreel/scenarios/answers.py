@@ -10,6 +10,7 @@ from typing import Any
 
 from spanreel.scenarios.runs import as_text
 from spanreel_instrumentation import values
+from spanreel_instrumentation.run_contexts import listed_for
 
 # By package and class, with the attribute that holds the answer.
 _RESULTS = {
@@ -69,5 +70,4 @@ def _answer_in(result: Any) -> Any:
 
 
 def _attribute_of(result: Any) -> str | None:
-    names = ((base.__module__.partition(".")[0], base.__name__) for base in type(result).__mro__)
-    return next((_RESULTS[name] for name in names if name in _RESULTS), None)
+    return listed_for(type(result), _RESULTS)

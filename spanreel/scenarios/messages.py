@@ -17,12 +17,12 @@ def are_messages(value: Json) -> bool:
     return False
 
 
-def parts_in(messages: Json, kind: str) -> list[Part]:
+def _parts_in(messages: Json, kind: str) -> list[Part]:
     return [part for message in messages for part in message["parts"] if part["type"] == kind]
 
 
 def last_user_text(messages: Json) -> str:
-    texts = parts_in([message for message in messages if message.get("role") == "user"], "text")
+    texts = _parts_in([message for message in messages if message.get("role") == "user"], "text")
     return str(texts[-1].get("content", "")) if texts else ""
 
 
@@ -31,7 +31,9 @@ def results_for(asked: Sequence[Part], messages: Json) -> list[Part]:
 
     There are none in another conversation, such as one that a tool has with a model.
     """
-    calls, results = (parts_in(messages, kind)[-len(asked) :] for kind in ("tool_call", "tool_call_response"))
+    calls, results = (
+        _parts_in(messages, kind)[-len(asked) :] for kind in ("tool_call", "tool_call_response")
+    )
     by_id = {id: part for part in results if (id := part.get("id"))}
     has_same_calls = [call["name"] for call in calls] == [call["name"] for call in asked]
     if not (has_same_calls or any(call.get("id") in by_id for call in asked)):

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from spanreel.jsontext import parsed
-from spanreel.scenarios.messages import are_messages, last_user_text, parts_in, results_for
+from spanreel.scenarios.messages import are_messages, last_user_text, results_for
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json, Part
+from spanreel_instrumentation.model import Json, Part, tool_calls_in
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 
 # On a session's span.
@@ -127,8 +127,7 @@ class Run:
 
     @property
     def chat_calls(self) -> list[Span]:
-        """The model calls that are no embeddings."""
-        return list(filter(_is_reply, self.spans))
+        return [span for span in self.spans if span.is_chat]
 
     @cached_property
     def evaluations(self) -> list[Evaluation]:
@@ -220,7 +219,7 @@ class Run:
             turn.finished = not (step and step.status == "error")
         if notes and attr.ANSWER in notes[0].attributes:
             turn.response = as_text(self.noted(notes[0], attr.ANSWER))
-        elif replies := [span for span in calls if _is_reply(span)]:
+        elif replies := [span for span in calls if span.is_chat]:
             turn.response = self.restored(replies[-1].attributes.get(attr.OUTPUT_TEXT, ""))
             turn.message = turn.message or last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
         return turn
@@ -246,10 +245,10 @@ class Run:
                 raised = span.status == "error"
                 calls.append(ToolCall(_tool_name(span), arguments, result, raised, attributes.get(attr.STEP)))
                 continue
-            if unanswered and _is_reply(span):
+            if unanswered and span.is_chat:
                 _take_results(unanswered, self._messages(span, attr.INPUT_MESSAGES))
             if not self._traced_tools.issuperset(attributes.get(attr.TOOL_NAMES, ())):
-                asked = parts_in(self._messages(span, attr.OUTPUT_MESSAGES)[:1], "tool_call")
+                asked = tool_calls_in(self._messages(span, attr.OUTPUT_MESSAGES)[:1])
                 made = [ToolCall(part["name"], part.get("arguments")) for part in asked]
                 calls += [call for call in made if call.name not in self._traced_tools]
                 unanswered += [(asked, made)] if asked else []
@@ -273,10 +272,6 @@ def _enclosing(span_id: str | None, scopes: Mapping[str, str | None], wanted: Co
             return span_id
         span_id = scopes.get(span_id)
     return None
-
-
-def _is_reply(span: Span) -> bool:
-    return span.category == "llm" and span.attributes.get(attr.OPERATION) != "embeddings"
 
 
 def _tool_name(span: Span) -> str:

@@ -196,7 +196,7 @@ def saved(recording: Path | None) -> list[Experiment]:
 
 def _request_controls(calls: list[Span]) -> dict[str, Control]:
     """From the first call that would be live."""
-    chats = [span for span in calls if span.attributes.get(attr.OPERATION) != "embeddings"]
+    chats = [span for span in calls if span.is_chat]
     found = chats[0].attributes if chats else {}
     prompt, why_not = _prompt_of(found) if chats else (Prompt(), "No chat call follows this step.")
     instructions = [prompt.system, *(each["parts"] for each in prompt.messages if each["role"] == "system")]

@@ -73,9 +73,7 @@ def last_model_call(node: Node) -> Node | None:
         return None
     waiting = list(node.children)
     while waiting:
-        below = waiting.pop()
-        is_chat = below.kind == "llm" and below.span.attributes.get(attr.OPERATION) != "embeddings"
-        if is_chat and not below.is_duplicate:
+        if (below := waiting.pop()).span.is_chat and not below.is_duplicate:
             return below
         waiting += below.children if below.kind != "tool" else []
     return None

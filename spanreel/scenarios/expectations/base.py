@@ -1,13 +1,13 @@
 """What all expectations share. Each kind's `problem` says what went wrong, or gives None."""
 
 from collections.abc import Collection, Iterator
-from difflib import get_close_matches
 from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import model_validator
 
 from spanreel.scenarios.fields import Shape, listed, spelled
 from spanreel.scenarios.runs import Turn
+from spanreel_instrumentation.errors import misspelling_of
 
 LABEL = "description label message"
 VALUES = "values value text texts substring substrings keywords contains expected"
@@ -49,10 +49,10 @@ class Base(Shape):
         return [name for name in listed(getattr(self, "tool", None)) if name]
 
     def misspelled_tools(self, known: Collection[str]) -> Iterator[str]:
-        """With a typo, `tool_not_called` would always pass. Quite another name may be meant as it stands."""
+        """With a typo, `tool_not_called` would always pass."""
         for name in self.tools:
-            if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.88)):
-                yield f"the agent has no tool {name!r}. Did you mean {near[0]!r}?"
+            if name not in known and (near := misspelling_of(name, known)):
+                yield f"the agent has no tool {name!r}. Did you mean {near!r}?"
 
 
 class Bounded(Shape):
