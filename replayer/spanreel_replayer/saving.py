@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -14,12 +15,20 @@ from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, without
+from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, run_digest, without
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import label_of
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
+# Gemini and xAI answer a bad key with 400, and Anthropic an empty account.
+_ACCOUNT_PROBLEM = re.compile(
+    r"(?i)API key (?:not valid|expired)|(?:incorrect|invalid) API key|credit balance is too low"
+)
+_PASSING_ERROR_TYPE = re.compile(
+    r"(?i)overload|rate.?limit|throttl|quota|exhausted|unavailable|timeout|deadline|internal|server|api_error"
+    r"|^(?:402|408|429|5\d\d)$"
+)
 _history: dict[tuple[int, Path], Spool] = {}
 
 
@@ -39,17 +48,28 @@ def without_faults(spans: Iterable[Span]) -> list[Span]:
 def passing_failures(spans: Iterable[Span]) -> dict[object, str]:
     """Describes each live call whose last attempt failed in a way that another try might not."""
     last = {_call_of(span): span for span in spans if span.category in ("llm", "http")}
-    failures = {}
-    for call, span in last.items():
-        attributes = span.attributes
-        status = attributes.get(attr.HTTP_STATUS, 0)
-        is_cut = attributes.get(attr.FAILURE, "abandoned") != "abandoned"
-        if attr.REPLAYED not in attributes and (is_cut or status in (401, 403, 429) or status >= 500):
-            ending = f"a connection error ({attributes.get(attr.ERROR_TYPE)})" if is_cut else f"HTTP {status}"
-            failures[call] = (
-                f"{called(span.category or '', label_of(span), attributes.get(attr.STEP))} ended in {ending}"
-            )
-    return failures
+    return {
+        call: f"{called(span.category or '', label_of(span), span.attributes.get(attr.STEP))} ended in {ending}"
+        for call, span in last.items()
+        if attr.REPLAYED not in span.attributes and (ending := _passing_failure(span.attributes))
+    }
+
+
+def _passing_failure(call: Attributes) -> str | None:
+    status, error_type = call.get(attr.HTTP_STATUS, 0), call.get(attr.ERROR_TYPE, "")
+    if call.get(attr.FAILURE, "abandoned") != "abandoned":
+        return f"a connection error ({error_type})"
+    if status in (401, 403, 408, 429) or status >= 500:
+        return f"HTTP {status}"
+    if attr.PROVIDER not in call:  # a payment service's 402 is an answer that a test may ask for
+        return None
+    if status == 402:
+        return "HTTP 402"
+    if status == 400 and (problem := _ACCOUNT_PROBLEM.search(call.get(attr.RESPONSE_BODY, ""))):
+        return f"HTTP 400 ({problem[0]})"
+    if status == 200 and _PASSING_ERROR_TYPE.search(error_type):
+        return f"the provider's error {error_type}"
+    return None
 
 
 def is_unrecorded(span: Span) -> bool:

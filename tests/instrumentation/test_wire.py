@@ -7,6 +7,9 @@ import httpx2
 import pytest
 
 import spanreel
+from spanreel_exporter.tracefile import read_spans
+from spanreel_instrumentation import attributes as attr
+from spanreel_replayer.saving import passing_failures
 from tests.instrumentation.dialects.test_wire import is_plain_http
 from tests.support.data import WIRE_FILES, conversations, needs_data, request_of, response_of
 
@@ -67,6 +70,12 @@ def test_every_reply_replays_byte_for_byte_redactions_aside(recording):
             assert re.fullmatch('[^"]+'.join(map(re.escape, kept)), reply.body.decode()), place
             redacted.append(place)
     assert len(redacted) < len(EXCHANGES) / 100, "real replies hardly ever hold a secret"
+
+
+def test_only_the_400s_for_a_bad_key_keep_a_run_from_being_saved(recording):
+    answered = [span for span in read_spans(recording) if span.attributes.get(attr.HTTP_STATUS) in (200, 400)]
+    endings = {failure.partition(" ended in ")[2] for failure in passing_failures(answered).values()}
+    assert endings == {"HTTP 400 (API key not valid)", "HTTP 400 (Incorrect API key)"}
 
 
 def test_llm_calls_has_the_expected_values(recording):

@@ -5,14 +5,17 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import httpx2
 import openai
 import pytest
 
 import spanreel
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.dialects.framing import json_response
+from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import load_options
 
 FILE = Path(".spanreel/recordings/run.duckdb")
@@ -133,7 +136,7 @@ def test_extend_keeps_what_was_paid_for_when_the_block_fails(chat):
     assert len(chat.provider.requests) == 1
 
 
-@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+@pytest.mark.parametrize("status", [401, 402, 403, 408, 429, 500, 503])
 def test_a_call_that_ended_in_a_passing_failure_blocks_saving_unless_asked(chat, status):
     chat.script = lambda prompt: json_response({"error": {"message": "no"}}, status)
 
@@ -149,6 +152,39 @@ def test_a_call_that_ended_in_a_passing_failure_blocks_saving_unless_asked(chat,
         recorded = agent()
     with chat.replay():
         assert agent() == recorded
+
+
+def stream_of_error(code):
+    event = json.dumps({"error": {"message": "no", "code": code}})
+    return Response(200, [("content-type", "text/event-stream")], [f"data: {event}\n\n".encode()])
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_saved"),
+    [
+        (stream_of_error("overloaded_error"), False),
+        (stream_of_error("server_error"), False),
+        (stream_of_error(502), False),
+        (stream_of_error("tool_use_failed"), True),
+        (json_response({"error": {"message": "Your credit balance is too low."}}, 400), False),
+        (json_response({"error": {"message": "temperature: range: 0..1"}}, 400), True),
+    ],
+)
+def test_a_passing_failure_under_another_status_blocks_saving_and_a_lasting_one_does_not(
+    chat, answer, is_saved
+):
+    chat.script = lambda prompt: answer
+    warning = nullcontext() if is_saved else pytest.warns(spanreel.SpanreelWarning, match="record_errors")
+    with warning, chat.record() as run, pytest.raises(openai.APIError):
+        list(chat.create(stream=True))
+    assert run.path.exists() == is_saved
+
+
+def test_a_declined_payment_is_saved(chat):
+    chat.other = lambda request: json_response({"error": "card_declined"}, 402)
+    with chat.record(allow_hosts=[]) as run:
+        assert httpx2.post(f"{chat.url}/charges").status_code == 402
+    assert run.path.exists()
 
 
 def test_an_expired_recording_is_stale_in_replay_and_recorded_again_in_auto(chat):
