@@ -21,7 +21,7 @@ _WORDS = {"pass": True, "passed": True, "yes": True, "true": True}
 _WORDS |= {"fail": False, "failed": False, "no": False, "false": False, "0": False}
 _VERDICTS = ("pass", "passed", "verdict", "result")
 _LOOSE_FIELD = re.compile(
-    r"(?im)(?:^|[{,])[\"'* ]*(pass|passed|verdict|score)(?:/fail)?[\"'* ]*[:=?][\"'*\s]*(\d*\.\d+|\w+)"
+    r"(?im)(?:^|[{,])[\"'* ]*(pass|passed|verdict|score)(?:/fail)?[\"'* ]*[:=?][\"'*\s]*([\d.]+/\d+|\d*\.\d+|\w+)"
 )
 _OPENING = re.compile(r"(?i)\W*(?:verdict\W*)?(\w+)\b(?![/?])")
 
@@ -61,12 +61,14 @@ def read_verdict(reply: str, threshold: float | None) -> tuple[bool, str]:
     reply = reply.rpartition("</think>")[2].partition("<think>")[0]
     fields = _fields_in(reply)
     said = next((fields[name] for name in _VERDICTS if name in fields), None)
-    passed, score = _WORDS.get(str(said).lower()), fields.get("score")
+    passed, score = _WORDS.get(str(said).lower()), parsed(str(fields.get("score")))
     opening = _OPENING.match(reply)
     if passed is None and opening and "{" not in reply:
         passed = _WORDS.get(opening[1].lower())
     if isinstance(score, int | float) and 0 <= score <= 1 and (threshold is not None or passed is None):
         passed = score >= (0.5 if threshold is None else threshold)
+    elif passed and threshold:
+        return False, "the judge's reply holds no score from 0 to 1 for the threshold"
     if passed is None:
         return False, "the judge's reply holds no verdict"
     reason = fields.get("reason") or fields.get("reasoning") or fields.get("explanation") or reply
