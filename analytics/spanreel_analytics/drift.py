@@ -26,7 +26,13 @@ _MEASURES = {
     "refusals": ("refusals", "refusals", "share", 1),
     "errors": ("errors", "errors", "share", 1),
 }
-_MIX_SUBJECTS = {"tools": "tool {item}", "finish": "finish {item}", "model": "{among} served by {item}"}
+# Check and subject.
+_MIXES = {
+    "tools": ("tools", "tool {item}"),
+    "finish": ("finish", "finish {item}"),
+    "requested": ("model", "requested {item}"),
+    "model": ("model", "{among} served by {item}"),
+}
 _PARTS = ("measures", "mixes", "prompts", "answers")
 _NO_GROUP = "(none)"
 
@@ -169,18 +175,21 @@ def _mix_findings(before: list[Row], after: list[Row]) -> Iterator[Finding]:
     old_mixes, new_mixes = _mixes(before), _mixes(after)
     for mix, among in sorted(old_mixes.keys() & new_mixes.keys()):
         (old_none, old_items), (new_none, new_items) = old_mixes[mix, among], new_mixes[mix, among]
-        if mix == "model" and old_items.keys().isdisjoint(new_items):  # a fact, which needs no test
-            subject = f"{among} served by {', '.join(sorted(old_items))} → {', '.join(sorted(new_items))}"
-            yield Finding(mix, subject, Verdict.changed, old_none.calls, new_none.calls)
+        check, subject_of = _MIXES[mix]
+        if check == "model" and old_items.keys().isdisjoint(new_items):  # a fact, which needs no test
+            change = f"{', '.join(sorted(old_items))} → {', '.join(sorted(new_items))}"
+            subject = subject_of.format(among=among, item=change)
+            yield Finding(check, subject, Verdict.changed, old_none.calls, new_none.calls)
             continue
         items = sorted(old_items.keys() | new_items.keys())
-        if mix == "model" and len(items) == 1:
-            yield Finding(mix, f"version of {among}", Verdict.same, old_none.calls, new_none.calls)
+        if check == "model" and len(items) == 1:
+            if among:
+                yield Finding(check, f"version of {among}", Verdict.same, old_none.calls, new_none.calls)
             continue
         for item in items:
             old, new = old_items.get(item, old_none), new_items.get(item, new_none)
-            subject = _MIX_SUBJECTS[mix].format(among=among, item=item)
-            finding = Finding(mix, subject, Verdict.changed, old.calls, new.calls, old.mean, new.mean)
+            subject = subject_of.format(among=among, item=item)
+            finding = Finding(check, subject, Verdict.changed, old.calls, new.calls, old.mean, new.mean)
             finding.weight /= len(items)
             _test_shares(finding, old, new)
             yield finding

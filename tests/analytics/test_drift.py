@@ -60,6 +60,11 @@ def test_a_new_model_version_needs_only_one_call(changes):
     assert {row["verdict"] for row in found.values()} == {"too few calls"}
 
 
+def test_another_requested_model_needs_only_one_call(changes):
+    found = changes([llm(model="gpt-4o")], [llm(model="gpt-4o-mini")])["requested gpt-4o → gpt-4o-mini"]
+    assert (found["check"], found["verdict"]) == ("model", "changed")
+
+
 def test_a_changed_prompt_comes_with_a_word_diff(changes, cli):
     found = changes(many(system="Be helpful. It is 2026-12-01."), many(system="Be terse. It is 2026-12-08."))
     assert list(found) == ["new prompt"]
@@ -108,6 +113,7 @@ def test_a_template_is_told_from_its_fillings(changes):
         ({"ms": 900}, "duration", "higher"),
         ({"ms": 10}, "duration", "lower"),
         ({"model": "o1"}, "cost", "higher"),
+        ({"model": "o1"}, "requested o1", "changed"),
         ({"tool_names": ["refund"]}, "tool refund", "changed"),
         ({"finish_reasons": ["length"]}, "finish length", "changed"),
         ({"refused": True}, "refusals", "higher"),

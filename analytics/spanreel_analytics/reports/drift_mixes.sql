@@ -1,4 +1,4 @@
--- One side of a drift comparison: how often each tool, finish reason and served model occurs.
+-- One side of a drift comparison: how often each tool, finish reason, requested and served model occurs.
 -- `among` is the requested model that a served one is counted within. The row with no item counts them all.
 WITH live AS ($live),
 answered AS (SELECT * FROM live WHERE NOT failed),
@@ -6,6 +6,8 @@ unpacked AS (
     SELECT grouped_by, run_id, trace_id, span_id, 'tools' AS mix, '' AS among, unnest(tool_names) AS item FROM answered
     UNION
     SELECT grouped_by, run_id, trace_id, span_id, 'finish', '', unnest(finish_reasons) AS item FROM answered
+    UNION ALL
+    SELECT grouped_by, run_id, trace_id, span_id, 'requested', '', request_model FROM answered
     UNION ALL
     SELECT grouped_by, run_id, trace_id, span_id, 'model', request_model, response_model FROM answered
     WHERE request_model IS NOT NULL
@@ -21,7 +23,9 @@ sizes AS (
     FROM answered CROSS JOIN (VALUES ('tools'), ('finish')) AS mixes (mix)
     GROUP BY grouped_by, run_id, mix
     UNION ALL
-    SELECT grouped_by, run_id, mix, among, sum(y) FROM hits WHERE mix = 'model' GROUP BY grouped_by, run_id, mix, among
+    SELECT grouped_by, run_id, mix, among, sum(y) FROM hits
+    WHERE mix IN ('requested', 'model')
+    GROUP BY grouped_by, run_id, mix, among
 )
 SELECT
     grouped_by, mix, among, CAST(NULL AS VARCHAR) AS item,
