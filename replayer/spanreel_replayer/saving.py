@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -15,20 +14,11 @@ from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, run_digest, without
-from spanreel_replayer.phrases import called
-from spanreel_replayer.recorded import label_of
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, without
+from spanreel_replayer.failures import call_of, passing_failures
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
-# Gemini and xAI answer a bad key with 400, and Anthropic an empty account.
-_ACCOUNT_PROBLEM = re.compile(
-    r"(?i)API key (?:not valid|expired)|(?:incorrect|invalid) API key|credit balance is too low"
-)
-_PASSING_ERROR_TYPE = re.compile(
-    r"(?i)overload|rate.?limit|throttl|quota|exhausted|unavailable|timeout|deadline|internal|server|api_error"
-    r"|^(?:402|408|429|5\d\d)$"
-)
 _history: dict[tuple[int, Path], Spool] = {}
 
 
@@ -45,41 +35,10 @@ def without_faults(spans: Iterable[Span]) -> list[Span]:
     return kept
 
 
-def passing_failures(spans: Iterable[Span]) -> dict[object, str]:
-    """Describes each live call whose last attempt failed in a way that another try might not."""
-    last = {_call_of(span): span for span in spans if span.category in ("llm", "http")}
-    return {
-        call: f"{called(span.category or '', label_of(span), span.attributes.get(attr.STEP))} ended in {ending}"
-        for call, span in last.items()
-        if attr.REPLAYED not in span.attributes and (ending := _passing_failure(span.attributes))
-    }
-
-
-def _passing_failure(call: Attributes) -> str | None:
-    status, error_type = call.get(attr.HTTP_STATUS, 0), call.get(attr.ERROR_TYPE, "")
-    if call.get(attr.FAILURE, "abandoned") != "abandoned":
-        return f"a connection error ({error_type})"
-    if status in (401, 403, 408, 429) or status >= 500:
-        return f"HTTP {status}"
-    if attr.PROVIDER not in call:  # a payment service's 402 is an answer that a test may ask for
-        return None
-    if status == 402:
-        return "HTTP 402"
-    if status == 400 and (problem := _ACCOUNT_PROBLEM.search(call.get(attr.RESPONSE_BODY, ""))):
-        return f"HTTP 400 ({problem[0]})"
-    if status == 200 and _PASSING_ERROR_TYPE.search(error_type):
-        return f"the provider's error {error_type}"
-    return None
-
-
 def is_unrecorded(span: Span) -> bool:
     """A call that the recording did not have. A tool that ran may have matched all the same."""
     is_known = attr.REPLAYED in span.attributes or attr.RECORDED_SPAN_ID in span.attributes
     return span.category in CALL_CATEGORIES and not is_known
-
-
-def _call_of(span: Span) -> object:
-    return span.attributes.get(attr.STEP, span.attributes.get(attr.REQUEST_HASH))
 
 
 def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool) -> bool:
@@ -90,7 +49,7 @@ def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool)
         is_sound = span.status != "error" and span.attributes.get(attr.COMPLETE)
         # A tool that raised in a failed block may be the bug, and has to run again.
         may_be_the_bug = block_failed and not is_sound and span.category == "tool"
-        return is_unrecorded(span) and _call_of(span) not in failed and not may_be_the_bug
+        return is_unrecorded(span) and call_of(span) not in failed and not may_be_the_bug
 
     added = {span.span_id for span in run if is_new(span)}
     if not added:

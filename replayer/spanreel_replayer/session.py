@@ -21,6 +21,7 @@ from spanreel_instrumentation.tracing import new_id
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
 from spanreel_replayer.director import Activity, Brief, Director
+from spanreel_replayer.failures import passing_failures
 from spanreel_replayer.fork import is_fork
 from spanreel_replayer.journal import Journal
 from spanreel_replayer.ledger import Ledger
@@ -181,7 +182,7 @@ class Session(Block):
 
     def _store(self, spans: list[Span], failed: bool, save_anyway: bool) -> None:
         director, options = self.director, self.options
-        failures = {} if options.record_errors or save_anyway else saving.passing_failures(spans)
+        failures = {} if options.record_errors or save_anyway else passing_failures(spans)
         keep = None if failed or failures or not director.keeps_tools else spans
         try:
             if director.brief.activity == "extend":

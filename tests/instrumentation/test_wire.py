@@ -9,7 +9,7 @@ import pytest
 import spanreel
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_replayer.saving import passing_failures
+from spanreel_replayer.failures import passing_failures
 from tests.instrumentation.dialects.test_wire import is_plain_http
 from tests.support.data import WIRE_FILES, conversations, needs_data, request_of, response_of
 
@@ -74,8 +74,9 @@ def test_every_reply_replays_byte_for_byte_redactions_aside(recording):
 
 def test_only_the_400s_for_a_bad_key_keep_a_run_from_being_saved(recording):
     answered = [span for span in read_spans(recording) if span.attributes.get(attr.HTTP_STATUS) in (200, 400)]
-    endings = {failure.partition(" ended in ")[2] for failure in passing_failures(answered).values()}
-    assert endings == {"HTTP 400 (API key not valid)", "HTTP 400 (Incorrect API key)"}
+    failed = [span.attributes for span in answered if passing_failures([span])]
+    assert {call[attr.PROVIDER] for call in failed} == {"gcp.gemini", "x_ai"}
+    assert all("API key" in call[attr.RESPONSE_BODY] for call in failed)
 
 
 def test_llm_calls_has_the_expected_values(recording):

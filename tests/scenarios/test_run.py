@@ -170,6 +170,16 @@ def test_an_unknown_model_is_one_error(serve, scenario, lists_models):
 
 
 @pytest.mark.parametrize(
+    ("status", "message"), [(400, "API key not valid."), (402, "Top up."), (429, "insufficient_quota")]
+)
+def test_a_bad_key_or_an_empty_account_is_one_error(serve, scenario, status, message):
+    serve(lambda prompt: json_response({"error": message}, status))
+    done = scenario("run", write(), "--runs", 20)
+    assert (done.code, done.out, stored_results()) == (2, "", [])
+    assert message in done.err
+
+
+@pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"steps": [step("Hi", {"sql": "select nothing from llm_calls"})]}, "nothing"),
