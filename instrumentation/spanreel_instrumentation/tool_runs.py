@@ -1,7 +1,6 @@
 """One run of a tool: its span, and its outcome as stored."""
 
 import json
-import typing
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -29,7 +28,7 @@ def _json_text(value: Json) -> str:
 
 
 class ToolRun(OpenSpan):
-    """Its `outcome` has any of `value`, `items`, `raised` and `abandoned`. It is None for a live run."""
+    """Its `outcome` has any of `value`, `items`, `raised`, `abandoned` and `given`. A live run has none."""
 
     def __init__(self, tool: "Tool", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
@@ -107,15 +106,16 @@ class ToolRun(OpenSpan):
             raise raised.load_exception(outcome["raised"], self.tool.namespace)
         if "abandoned" in outcome:
             raise self._halt(ReplayMismatch(f"The recorded run stopped {self.tool.name} before this point."))
+        if "given" in outcome:
+            return outcome["given"]
         if "foreign" in outcome:
             return self._as_annotated(outcome["foreign"])
         return json.loads(outcome["plain"]) if "plain" in outcome else self._load(outcome["value"])
 
     def _as_annotated(self, text: str) -> Any:
         """The return annotation is the only hint at what another tracer flattened."""
-        value = json.loads(text)
+        value, hint = json.loads(text), self.tool.return_hint
         with suppress(Exception):
-            hint = typing.get_type_hints(self.tool.function)["return"]
             was_text = hint is str and not isinstance(value, str)
             return text if was_text else TypeAdapter(hint).validate_python(value)
         return value
@@ -135,6 +135,15 @@ class ToolRun(OpenSpan):
         super().__exit__()
         if error and not (self.tool.is_generator and isinstance(error, StopIteration | StopAsyncIteration)):
             self.fail(error)
+
+    def give(self, value: Any) -> None:
+        """Ends the run with a made-up result, which for a generator is the list of its items."""
+        self.outcome = {"given": value}
+        if self.tool.is_generator:
+            for item in value if isinstance(value, list) else [value]:
+                self.produce(item)
+            self.outcome = {"given": None, "items": [stored for _, stored in self._items]}
+        self.finish(self.outcome["given"])
 
     def produce(self, item: Any) -> Any:
         self._items.append(self._capture(item))

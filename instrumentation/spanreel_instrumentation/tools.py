@@ -6,7 +6,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Set
 from contextlib import suppress
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, get_type_hints, overload
 
 import anyio
 
@@ -64,6 +64,7 @@ class Tool:
         self.function, self.name, self.is_replayed = function, name, is_replayed
         self._ignored, self._unmatched = ignored, ignored | unmatched
         self._signature = inspect.signature(function)
+        self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
         return {
@@ -112,6 +113,12 @@ class Tool:
         with suppress(TypeError, ValueError):
             local |= inspect.getclosurevars(function).nonlocals
         return ChainMap(local, getattr(function, "__globals__", {}))
+
+    @property
+    def return_hint(self) -> Any:
+        with suppress(Exception):
+            return get_type_hints(self.function)["return"]
+        return Any
 
     def wrapper(self) -> Callable[..., Any]:
         function = self.function
@@ -193,7 +200,6 @@ class Tool:
             (inspect.isgeneratorfunction, generate),
             (inspect.iscoroutinefunction, call_async),
         )
-        self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
         wrapper = functools.wraps(function)(next((each for test, each in kinds if test(function)), call))
         with suppress(Exception):  # AutoGen would look names up in the wrapper's globals, which are ours
             wrapper.__annotations__ = inspect.get_annotations(function, eval_str=True)

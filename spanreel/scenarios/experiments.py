@@ -13,7 +13,7 @@ from spanreel.scenarios.results import RunResult, wilson
 from spanreel.scenarios.runner import Runner, Trial
 from spanreel.scenarios.runs import Run, ToolCall
 from spanreel.scenarios.source import Source
-from spanreel.scenarios.stage import ToolError
+from spanreel.scenarios.stage import MadeUp
 from spanreel_analytics.significance import fisher, holm
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
@@ -36,16 +36,10 @@ class Base:
     def trial(self, scenario: Scenario | None = None, fork_step: int = 0) -> Trial:
         return Trial(Source(scenario or self.scenario, self.scenario_path), self.path, fork_step)
 
-    def with_result(self, call: ToolCall, key: tuple[str, int], result: Json | ToolError) -> Trial:
-        """A mock's new result also goes into the trial's scenario, so that it can be shrunk in turn."""
-        (name, earlier), tools = key, self.scenario.agent.tools[:]
-        for index, tool in enumerate(tools):
-            if tool.name == name and tool.mocks:
-                mocks = tool.mocks + tool.mocks[-1:] * (earlier + 2 - len(tool.mocks))
-                mocks[earlier] = {"error": str(result)} if isinstance(result, ToolError) else result
-                tools[index] = tool.model_copy(update={"mock_responses": mocks, "mock_response": None})
-        trial = self.trial(self.scenario.with_agent(tools=tools), call.step or 0)
-        return replace(trial, changes={key: result})
+    def with_result(self, call: ToolCall, key: tuple[str, int], result: Json) -> Trial:
+        *_, span = (span for span in self.run.spans if span.attributes.get(attr.STEP) == call.step)
+        real = None if call.raised else self.run.noted(span, attr.TOOL_OUTCOME)  # a retry shares its step
+        return replace(self.trial(fork_step=call.step or 0), changes={key: MadeUp(result, real)})
 
     def tool_runs(self) -> Iterator[tuple[int, ToolCall, tuple[str, int]]]:
         """Those that can be changed, each with its turn and its key in a trial's `changes`."""

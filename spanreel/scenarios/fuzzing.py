@@ -13,7 +13,6 @@ from spanreel.scenarios.mutations import KINDS, mutations_of, place_text
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runner import Runner, Trial
 from spanreel.scenarios.runs import as_text
-from spanreel.scenarios.stage import ToolError
 from spanreel_instrumentation.errors import SpanreelError
 
 _TRIES_FOR_A_PASS = 10
@@ -78,7 +77,7 @@ def _arms(base: Base, runs: int, chance: random.Random, kinds: Collection[str]) 
                     "tool": call.name,
                     "field": place_text(mutation.place) or None,
                 }
-                left = "" if isinstance(mutation.result, ToolError) else as_text(mutation.result).casefold()
+                left = "" if mutation.kind == "error" else as_text(mutation.result).casefold()
                 removes = any(
                     text in as_text(call.result).casefold() and text not in left for text in expected
                 )

@@ -21,7 +21,8 @@ _WORDS = {"pass": True, "passed": True, "yes": True, "true": True}
 _WORDS |= {"fail": False, "failed": False, "no": False, "false": False, "0": False}
 _VERDICTS = ("pass", "passed", "verdict", "result")
 _LOOSE_FIELD = re.compile(
-    r"(?im)(?:^|[{,])[\"'* ]*(pass|passed|verdict|score)(?:/fail)?[\"'* ]*[:=?][\"'*\s]*([\d.]+/\d+|\d*\.\d+|\w+)"
+    r"(?im)(?:^|[{,])[\"'* ]*(pass|passed|verdict|score)(?:/fail)?[\"'* ]*[:=?][\"'*\s]*"
+    r"([\d.]+/\d+|\d*\.\d+|\w+)"
 )
 _OPENING = re.compile(r"(?i)\W*(?:verdict\W*)?(\w+)\b(?![/?])")
 

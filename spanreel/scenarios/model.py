@@ -10,6 +10,8 @@ from spanreel.scenarios.fields import Shape, Text, Texts, listed, reads, spelled
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.providers import provider_named
 
+RAISE = "$raise"
+"""The one key of a mock response that raises."""
 _EXPECTATIONS = "expectations expect assertions checks"
 # The full stop of a list's number, or of "e.g.", ends no sentence.
 _CLAUSE_END = re.compile(r"(\s*\n\s*|(?<=[.!?;])(?<!^\d\.)(?<!\.\w\.)\s+|(?<=[。！？]))", re.MULTILINE)
@@ -33,7 +35,7 @@ class Tool(Shape):
     mock_responses: Annotated[list[JsonValue], reads(listed, JsonValue)] = spelled(
         "mock_responses responses mocks", []
     )
-    """What its calls return, in order. The last one repeats."""
+    """What its calls return, in order. The last one repeats. `{$raise: text}` raises."""
     mock_response: JsonValue = spelled("mock_response returns", None)
     """What every call returns."""
 

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
 
 from spanreel.scenarios.expectations.tools import json_type
+from spanreel.scenarios.model import RAISE
 from spanreel.scenarios.runs import as_text
-from spanreel.scenarios.stage import ToolError
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.model import Json
 
@@ -35,7 +36,7 @@ _FILLER = ("north", "paper", "window", "seven", "river", "quiet", "amber", "ledg
 class Mutation:
     kind: str
     place: Place
-    result: Json | ToolError
+    result: Json
     """The whole result, changed."""
 
 
@@ -111,7 +112,7 @@ def mutations_of(result: Json, chance: random.Random) -> Iterator[Mutation]:
         for name, (applies, make) in makers.items():
             if applies:
                 yield Mutation(name, place, editable.replaced(place, make()))
-    yield Mutation("error", (), ToolError(chance.choice(_ERRORS)))
+    yield Mutation("error", (), {RAISE: chance.choice(_ERRORS)})
 
 
 def _of_another_type(value: Json, chance: random.Random) -> Json:
@@ -130,11 +131,19 @@ def other_values(value: Json) -> list[Json]:
         return [not value]
     if _is_quoted_number(value):
         return [str(other) for other in other_values(json.loads(value))]
+    if isinstance(value, str) and (day := _day_in(value)):
+        return [f"{day + timedelta(days)}{value[10:]}" for days in (1, -1, 30, -30)]
     if isinstance(value, int | float):
         others: list[Json] = [type(value)(n) for n in (7, abs(value) + 1, 42, abs(value) // 2 + 1)]
     else:
         others = _ORDINARY[json_type(value)]
     return [other for other in others if other != value]
+
+
+def _day_in(text: str) -> date | None:
+    with suppress(ValueError):
+        return date.fromisoformat(text[:10]) if re.match(r"[12]\d{3}-\d\d-\d\d(T|$)", text) else None
+    return None
 
 
 def _is_quoted_number(value: Json) -> bool:

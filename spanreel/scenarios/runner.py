@@ -16,12 +16,12 @@ from spanreel.scenarios.agents import BuiltInLoop, Entrypoint
 from spanreel.scenarios.checking import Checker, all_expectations
 from spanreel.scenarios.client import REFUSALS, ModelClient, ProviderError
 from spanreel.scenarios.expectations import LlmJudge
-from spanreel.scenarios.mocks import idle_mocks
+from spanreel.scenarios.mocks import idle_mocks, with_changes_mocked
 from spanreel.scenarios.model import Model, Scenario
 from spanreel.scenarios.results import RunResult, ScenarioResult
 from spanreel.scenarios.runs import Run
 from spanreel.scenarios.source import Source
-from spanreel.scenarios.stage import Account, Script, Stage, Stopped
+from spanreel.scenarios.stage import Account, MadeUp, Script, Stage, Stopped
 from spanreel.scenarios.store import ResultFile
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, SpanreelWarning
@@ -29,6 +29,7 @@ from spanreel_instrumentation.groups import agent, step
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span, run_digest
 from spanreel_instrumentation.tracing import current_scope
+from spanreel_replayer.failures import is_account_problem
 
 _POLL_S = 0.2
 _OTHER_LOOP = re.compile("to a different (event )?loop")
@@ -41,7 +42,7 @@ class Trial:
     source: Source
     base: Path | None = None
     fork_step: int = 0
-    changes: Mapping[tuple[str, int], Any] = field(default_factory=dict)
+    changes: Mapping[tuple[str, int], MadeUp] = field(default_factory=dict)
 
 
 @dataclass
@@ -210,7 +211,10 @@ class Runner:
         noted = stage.finish()
         error = error if isinstance(error, KeyboardInterrupt) else noted or error
         run = Run(stage.spans, stage.director.settings.redactor.originals)
-        self._mark(run.root, trial.source, stage, error)
+        source = trial.source
+        if trial.changes:
+            source = Source(with_changes_mocked(scenario, run, trial.changes), source.path)
+        self._mark(run.root, source, stage, error)
         return run, error
 
     def _converse(self, stage: Stage, script: Script, scenario: Scenario) -> None:
@@ -253,5 +257,5 @@ class Runner:
         status, model = last.get(attr.HTTP_STATUS), last.get(attr.REQUEST_MODEL)
         body = " ".join(last.get(attr.RESPONSE_BODY, "").split())
         is_refused = status in REFUSALS or (status == 400 and model and str(model) in body)
-        if is_refused and not self.account.was_answered:
+        if (is_refused or is_account_problem(last)) and not self.account.was_answered:
             raise SpanreelError(f"{server} refused the model {model!r} with HTTP {status}: {body[:300]}")

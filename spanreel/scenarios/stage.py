@@ -1,6 +1,6 @@
 """The session of one scenario run. It adds mock results, a turn limit, and a budget for all runs."""
 
-import json
+import copy
 import threading
 from collections import Counter
 from collections.abc import Mapping
@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from spanreel.scenarios.model import RAISE
+from spanreel.scenarios.shapes import as_returned_by, shaped_like
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import tool_links
+from spanreel_instrumentation import tool_links, typed_values
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import Halt, SpanreelError
 from spanreel_instrumentation.hooks import Plan
@@ -35,7 +37,7 @@ class Stopped(Halt):
 
 
 class ToolError(Exception):
-    """A tool's failure, made up by an experiment."""
+    """A tool's failure, made up by a mock or an experiment."""
 
 
 class RefusedCall(Tool):
@@ -78,6 +80,15 @@ class Account:
                     )
 
 
+@dataclass(frozen=True)
+class MadeUp:
+    """What a tool gives in place of running."""
+
+    result: Json
+    real: Json = None
+    """The stored outcome that it is an edited copy of, if that has types which JSON lacks."""
+
+
 @dataclass
 class Script:
     """What one run is given."""
@@ -85,7 +96,7 @@ class Script:
     account: Account
     max_turns: int | None = None
     mocks: Mapping[str, list[Json]] = field(default_factory=dict)
-    changes: Mapping[tuple[str, int], Json | ToolError] = field(default_factory=dict)
+    changes: Mapping[tuple[str, int], MadeUp] = field(default_factory=dict)
     """By a tool's name and how many calls of it came before: what that one call gives."""
     turns: int = 0
     """Model calls so far in the current step."""
@@ -117,12 +128,15 @@ class _Director(Director):
             if (name, earlier) in self.script.changes:
                 _answer(run, self.script.changes[name, earlier])
             elif mocks and not isinstance(run.tool, RefusedCall):
-                _answer(run, mocks[min(earlier, len(mocks) - 1)])
+                _answer(run, MadeUp(mocks[min(earlier, len(mocks) - 1)]))
         return recorded
 
     def collect(self, span: OpenSpan) -> None:
         super().collect(span)
-        if isinstance(span, Call) and span.category == "llm":
+        if span.category == "tool" and not isinstance(span, ToolRun):  # replayed with the tool around it
+            with self.ledger:
+                self._tool_runs[span.described[attr.TOOL_NAME]] += 1
+        elif isinstance(span, Call) and span.category == "llm":
             self.script.turns += (
                 not span.failed and span.dialect is not None and span.dialect.operation != "embeddings"
             )
@@ -132,16 +146,19 @@ class _Director(Director):
                 self.halt(error)
 
 
-def _answer(run: ToolRun, result: Json | ToolError) -> None:
+def _answer(run: ToolRun, made_up: MadeUp) -> None:
     """Ends a tool's run without running its function."""
-    if isinstance(result, ToolError):
-        run.injected = ToolError(*result.args)
+    result = copy.deepcopy(made_up.result)  # the agent may change it
+    if isinstance(result, dict) and result.keys() == {RAISE}:
+        run.injected = ToolError(result[RAISE])
         return
     if call_id := tool_links.take_call_id(run, run.tool.name, run.arguments):
         run.attributes[attr.TOOL_CALL_ID] = call_id
-    # "foreign" has the value built as the function's annotated type, if it fits that.
-    run.outcome = {"foreign": json.dumps(result)}
-    run.finish(result)
+    stored = typed_values.unmarked(made_up.real or {}).get("items" if run.tool.is_generator else "value")
+    if stored is None:
+        run.give(as_returned_by(run.tool, result))
+    else:
+        run.give(shaped_like(typed_values.load(stored, run.tool.namespace), result))
 
 
 class Stage(HostedSession):
