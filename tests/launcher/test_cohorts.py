@@ -178,3 +178,32 @@ def test_bad_usage_runs_nothing(cli, arguments, message):
     result = cli(*COHORT, *arguments)
     assert result.code == 2
     assert message in result.err
+
+
+TEAM = """
+import spanreel
+
+@spanreel.tool
+def look_up():
+    with spanreel.agent("clerk") as clerk:
+        clerk.note(answer="open")
+
+def team():
+    look_up()
+    for name in ("planner", "writer"):
+        with spanreel.agent(name) as agent:
+            agent.note(answer=ask(name) and name + "s")
+
+if __name__ == "__main__":
+    team()
+"""
+
+
+@pytest.mark.parametrize(("ending", "status"), [("'s'", "unchanged"), ("'s' * (name < 'w')", "diverged")])
+def test_a_later_agent_s_answer_counts_and_one_in_a_replayed_tool_does_not(cli, ending, status):
+    exec(APP + TEAM, app := {"__name__": "app"})
+    with spanreel.session("team.jsonl"):
+        app["team"]()
+    write_app(TEAM.replace('"s"', ending))
+    result = cli("replay", "--from", "team.jsonl", "--format", "json", *RUN)
+    assert [member["status"] for member in json.loads(result.out)["members"]] == [status]
