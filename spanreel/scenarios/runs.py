@@ -213,13 +213,18 @@ class Run:
         timed = [step] if step else calls
         elapsed_ns = max((s.end_ns for s in timed), default=0) - min((s.start_ns for s in timed), default=0)
         turn = Turn(calls=self._tool_calls(calls), latency_ms=elapsed_ns / 1e6 + _saved_by_replay_ms(calls))
-        notes = [step] if step else [span for span in spans if span.category == "agent"][-1:]
-        if notes:
-            turn.message = as_text(self.noted(notes[0], attr.INPUT, ""))
+        # By their ends, as an agent outlasts those that it asks.
+        groups = (
+            [step] if step else sorted((s for s in spans if s.category == "agent"), key=lambda s: s.end_ns)
+        )
+        if groups:
+            turn.message = as_text(self.noted(groups[-1], attr.INPUT, ""))
             turn.finished = not (step and step.status == "error")
-        if notes and attr.ANSWER in notes[0].attributes:
-            turn.response = as_text(self.noted(notes[0], attr.ANSWER))
-        elif replies := [span for span in calls if span.is_chat]:
+        answered = [span for span in groups if attr.ANSWER in span.attributes]
+        replies = [span for span in calls if span.is_chat]
+        if answered and (step or not replies or replies[-1].start_ns <= answered[-1].end_ns):
+            turn.response = as_text(self.noted(answered[-1], attr.ANSWER))
+        elif replies:
             turn.response = self.restored(replies[-1].attributes.get(attr.OUTPUT_TEXT, ""))
             turn.message = turn.message or last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
         return turn

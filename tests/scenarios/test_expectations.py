@@ -32,6 +32,12 @@ TURN = Turn("How many?", "We have 17 Lamps.", CALLS, latency_ms=250)
         ("tool_args_contain", {"args": {"item": "lamp"}}, {"args": {"item": "lamp"}, "exact": True}),
         ("tool_args_contain", {"args": {"id": 123, "n": "2"}}, {"args": {"id": "12"}}),
         ("tool_args_contain", {"args": {"tags": ["b"]}}, {"args": {"tags": ["c"]}}),
+        ("tool_args_contain", {"args": {"tags": ["b"]}}, {"args": {"tags": []}}),
+        (
+            "tool_args_contain",
+            {"args": {"tags": ["a", "b"]}, "exact": True},
+            {"args": {"tags": ["a"]}, "exact": True},
+        ),
         ("tool_args_contain", {"tool": "find", "key": "n"}, {"tool": "count", "key": "n"}),
         ("tool_args_contain", {"args": {"id": 1}}, {"args": {"id": True}}),
         ("tool_args_contain", {"types": {"id": "number"}}, {"types": {"id": "number"}, "every": True}),
@@ -201,6 +207,26 @@ def test_an_untraced_tool_s_own_model_calls_do_not_hide_its_error(serve):
     spanreel.expect(run, {"type": "no_tool_errors", "tool": "ask_clerk"}, tool_called="ask_clerk")
     with pytest.raises(AssertionError, match="count_items failed"):
         spanreel.expect(run, "no_tool_errors")
+
+
+@pytest.mark.parametrize(
+    ("outer_answer", "asks_after", "response"),
+    [("No idea.", True, "No idea."), (None, True, "Sorry."), (None, False, "We have 17.")],
+)
+def test_an_inner_agent_s_answer_is_the_response_only_if_nothing_follows(
+    serve, scenario, outer_answer, asks_after, response
+):
+    serve(lambda prompt: "Sorry.")
+    with spanreel.session("team") as run, spanreel.agent("support") as outer:
+        with spanreel.agent("clerk") as inner:
+            agent()
+            inner.note(answer="We have 17.")
+        if asks_after:
+            agent()
+        outer.note(answer=outer_answer)
+    spanreel.expect(run, response_matches_regex=f"^{response}$")
+    lengths = [rule["expectation"] for rule in scenario("mine", run.path).data["rules"]]
+    assert {"type": "response_length", "at_most": 2 * len(response)} in lengths
 
 
 def test_a_slow_run_is_still_slow_in_replay(serve):

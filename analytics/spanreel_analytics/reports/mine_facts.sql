@@ -42,8 +42,11 @@ WITH steps AS (
 wholes AS (
     SELECT
         run_id, -1 AS turn, min(start_ns) FILTER (category <> 'agent'), max(end_ns) FILTER (category <> 'agent'),
-        arg_max(payloads ->> '$."spanreel.answer"', start_ns) FILTER (category = 'agent'), false
-    FROM spans
+        -- The last answer that an agent noted, unless a model was asked after it.
+        arg_max_null(noted, if(noted IS NULL, start_ns, end_ns))
+            FILTER (noted IS NOT NULL OR (category = 'llm' AND operation IS DISTINCT FROM 'embeddings')),
+        false
+    FROM (SELECT *, CASE WHEN category = 'agent' THEN payloads ->> '$."spanreel.answer"' END AS noted FROM spans)
     ANTI JOIN steps USING (run_id)
     WHERE category IN ('llm', 'tool', 'http', 'agent')
     GROUP BY run_id

@@ -1,6 +1,7 @@
 """Expectations of tool calls."""
 
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -66,7 +67,7 @@ class ToolArgsContain(AboutTool):
     """The one argument that `value` is for. Alone, it only has to be there."""
     types: dict[str, JsonType] = Field({})
     exact: bool = False
-    """Texts have to be equal, and not just contained."""
+    """Texts and lists have to be equal, and not just contained."""
     every: bool = False
     """Every call of the tool has to fit, and there may be none."""
     main_field = "args"
@@ -156,10 +157,12 @@ def _holds(actual: Json, wanted: Json, exact: bool) -> bool:
         return isinstance(actual, dict) and all(
             name in actual and _holds(actual[name], value, exact) for name, value in wanted.items()
         )
+    if isinstance(wanted, list) and isinstance(actual, list):
+        if exact or not wanted:
+            return len(actual) == len(wanted) and all(map(_holds, actual, wanted, repeat(exact)))
+        return all(any(_holds(item, value, exact) for item in actual) for value in wanted)
     if isinstance(wanted, list):
-        return isinstance(actual, list) and all(
-            any(_holds(item, value, exact) for item in actual) for value in wanted
-        )
+        return False
     if isinstance(wanted, str) and isinstance(actual, str) and not (exact or wanted.isdigit() or not wanted):
         return wanted.casefold() in actual.casefold()
     if json_type(actual) == json_type(wanted):
