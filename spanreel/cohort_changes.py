@@ -1,7 +1,6 @@
 """How a run that made the recorded calls still came out otherwise. Each cause is free of payloads."""
 
 import json
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import zip_longest
@@ -52,20 +51,3 @@ _PARTS_OF_A_REPLY: tuple[tuple[Callable[[Attributes], Json], str], ...] = (
     (_arguments, "chose other arguments"),
     (lambda call: call.get(attr.OUTPUT_TEXT), "replied in other words"),
 )
-
-
-def other_answer(old: list[Span], new: list[Span]) -> str:
-    before, after = _answers(old), _answers(new)
-    return "the agent noted another answer" if before - after else ""
-
-
-def _answers(spans: list[Span]) -> Counter[str]:
-    """Of each outermost agent. One further in may not have run, if a tool around it was replayed."""
-    answers, inside = Counter[str](), set[str | None]()
-    for span in sorted(spans, key=lambda span: span.start_ns):
-        is_inside = span.attributes.get(attr.SCOPE_SPAN_ID) in inside
-        if span.category == "agent" and not is_inside and attr.ANSWER in span.attributes:
-            answers[span.attributes[attr.ANSWER]] += 1
-        if is_inside or span.category in ("agent", "tool"):
-            inside.add(span.span_id)
-    return answers

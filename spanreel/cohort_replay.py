@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from spanreel.cohort_changes import other_answer, other_replies
+from spanreel.cohort_changes import other_replies
 from spanreel.cohorts import Cohort, Member, Status, Use
 from spanreel_analytics import units
 from spanreel_analytics.traces import QueryError, Traces
@@ -145,7 +145,8 @@ def _replay_member(
     new = [span for span in spans if span.category == "llm"]
     ran_through = not report.error and all(call.outcome == "missing" for call in report.problems)
     status, cause = _judge(report)
-    if status == "unchanged" and (cause := other_replies(old, new) or other_answer(recording.spans, spans)):
+    other_answer = "the agent noted another answer" * report.answer_changed
+    if status == "unchanged" and (cause := other_replies(old, new) or other_answer):
         status = "diverged"
     has_crashed = report.ending.failed and not report.ended_as_recorded
     at_ns = recording.start_ns or 0  # one moment for both, since prices change

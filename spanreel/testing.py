@@ -24,9 +24,13 @@ def assert_replays(
     options: Mapping[str, Any] | None = None,
     *,
     fixed: bool = False,
+    same_answer: bool = False,
     sandbox: bool = False,
 ) -> ReplayReport:
-    """The command has to make the recorded calls and end as recorded, or if `fixed`, without an error."""
+    """The command has to make the recorded calls and end as recorded, or if `fixed`, without an error.
+
+    With `same_answer`, its agents also have to note the recorded answers.
+    """
     __tracebackhide__ = True
     report = _replay(recording, command, folder, options, sandbox)
     if fixed:
@@ -36,6 +40,12 @@ def assert_replays(
         hint = "If the recorded failure is now fixed, set fixed=True in this test."
         is_cured = report.recorded_ending.failed and not report.ending.failed
         raise AssertionError(_explained(report, hint if is_cured else ""))
+    if same_answer and report.answer_changed:
+        raise AssertionError(
+            "The calls are the same, but the agent noted another answer than in the recorded run.\n"
+            f"See that one with: spanreel show --show-payloads {shlex.quote(str(recording))}\n"
+            f"If the change is intended, remove same_answer, or record again: {report.record_command}"
+        )
     return report
 
 

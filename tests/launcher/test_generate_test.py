@@ -147,3 +147,25 @@ def test_what_cannot_be_a_test_is_refused(cli, recorded, arguments, message):
     assert result.code == 2
     assert message in result.err
     assert not Path("tests").exists()
+
+
+ANSWERING = """
+import spanreel
+
+with spanreel.agent("support") as agent:
+    agent.note(answer=ask("Where is my order?").upper())
+"""
+
+
+def test_the_test_fails_if_only_the_noted_answer_changes(cli, recorded):
+    recorded(ANSWERING)
+    assert cli("generate-test", "run", *RUN).code == 0
+    run_generated(test := Path("tests/test_run.py"))
+
+    write_app(ANSWERING.replace(".upper()", "[:3]"))
+    with pytest.raises(AssertionError, match="another answer"):
+        run_generated(test)
+    replayed = cli("replay", "run", *RUN)
+    assert (replayed.code, "another answer" in replayed.out) == (0, True)
+    assert cli("generate-test", "run", "--force").code == 0
+    run_generated(test)

@@ -100,6 +100,8 @@ def _details(report: ReplayReport, show_payloads: bool) -> list[str]:
     if others := [f"  {call.outcome}: {call.miss.summary.rstrip(':')}" for call in problems[1:] if call.miss]:
         more = [f"  and {len(others) - _LISTED} more"] * (len(others) > _LISTED)
         details.append("\n".join(["After that:", *others[:_LISTED], *more]))
+    if report.ok and report.answer_changed:
+        details.append("The agent noted another answer than in the recorded run.")
     if report.drift:
         lines = [f"  {each if show_payloads else f'step {each.step}, {each.path}'}" for each in report.drift]
         details.append("\n".join(["Rewordings that were accepted:", *lines]))

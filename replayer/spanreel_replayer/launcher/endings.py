@@ -1,5 +1,6 @@
 """How a run ended, and whether a replay ended the same way."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -54,3 +55,15 @@ def _exception(span: Span) -> str | None:
     ]
     name = str(next(filter(None, names), span.attributes.get(attr.ERROR_TYPE, ""))).rpartition(".")[2]
     return name if name.isidentifier() and name != "_OTHER" else None  # error.type may be an HTTP status
+
+
+def answers_in(spans: Sequence[Span]) -> Counter[str]:
+    """Of each outermost agent. One further in may not have run, if a tool around it was replayed."""
+    answers, inside = Counter[str](), set[str | None]()
+    for span in sorted(spans, key=lambda span: span.start_ns):
+        is_inside = span.attributes.get(attr.SCOPE_SPAN_ID) in inside
+        if span.category == "agent" and not is_inside and attr.ANSWER in span.attributes:
+            answers[span.attributes[attr.ANSWER]] += 1
+        if is_inside or span.category in ("agent", "tool"):
+            inside.add(span.span_id)
+    return answers

@@ -24,7 +24,7 @@ from spanreel_instrumentation.span import CALL_CATEGORIES
 from spanreel_replayer.budget import LIMITS
 from spanreel_replayer.launcher import reports
 from spanreel_replayer.launcher.commands import LASTING_OPTIONS, Command, command_for, remember, remembered
-from spanreel_replayer.launcher.endings import ending_of
+from spanreel_replayer.launcher.endings import answers_in, ending_of
 from spanreel_replayer.launcher.reports import ReplayReport
 from spanreel_replayer.launcher.runs import UNKNOWN_COMMAND, options_set
 
@@ -123,6 +123,12 @@ def generate_test(
         given[f"# {must if ending.is_comparable else 'The run failed, and any ending is accepted.'}"] = ""
         given["# Once that is fixed, make this True."] = ""
         given["fixed"] = False
+    elif (
+        not diagnostic
+        and answers_in(spans)
+        and not (latest.answer_changed if latest else "volatile" in chosen)
+    ):
+        given["same_answer"] = True
     text = _source(function, given, diagnostic)
     if not force and path.exists() and path.read_text("utf-8", "replace") != text:
         raise SpanreelError(f"{path} exists and differs. Replace it with --force, or choose another with -o.")

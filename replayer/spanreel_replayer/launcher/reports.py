@@ -45,6 +45,8 @@ class ReplayReport:
     error: str | None = None
     """What stopped the run, other than a call that was not replayed: a budget, the time limit, bad usage."""
     edited_input: bool = False
+    answer_changed: bool = False
+    """Whether an answer that the recorded run's agents noted was not noted again. The verdict ignores it."""
     options: dict[str, Any] = field(default_factory=dict)
     """Those that were set, and that bear on the result."""
     drift: list[Drift] = field(default_factory=list)

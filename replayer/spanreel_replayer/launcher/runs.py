@@ -17,7 +17,7 @@ from spanreel_instrumentation.span import Span, run_digest
 from spanreel_replayer import verdict
 from spanreel_replayer.launcher import process, reports
 from spanreel_replayer.launcher.commands import Command, command_for, remember, remembered
-from spanreel_replayer.launcher.endings import Ending, ending_of
+from spanreel_replayer.launcher.endings import Ending, answers_in, ending_of
 from spanreel_replayer.launcher.process import Finished, Launch
 from spanreel_replayer.launcher.reports import ReplayReport, Verdict
 from spanreel_replayer.phrases import called
@@ -158,6 +158,7 @@ def replay_command(
         record_command=again,
         error=error,
         edited_input=input is not None,
+        answer_changed=bool(answers_in(recorded) - answers_in(spans)),
         options=options_set(session.options),
         drift=seen.drift,
         faults=seen.faults,
