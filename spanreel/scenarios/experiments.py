@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from spanreel.scenarios.model import Scenario, Step
+from spanreel.scenarios.numbering import numbers_in
 from spanreel.scenarios.results import RunResult, wilson
 from spanreel.scenarios.runner import Runner, Trial
 from spanreel.scenarios.runs import Run, ToolCall
@@ -43,12 +44,11 @@ class Base:
 
     def tool_runs(self) -> Iterator[tuple[int, ToolCall, tuple[str, int]]]:
         """Those that can be changed, each with its turn and its key in a trial's `changes`."""
-        counts = Counter[str]()
+        numbers = numbers_in(self.run.spans)
         for index, turn in enumerate(self.run.turns[: len(self.scenario.steps)]):
             for call in turn.calls:
                 if call.step is not None:
-                    yield index, call, (call.name, counts[call.name])
-                    counts[call.name] += 1
+                    yield index, call, (call.name, numbers[call.name].pop(0))
 
     @property
     def system_prompt(self) -> str | None:

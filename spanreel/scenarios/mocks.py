@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from spanreel.scenarios.model import RAISE, Scenario, Tool
+from spanreel.scenarios.numbering import numbers_in
 from spanreel.scenarios.runs import Run
 from spanreel.scenarios.stage import MadeUp
 from spanreel_instrumentation.errors import misspelling_of
@@ -25,9 +26,11 @@ def with_changes_mocked(scenario: Scenario, run: Run, changes: Mapping[tuple[str
     for (name, earlier), change in changes.items():
         tool = tools.get(name) or Tool(name=name)
         calls = [call for call in run.whole.calls if call.name == name and call.step is not None]
-        mocks = (
-            tool.mocks or [{RAISE: call.result} if call.raised else call.result for call in calls] or [None]
-        )
+        given = {
+            number: {RAISE: call.result} if call.raised else call.result
+            for number, call in zip(numbers_in(run.spans)[name], calls, strict=False)
+        }
+        mocks = tool.mocks or [given.get(number) for number in range(1 + max(given, default=0))]
         mocks = mocks + mocks[-1:] * (earlier + 2 - len(mocks))
         mocks[earlier] = change.result
         tools[name] = tool.model_copy(update={"mock_responses": mocks, "mock_response": None})

@@ -2,13 +2,13 @@
 
 import copy
 import threading
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from spanreel.scenarios.model import RAISE
+from spanreel.scenarios.numbering import CallNumbers
 from spanreel.scenarios.shapes import as_returned_by, shaped_like
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import tool_links, typed_values
@@ -97,7 +97,7 @@ class Script:
     max_turns: int | None = None
     mocks: Mapping[str, list[Json]] = field(default_factory=dict)
     changes: Mapping[tuple[str, int], MadeUp] = field(default_factory=dict)
-    """By a tool's name and how many calls of it came before: what that one call gives."""
+    """By a tool's name and the call's number: what that one call gives."""
     turns: int = 0
     """Model calls so far in the current step."""
 
@@ -106,7 +106,7 @@ class _Director(Director):
     def __init__(self, brief: Brief, script: Script) -> None:
         super().__init__(brief, Ledger(), Journal(brief.name, durable=False))
         self.script, self.shortcut = script, None  # the script has a say in every call
-        self._tool_runs = Counter[str]()
+        self._numbers = CallNumbers()
 
     def plan(self, call: Call) -> Plan:
         script = self.script
@@ -121,8 +121,7 @@ class _Director(Director):
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         with self.ledger:
             recorded = super().plan_tool(run)
-            name, earlier = run.tool.name, self._tool_runs[run.tool.name]
-            self._tool_runs[name] += 1
+            name, earlier = run.tool.name, self._numbers.take(run.tool.name, run.arguments_text)
         mocks = self.script.mocks.get(name)
         if recorded is None and not run.injected:
             if (name, earlier) in self.script.changes:
@@ -135,11 +134,13 @@ class _Director(Director):
         super().collect(span)
         if span.category == "tool" and not isinstance(span, ToolRun):  # replayed with the tool around it
             with self.ledger:
-                self._tool_runs[span.described[attr.TOOL_NAME]] += 1
+                self._numbers.take(span.described[attr.TOOL_NAME], span.described[attr.TOOL_ARGUMENTS])
         elif isinstance(span, Call) and span.category == "llm":
             self.script.turns += (
                 not span.failed and span.dialect is not None and span.dialect.operation != "embeddings"
             )
+            with self.ledger:
+                self._numbers.read(span.described)
             try:
                 self.script.account.spend(span.span)
             except SpanreelError as error:

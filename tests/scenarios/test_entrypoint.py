@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 import spanreel
+from spanreel_instrumentation.model import reply_of, tool_call_part
 from tests.scenarios.planted import embedding, faulty, said, sound, step, system, tool, write
 
 AGENT = """
-import asyncio, json, threading, time, openai, spanreel
+import asyncio, itertools, json, threading, time, openai, spanreel
 SYSTEM = "Help with stock. Spell numbers out. Be kind."
 client, async_client = openai.OpenAI(max_retries=0), openai.AsyncOpenAI()
 
@@ -24,6 +25,15 @@ def answer(message, history=(), system=SYSTEM):
         count = count_items(**json.loads(call.function.arguments))["count"]
         messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": str(count)}]
     return reply.content
+
+orders = itertools.cycle(itertools.permutations(range(3)))
+
+def in_any_order(message):
+    messages = [{"role": "user", "content": message}]
+    calls = (asking := reply(messages).choices[0].message).tool_calls
+    counts = {n: count_items(**json.loads(calls[n].function.arguments))["count"] for n in next(orders)}
+    results = [{"role": "tool", "tool_call_id": calls[n].id, "content": str(counts[n])} for n in range(3)]
+    return reply([*messages, asking, *results])
 
 def retrieves(message):
     client.embeddings.create(model="embedder", input=message)
@@ -202,3 +212,23 @@ def test_a_clause_of_the_agent_s_own_prompt_is_found(serve, scenario, own, funct
     report = scenario("minrepro").data
     assert [culprit["text"] for culprit in report["culprits"]] == ["Spell numbers out."]
     assert scenario("run", report["output"]).code == 1
+
+
+def three_at_once(prompt):
+    results = [
+        part["response"]
+        for message in prompt.messages[-3:]
+        for part in message["parts"][:1]
+        if "response" in part
+    ]
+    asked = (tool_call_part("count_items", {"item": item}) for item in ("lamp", "desk", "chair"))
+    return " ".join(map(str, results)) if results else reply_of(*asked)
+
+
+def test_parallel_calls_get_mocks_and_changes_in_the_model_s_order(serve, scenario, own):
+    serve(three_at_once)
+    mocks = tool("count_items", *({"count": count} for count in (17, 23, 31)))
+    path = own("in_any_order", [mocks], steps=[step("How many?", {"response_matches_regex": r"^17 \S+ 31$"})])
+    assert scenario("run", path, "--runs", 6).data["passed"] == 6
+    cases = scenario("fuzz", path, "--mutations", "extreme_number").data["cases"]
+    assert {case["call"]: case["hits"] for case in cases} == {1: 5, 2: 0, 3: 5}
