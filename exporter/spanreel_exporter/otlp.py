@@ -82,7 +82,7 @@ def _hex_to_base64(text: Any) -> str:
         raw = base64.b64decode(text) if str(text).endswith("=") else bytes.fromhex(text or "")
     except (ValueError, TypeError):
         raw = b"?"  # the wrong length for any id
-    return base64.b64encode(raw).decode()
+    return base64.urlsafe_b64encode(raw).decode()  # the alphabet that protobuf decodes
 
 
 def _is_valid(message: trace_pb2.Span) -> bool:

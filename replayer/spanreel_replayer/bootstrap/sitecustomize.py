@@ -14,6 +14,8 @@ def _join(ticket: str) -> None:
         lent = os.environ["SPANREEL_PARENT_PATH"].split(os.pathsep)
         if importlib.util.find_spec("spanreel_replayer") is None:
             sys.path.extend(path for path in lent if path not in sys.path)
+    # All that is loaded here lasts as long as the process, so looking for garbage in it is wasted time.
+    gc.disable()
     try:
         from spanreel_replayer.children import inherit
 
@@ -28,6 +30,22 @@ def _join(ticket: str) -> None:
             sys.addaudithook(lambda event, details: _refuse(problem, event, details))
         else:
             print(f"{problem}, so its calls are not recorded.", file=sys.stderr)
+    gc.freeze()
+    gc.enable()
+
+
+def _join_as_the_program_starts(ticket: str) -> None:
+    """From 3.15, Python does not count as initialised while `site` runs, and pydantic's core panics at that.
+
+    A program that embeds Python reports no start, so it joins at its first socket.
+    """
+    waiting = [ticket]
+
+    def hook(event: str, _: "tuple[object, ...]") -> None:
+        if waiting and event.startswith(("cpython.run_", "socket.")):
+            _join(waiting.pop())
+
+    sys.addaudithook(hook)
 
 
 def _refuse(problem: str, event: str, details: "tuple[object, ...]") -> None:
@@ -49,9 +67,6 @@ def _run_the_shadowed_one() -> None:
 
 if __name__ == "sitecustomize":
     if os.environ.get("SPANREEL_SESSION"):
-        # All that is loaded here lasts as long as the process, so looking for garbage in it is wasted time.
-        gc.disable()
-        _join(os.environ["SPANREEL_SESSION"])
-        gc.freeze()
-        gc.enable()
+        join = _join if sys.version_info < (3, 15) else _join_as_the_program_starts
+        join(os.environ["SPANREEL_SESSION"])
     _run_the_shadowed_one()
