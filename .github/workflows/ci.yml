@@ -31,12 +31,14 @@ jobs:
     timeout-minutes: 15
     strategy:
       matrix:
-        target: [test-3.12, test-3.13, test-lowest]
+        target: [test-3.12, test-3.13, test-3.14, test-3.15, test-lowest]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: |
+            3.15
+            3.14
             3.13
             3.12
             3.11

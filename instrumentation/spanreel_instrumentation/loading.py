@@ -1,10 +1,13 @@
-"""Finds a function that a user names in a file or flag."""
+"""Finds a function that a user names in a file or flag, and reads its signature."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from typing_extensions import Format
 
 from spanreel_instrumentation.errors import SpanreelError
 
@@ -20,3 +23,9 @@ def load_function(reference: str, folder: Path | None = None) -> Callable[..., A
     if not callable(function):
         raise SpanreelError(f"{reference!r} is not a function.")
     return function  # type: ignore[no-any-return]
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14, an annotation may name what is defined later, or only for type checkers."""
+    options: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
+    return inspect.signature(function, **options)

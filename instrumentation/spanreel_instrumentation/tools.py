@@ -6,6 +6,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Set
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, TypeVar, get_type_hints, overload
 
 import anyio
@@ -13,6 +14,7 @@ import anyio
 from spanreel_instrumentation import run_contexts, values
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.hooks import Keeper
+from spanreel_instrumentation.loading import signature_of
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.mutation import Watch
 from spanreel_instrumentation.tool_runs import ToolRun
@@ -63,7 +65,7 @@ class Tool:
         """A change to an `unmatched` argument is still noticed, and one to an `ignored` argument is not."""
         self.function, self.name, self.is_replayed = function, name, is_replayed
         self._ignored, self._unmatched = ignored, ignored | unmatched
-        self._signature = inspect.signature(function)
+        self.signature = signature_of(function)
         self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
@@ -82,7 +84,7 @@ class Tool:
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """So that their spelling at the call doesn't matter."""
         try:
-            bound = self._signature.bind(*args, **kwargs)
+            bound = self.signature.bind(*args, **kwargs)
         except TypeError:
             if not hasattr(self.function, "__wrapped__"):
                 raise
@@ -90,13 +92,13 @@ class Tool:
         bound.apply_defaults()
         named: dict[str, Any] = {}
         for name, value in bound.arguments.items():
-            is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            is_rest = self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             named |= value if is_rest and named.keys().isdisjoint(value) else {name: value}
         return named
 
     def _by_position(self, args: tuple[Any, ...]) -> dict[str, Any]:
         """A decorator that adds or takes arguments still shows the signature of the function inside."""
-        first = next(iter(self._signature.parameters), "")
+        first = next(iter(self.signature.parameters), "")
         return {
             first if at == 0 and first in ("self", "cls") else f"({at})": each for at, each in enumerate(args)
         }
@@ -107,8 +109,11 @@ class Tool:
 
     @functools.cached_property
     def namespace(self) -> Mapping[str, Any]:
-        function = inspect.unwrap(self.function)
-        annotations = inspect.get_annotations(function).values()
+        function, signature = inspect.unwrap(self.function), self.signature
+        annotations = [
+            signature.return_annotation,
+            *(each.annotation for each in signature.parameters.values()),
+        ]
         local = {kind.__name__: kind for kind in annotations if isinstance(kind, type)}
         with suppress(TypeError, ValueError):
             local |= inspect.getclosurevars(function).nonlocals
@@ -116,8 +121,11 @@ class Tool:
 
     @property
     def return_hint(self) -> Any:
+        """Read alone, since a parameter's type may be imported only for type checkers."""
+        alone = SimpleNamespace(__annotations__={"return": self.signature.return_annotation})
         with suppress(Exception):
-            return get_type_hints(self.function)["return"]
+            hint = get_type_hints(alone, dict(self.namespace))["return"]
+            return Any if hint is self.signature.empty else hint
         return Any
 
     def wrapper(self) -> Callable[..., Any]:

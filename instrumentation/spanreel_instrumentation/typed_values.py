@@ -4,6 +4,7 @@ Bringing one back imports nothing and calls no constructor or validator of the u
 """
 
 import base64
+import builtins
 import dataclasses
 import datetime
 import re
@@ -28,7 +29,9 @@ from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_
 from spanreel_instrumentation.zones import in_recorded_zone, zone_texts
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_MAPPINGS = {
+    kind.__name__: kind for kind in (dict, OrderedDict, Counter, getattr(builtins, "frozendict", dict))
+}
 _BINARY = {"bytes": bytes, "bytearray": bytearray}
 _NUMPY_TYPE = re.compile(r"bool|(u?int|float)(8|16|32|64)")
 

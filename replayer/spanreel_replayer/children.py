@@ -130,7 +130,9 @@ def _as_new_caller(function: Callable[..., Any], *args: Any) -> Callable[..., An
 
 
 @children.wrap("concurrent.futures.thread", "ThreadPoolExecutor.submit")
-def _submit_to_thread(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _submit_to_thread(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    if any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(pool).__mro__):
+        return wrapped(*args, **kwargs)  # another interpreter can't load Spanreel
     return wrapped(_Task(_as_new_caller(*args), in_process=True, catches_all=True), *args[1:], **kwargs)
 
 

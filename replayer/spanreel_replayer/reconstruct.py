@@ -3,8 +3,6 @@
 A request matches when its form equals the span's. Both forms hold only what the span's tool recorded.
 """
 
-import inspect
-
 from spanreel_exporter.foreign.conversation import USAGE
 from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, parsed
 from spanreel_instrumentation import attributes as attr
@@ -60,7 +58,7 @@ def answer(attributes: Attributes, dialect: WritingDialect, request: Request) ->
 
 def same_arguments(recorded: str, run: ToolRun) -> bool:
     """Other tools record arguments as the caller spelled them: by position, or without the defaults."""
-    parameters = inspect.signature(run.tool.function).parameters
+    parameters = run.tool.signature.parameters
     given, asked = parse_json(recorded), parse_json(run.arguments_text)
     if isinstance(given, dict) and given.keys() == {"args", "kwargs"} and "args" not in asked:
         given = dict(zip(parameters, given["args"], strict=False)) | given["kwargs"]

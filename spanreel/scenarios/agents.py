@@ -15,7 +15,7 @@ from spanreel.scenarios.model import Agent
 from spanreel.scenarios.runs import as_text
 from spanreel.scenarios.stage import RefusedCall
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.loading import load_function
+from spanreel_instrumentation.loading import load_function, signature_of
 from spanreel_instrumentation.model import Json, Message, Part, Prompt, text_part
 from spanreel_instrumentation.tools import Tool
 
@@ -99,12 +99,12 @@ class Entrypoint:
         except Exception as error:
             raise SpanreelError(f"Importing the entrypoint {reference!r} failed: {error!r}") from error
         self._is_class = inspect.isclass(self._target)
-        self._parameters = list(inspect.signature(self._target).parameters.values())
+        self._parameters = list(signature_of(self._target).parameters.values())
         self._of_class = self._parameters if self._is_class else []
         if self._is_class:
             if not any("__call__" in vars(base) for base in self._target.__mro__):  # type: ignore[attr-defined]
                 raise SpanreelError(f"The entrypoint {reference!r} is a class, and needs a __call__ method.")
-            self._parameters = list(inspect.signature(self._target.__call__).parameters.values())[1:]  # type: ignore[operator]
+            self._parameters = list(signature_of(self._target.__call__).parameters.values())[1:]  # type: ignore[operator]
         if not self._parameters:
             raise SpanreelError(f"The entrypoint {reference!r} has to take the user's message.")
         others = [*self._parameters[1:], *self._of_class]
