@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, encode, read_lines
 from spanreel_exporter.schema import rows_sql
 from spanreel_exporter.store import Segment, Store, sync_folder, total_size
@@ -52,7 +53,8 @@ def check_target(store: Store) -> None:
         for _ in read_lines(path):
             pass
         return
-    from spanreel_exporter.database import attached, check_passive, read_through, shared_connection
+    with no_fork:
+        from spanreel_exporter.database import attached, check_passive, read_through, shared_connection
 
     with shared_connection() as connection, attached(connection, path) as table:
         if _sound_files.get(path) != _version(path):  # a file that we wrote is spared these slow checks
@@ -141,9 +143,10 @@ def _add_to_text(store: Store, spools: Sequence[Path]) -> list[Path]:
 
 def _add_to_database(store: Store, spools: Sequence[Path]) -> list[Path]:
     """Returns the spools that have a damaged line."""
-    import duckdb
+    with no_fork:
+        import duckdb
 
-    from spanreel_exporter.database import lines_sql, shared_connection
+        from spanreel_exporter.database import lines_sql, shared_connection
 
     check_target(store)
     try:

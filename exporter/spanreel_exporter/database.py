@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 
 import duckdb
 
+from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import raw_lines
 from spanreel_exporter.schema import COLUMNS, FORMAT_MARK, FULLEST_FIRST, LINE_COLUMNS, check_format, quote
 from spanreel_instrumentation.errors import TraceFileError
@@ -30,7 +30,6 @@ _NEW_COLUMNS = ", ".join(
 _PREPARE_CHECK = """PREPARE spans_table AS SELECT comment, sql FROM duckdb_tables()
     WHERE database_name = $1 AND schema_name = 'main' AND table_name = 'spans'"""
 
-_lock = threading.RLock()
 _instances: dict[int, Connection] = {}  # a forked child must neither use nor close its parent's
 
 
@@ -44,7 +43,7 @@ def new_connection(**settings: Any) -> Connection:
 @contextmanager
 def shared_connection() -> Iterator[Connection]:
     """The process's own instance, one user at a time. Connecting costs ten times as much as attaching."""
-    with _lock:
+    with no_fork:
         if os.getpid() not in _instances:
             # No worker threads: a forked child could not join them.
             connection = new_connection(threads=1, async_threads=0, temp_directory="")
@@ -78,11 +77,6 @@ def _filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
 @lru_cache
 def _parsed(shared: Connection, query: str) -> duckdb.Statement:
     return shared.extract_statements(query)[0]
-
-
-if hasattr(os, "register_at_fork"):
-    _reset = _lock._at_fork_reinit  # type: ignore[attr-defined]
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_reset)
 
 
 def attach(connection: Connection, path: Path, alias: str = "") -> str:

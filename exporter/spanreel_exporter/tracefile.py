@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spanreel_exporter.files import replacing
+from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, MAX_LINE_BYTES, SPOOL_SUFFIX, decode, encode, read_lines
 from spanreel_exporter.schema import LINE_COLUMNS, rows_sql
 from spanreel_instrumentation.errors import TraceFileError
@@ -34,7 +35,8 @@ def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]
 
 
 def read_unsorted(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:
-    from spanreel_exporter.database import select_from
+    with no_fork:
+        from spanreel_exporter.database import select_from
 
     with opening(path):
         return select_from(path, columns, where)
@@ -75,9 +77,10 @@ def _write_lines(path: Path, spans: Iterable[Span]) -> None:
 
 
 def _write_database(path: Path, spans: Iterable[Span]) -> None:
-    import duckdb
+    with no_fork:
+        import duckdb
 
-    from spanreel_exporter.database import lines_sql, shared_connection, write_table
+        from spanreel_exporter.database import lines_sql, shared_connection, write_table
 
     text = path.with_suffix(".lines.tmp")
     try:

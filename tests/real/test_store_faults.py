@@ -73,6 +73,25 @@ def test_a_fork_during_a_write_harms_neither_side():
     assert "Traceback" not in err and "Spanreel" not in err
 
 
+@pytest.mark.parametrize("work", ["exporter.force_flush()", "write_spans(Path('a.duckdb'), [call(0)])"])
+def test_a_fork_while_duckdb_is_imported_does_not_hang_the_child(work):
+    run_python(f"""
+        import faulthandler, threading
+        from spanreel_exporter.tracefile import write_spans
+        (exporter := DuckDBSpanExporter("traces")).store(call(0))
+        assert "duckdb" not in sys.modules
+        (busy := threading.Thread(target=lambda: {work})).start()
+        while "duckdb" not in sys.modules:
+            time.sleep(0.001)
+        if not (pid := os.fork()):
+            faulthandler.dump_traceback_later(20, exit=True)
+            exporter.store(call(1))
+            write_spans(Path("child.duckdb"), [call(1)])
+            sys.exit()
+        assert os.waitpid(pid, 0)[1] == 0
+    """)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_loses_nothing(number):
     code = """
