@@ -1,5 +1,6 @@
 """Similarity by a sentence embedding model that runs on this machine."""
 
+import json
 import os
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -27,7 +28,11 @@ def _load(model: str) -> Callable[[str, str], float]:
         import tokenizers
     onnxruntime.disable_telemetry_events()
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(_file(model, "tokenizer.json"))
+        settings = json.loads(Path(_file(model, "tokenizer.json")).read_bytes())
+        tokenizer: Any = tokenizers.Tokenizer.from_str(
+            json.dumps(settings | {"padding": None, "truncation": None})
+        )
+        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1
         network = onnxruntime.InferenceSession(
             _file(model, "onnx/model.onnx"), providers=["CPUExecutionProvider"]
         )
@@ -38,8 +43,6 @@ def _load(model: str) -> Callable[[str, str], float]:
             f"Can't load the embedding model {model!r}: {error}\n{MODEL_VARIABLE} may name a model on the "
             "Hugging Face hub, or a folder with tokenizer.json and onnx/model.onnx."
         ) from error
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_WINDOW_TOKENS)
 
     def token_vectors(ids: list[int]) -> Any:
         row = numpy.array([ids], dtype=numpy.int64)
@@ -48,12 +51,18 @@ def _load(model: str) -> Callable[[str, str], float]:
 
     @lru_cache(maxsize=4096)
     def embed(text: str) -> Any:
-        first = tokenizer.encode(text)
-        windows = [token_vectors(window.ids) for window in (first, *first.overflowing)]
-        mean = numpy.concatenate(windows).mean(axis=0)
+        mean = numpy.concatenate(list(map(token_vectors, _windows(tokenizer, text)))).mean(axis=0)
         return mean / numpy.linalg.norm(mean)
 
     return lambda old, new: float(embed(old) @ embed(new))
+
+
+def _windows(tokenizer: Any, text: str) -> list[list[int]]:
+    """The text's tokens in pieces that the model takes, each between its opening and closing marks."""
+    marks, ids = tokenizer.encode("").ids, tokenizer.encode(text, add_special_tokens=False).ids
+    opening = tokenizer.encode("a").ids.index(tokenizer.encode("a", add_special_tokens=False).ids[0])
+    room = _WINDOW_TOKENS - len(marks)
+    return [marks[:opening] + ids[at : at + room] + marks[opening:] for at in range(0, len(ids) or 1, room)]
 
 
 def _file(model: str, name: str) -> str:

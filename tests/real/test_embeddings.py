@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import pytest
 
@@ -7,6 +8,7 @@ from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_replayer.embeddings import DEFAULT_MODEL, MODEL_VARIABLE
 from spanreel_replayer.semantic import scorer_for
+from tests.real.components import PROJECT, venv_with
 from tests.replayer.what_if.sdks import Chat
 from tests.support.semantic_pairs import PAIRS, compare_texts
 
@@ -55,3 +57,14 @@ def test_a_session_replays_a_paraphrase():
     with spanreel.session("sky.jsonl", semantic="embeddings") as run:
         assert Chat(provider.url)("What makes the sky blue?") == recorded
     assert 0.85 <= run.report.drift[0].score < 1
+
+
+def test_the_newest_tokenizers_gives_the_same_scores():
+    """Other test dependencies hold this venv's below version 1, which has another API."""
+    python = venv_with(
+        "embeddings", *PROJECT["project"]["optional-dependencies"]["embeddings"], "tokenizers>=1"
+    )
+    texts = "bread " * 600 + "cats " * 600, "bread " * 600 + "taxes " * 600
+    code = "import sys, spanreel_replayer.embeddings as e; print(e.embedding_scorer()(*sys.argv[1:]))"
+    score = subprocess.run([python, "-c", code, *texts], stdout=subprocess.PIPE, check=True).stdout
+    assert float(score) == pytest.approx(scorer_for("embeddings")(*texts), abs=1e-4)
