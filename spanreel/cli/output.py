@@ -1,6 +1,7 @@
 """What commands print. Text from traces stays text: no escape, markup or formula takes effect."""
 
 import csv
+import io
 import json
 import math
 import re
@@ -12,7 +13,7 @@ from dataclasses import asdict, is_dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -45,6 +46,13 @@ def print_text(text: object = "", *, err: bool = False, wrap: bool = False) -> N
     print(safe_text(text).encode(encoding, "replace").decode(encoding), file=stream)
 
 
+def data_stream() -> TextIO:
+    """Standard output as UTF-8, so that data arrives whole. A pipe on Windows has a smaller code page."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
 def print_sql(*statements: str) -> None:
     print_text("\n\n".join(f"{statement};" for statement in statements))
 
@@ -59,7 +67,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Iterable[Any]], format: st
         names = _distinct(columns)
         print_json([dict(zip(names, row, strict=True)) for row in rows])
     elif format == Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(data_stream(), lineterminator="\n")
         writer.writerow(map(_csv_cell, columns))
         writer.writerows(map(_csv_cell, row) for row in rows)
     else:

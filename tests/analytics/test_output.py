@@ -1,7 +1,9 @@
 import csv
 import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
@@ -82,3 +84,19 @@ def test_help_imports_neither_duckdb_nor_prices():
     assert "typer" in imports
     assert "duckdb" not in imports
     assert "prices" not in imports
+
+
+def test_csv_is_utf_8_whatever_the_pipe_s_code_page():
+    Path("traces").mkdir()
+    command = [
+        sys.executable,
+        "-m",
+        "spanreel",
+        "sql",
+        "select chr(26085) as day",
+        "traces",
+        "--format",
+        "csv",
+    ]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    assert (done.returncode, done.stdout.decode().split()) == (0, ["day", "日"]), done.stderr

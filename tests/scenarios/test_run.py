@@ -63,7 +63,7 @@ def test_the_least_pass_rate_sets_the_status_and_junit_agrees(serve, cli, least,
 def test_the_table_and_the_page_leave_payloads_out(serve, cli):
     serve(every(2))
     done = cli("scenario", "run", write(), "--runs", 2, "--html", "out.html")
-    for text in (done.out, Path("out.html").read_text()):
+    for text in (done.out, Path("out.html").read_text("utf-8")):
         assert "50" in text
         assert "the response lacks" in text
         assert "We have" not in text

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spanreel.cli import reading
-from spanreel.cli.output import Format, FormatOption, print_rows, print_text, progress
+from spanreel.cli.output import Format, FormatOption, data_stream, print_rows, print_text, progress
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.inputs import read_small
 
@@ -47,7 +47,7 @@ def sql(
     window = Window.parse(since, until)
     with reading.opened(sources, window, prices, engine, master, payloads=True) as traces:
         if init:
-            sys.stdout.write(f"{traces.script()}\n")
+            data_stream().write(f"{traces.script()}\n")
             return
         limit = TABLE_ROWS if format == Format.table else None
         with progress("Running the query"):
