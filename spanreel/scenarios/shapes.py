@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -59,7 +59,7 @@ def _built(hint: Any, value: Json) -> Any:
     for kind in get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]:
         if isinstance(value, list) and get_origin(kind) is list:
             return [_built(get_args(kind)[0], each) for each in value]
-        if isinstance(value, dict) and isinstance(kind, type) and _is_record(kind):
+        if isinstance(value, dict) and _has_fields(kind, value.keys()):
             hints = {}
             with suppress(NameError):
                 hints = get_type_hints(kind)
@@ -67,8 +67,12 @@ def _built(hint: Any, value: Json) -> Any:
     return value
 
 
-def _is_record(kind: type) -> bool:
-    return (issubclass(kind, BaseModel) and not issubclass(kind, RootModel)) or dataclasses.is_dataclass(kind)
+def _has_fields(kind: Any, names: Set[str]) -> bool:
+    """A mock with other names, such as `error`, is meant as it stands."""
+    if dataclasses.is_dataclass(kind):
+        return names <= {field.name for field in dataclasses.fields(kind)}
+    is_model = isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel)
+    return is_model and names <= kind.model_fields.keys()
 
 
 def _record(kind: Any, fields: dict[str, Any], real: Any = None) -> Any:

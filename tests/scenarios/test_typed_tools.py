@@ -165,3 +165,10 @@ def test_a_partial_mock_is_still_of_the_annotated_class():
 
     [line] = as_returned_by(Tool(lines, "lines"), [{"price": {"amount": "1.50"}}])
     assert (line.price.amount, line.price.tags, line.day) == (Decimal("1.50"), [], None)
+
+
+@pytest.mark.parametrize("kind", [Line, Price])
+def test_a_mock_with_other_names_stays_as_it_is(kind):
+    def fetch() -> kind: ...
+
+    assert as_returned_by(Tool(fetch, "fetch"), {"error": "down"}) == {"error": "down"}
