@@ -17,7 +17,7 @@ FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 """The only ones that are called. Any other is the application's code, which a trace file must not set off."""
 
 
-def _fields(kind: Any) -> dict[str, Any]:
+def declared_fields(kind: Any) -> dict[str, Any]:
     """Of a model, a named tuple or a dataclass. Each has a `default` and a `default_factory`."""
     if issubclass(kind, BaseModel):
         return dict(kind.model_fields)
@@ -29,7 +29,7 @@ def _fields(kind: Any) -> dict[str, Any]:
 
 def as_declared(kind: Any, values: dict[str, Any], declared_then: list[str] | None) -> dict[str, Any]:
     """`values` may lack a field that was declared, and hold attributes that never were."""
-    fields = _fields(kind)
+    fields = declared_fields(kind)
     if declared_then is None or declared_then == list(fields):
         return values
     added = {

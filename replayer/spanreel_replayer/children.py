@@ -123,6 +123,11 @@ def _only_session() -> Director | None:
     return None
 
 
+def _is_a(pool: object, name: str) -> bool:
+    """By name, as the class may be in another package, or only in a newer Python."""
+    return any(kind.__name__ == name for kind in type(pool).__mro__)
+
+
 def _as_new_caller(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     if (session := _only_session()) is None:
         return function
@@ -131,7 +136,7 @@ def _as_new_caller(function: Callable[..., Any], *args: Any) -> Callable[..., An
 
 @children.wrap("concurrent.futures.thread", "ThreadPoolExecutor.submit")
 def _submit_to_thread(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
-    if any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(pool).__mro__):
+    if _is_a(pool, "InterpreterPoolExecutor"):
         return wrapped(*args, **kwargs)  # another interpreter can't load Spanreel
     return wrapped(_Task(_as_new_caller(*args), in_process=True, catches_all=True), *args[1:], **kwargs)
 
@@ -167,7 +172,7 @@ def _submit_to_process(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 @children.wrap("multiprocessing.pool", *_POOL_METHODS)
 @children.wrap("multiprocess.pool", *_POOL_METHODS)
 def _submit_to_pool(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
-    in_process = any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
+    in_process = _is_a(pool, "ThreadPool")
     task = _Task(args[0] if args else kwargs.pop("func"), in_process, catches_all=False)
     return wrapped(task, *args[1:], **kwargs)
 

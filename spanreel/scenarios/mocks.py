@@ -7,6 +7,7 @@ from spanreel.scenarios.numbering import numbers_in
 from spanreel.scenarios.runs import Run
 from spanreel.scenarios.stage import MadeUp
 from spanreel_instrumentation.errors import misspelling_of
+from spanreel_instrumentation.model import Json
 
 
 def idle_mocks(run: Run, mocked: Collection[str]) -> Iterator[str]:
@@ -23,15 +24,20 @@ def idle_mocks(run: Run, mocked: Collection[str]) -> Iterator[str]:
 def with_changes_mocked(scenario: Scenario, run: Run, changes: Mapping[tuple[str, int], MadeUp]) -> Scenario:
     """The scenario that repeats an experiment's run, so that the run can be shrunk in turn."""
     tools = {tool.name: tool for tool in scenario.agent.tools}
-    for (name, earlier), change in changes.items():
+    for (name, number), change in changes.items():
         tool = tools.get(name) or Tool(name=name)
-        calls = [call for call in run.whole.calls if call.name == name and call.step is not None]
-        given = {
-            number: {RAISE: call.result} if call.raised else call.result
-            for number, call in zip(numbers_in(run.spans)[name], calls, strict=False)
-        }
-        mocks = tool.mocks or [given.get(number) for number in range(1 + max(given, default=0))]
-        mocks = mocks + mocks[-1:] * (earlier + 2 - len(mocks))
-        mocks[earlier] = change.result
+        mocks = tool.mocks or _as_mocks(run, name)
+        mocks = mocks + mocks[-1:] * (number + 2 - len(mocks))
+        mocks[number] = change.result
         tools[name] = tool.model_copy(update={"mock_responses": mocks, "mock_response": None})
     return scenario.with_agent(tools=list(tools.values()))
+
+
+def _as_mocks(run: Run, name: str) -> list[Json]:
+    """What a tool's calls gave, by their numbers."""
+    calls = [call for call in run.whole.calls if call.name == name and call.step is not None]
+    given = {
+        number: {RAISE: call.result} if call.raised else call.result
+        for number, call in zip(numbers_in(run.spans)[name], calls, strict=False)
+    }
+    return [given.get(number) for number in range(1 + max(given, default=0))]

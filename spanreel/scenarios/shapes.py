@@ -11,6 +11,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, RootModel, TypeAdapter
 
 from spanreel_instrumentation import values
+from spanreel_instrumentation.declared import declared_fields
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.tools import Tool
 
@@ -69,10 +70,8 @@ def _built(hint: Any, value: Json) -> Any:
 
 def _has_fields(kind: Any, names: Set[str]) -> bool:
     """A mock with other names, such as `error`, is meant as it stands."""
-    if dataclasses.is_dataclass(kind):
-        return names <= {field.name for field in dataclasses.fields(kind)}
     is_model = isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel)
-    return is_model and names <= kind.model_fields.keys()
+    return (is_model or dataclasses.is_dataclass(kind)) and names <= declared_fields(kind).keys()
 
 
 def _record(kind: Any, fields: dict[str, Any], real: Any = None) -> Any:

@@ -121,13 +121,13 @@ class _Director(Director):
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         with self.ledger:
             recorded = super().plan_tool(run)
-            name, earlier = run.tool.name, self._numbers.take(run.tool.name, run.arguments_text)
+            name, number = run.tool.name, self._numbers.take(run.tool.name, run.arguments_text)
         mocks = self.script.mocks.get(name)
         if recorded is None and not run.injected:
-            if (name, earlier) in self.script.changes:
-                _answer(run, self.script.changes[name, earlier])
+            if (name, number) in self.script.changes:
+                _answer(run, self.script.changes[name, number])
             elif mocks and not isinstance(run.tool, RefusedCall):
-                _answer(run, MadeUp(mocks[min(earlier, len(mocks) - 1)]))
+                _answer(run, MadeUp(mocks[min(number, len(mocks) - 1)]))
         return recorded
 
     def collect(self, span: OpenSpan) -> None:

@@ -61,9 +61,8 @@ def test_only_the_answer_is_the_response(function, response):
     expected = [{"response_contains": response}, {"response_length": {"exactly": len(response)}}]
     steps = [{"user_message": "How many lamps?", "expectations": [*expected, {"response_contains": "17"}]}]
     Path("s.yaml").write_text(json.dumps({"agent": {"entrypoint": f"clerk:{function}"}, "steps": steps}))
-    with ScriptedProvider(
-        script
-    ) as provider:  # in a process of its own, as frameworks keep their connections
+    # In a process of its own, as frameworks keep their connections.
+    with ScriptedProvider(script) as provider:
         variables = NO_TELEMETRY | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "dummy"}
         command = [sys.executable, "-m", "spanreel", "scenario", "run", "s.yaml", "--format", "json"]
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)

@@ -116,18 +116,15 @@ def generate_test(
         "command": _portable(command, path),
         "folder": _beside(command.folder, path),
         **({"options": chosen} if chosen else {}),
-        **({"shape": shape_of(latest)} if diagnostic and latest else {}),
     }
-    if not diagnostic and (ending := ending_of(spans)).failed:
+    if diagnostic and latest:
+        given["shape"] = shape_of(latest)
+    elif (ending := ending_of(spans)).failed:
         must = f"It has to end with {ending}, as recorded."
         given[f"# {must if ending.is_comparable else 'The run failed, and any ending is accepted.'}"] = ""
         given["# Once that is fixed, make this True."] = ""
         given["fixed"] = False
-    elif (
-        not diagnostic
-        and answers_in(spans)
-        and not (latest.answer_changed if latest else "volatile" in chosen)
-    ):
+    elif answers_in(spans) and not (latest.answer_changed if latest else "volatile" in chosen):
         given["same_answer"] = True
     text = _source(function, given, diagnostic)
     if not force and path.exists() and path.read_text("utf-8", "replace") != text:

@@ -157,12 +157,12 @@ def _holds(actual: Json, wanted: Json, exact: bool) -> bool:
         return isinstance(actual, dict) and all(
             name in actual and _holds(actual[name], value, exact) for name, value in wanted.items()
         )
-    if isinstance(wanted, list) and isinstance(actual, list):
+    if isinstance(wanted, list):
+        if not isinstance(actual, list):
+            return False
         if exact or not wanted:
             return len(actual) == len(wanted) and all(map(_holds, actual, wanted, repeat(exact)))
         return all(any(_holds(item, value, exact) for item in actual) for value in wanted)
-    if isinstance(wanted, list):
-        return False
     if isinstance(wanted, str) and isinstance(actual, str) and not (exact or wanted.isdigit() or not wanted):
         return wanted.casefold() in actual.casefold()
     if json_type(actual) == json_type(wanted):
