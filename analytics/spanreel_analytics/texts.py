@@ -20,7 +20,7 @@ _PLAIN_FIELDS = {
 # Fields of a request's body that are compared in their neutral form, or that hold a fresh id each run.
 _NEUTRAL_FIELDS = frozenset(
     {"messages", "input", "contents", "prompt", "system", "instructions", "systemInstruction", "tools"}
-    | {"model", "previous_response_id", "conversation"}
+    | {"model", "previous_response_id", "conversation", "system_instruction", "previous_interaction_id"}
 )
 
 

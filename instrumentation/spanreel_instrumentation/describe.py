@@ -1,5 +1,6 @@
 """From an exchange to the attributes of its span."""
 
+from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -149,6 +150,21 @@ def exchange_span(
     name = dialect.operation if dialect else request.method
     scope = {"name": SCOPE_NAME}
     return Span(trace_id, span_id, None, name, start_ns, end_ns, attributes, "client", scope=scope).named()
+
+
+def as_model_call(span: Span) -> Span | None:
+    """A plain HTTP call as it is read now, if its API had no dialect when it was stored."""
+    known = span.attributes
+    if not known.keys() >= {attr.HTTP_METHOD, attr.URL}:
+        return None
+    request = request_of(known)
+    dialect = find_dialect(request.method, request.url, request.body)
+    # A streamed body of another type is sent unread, so such a call is plain HTTP today too.
+    if dialect is None or "json" not in request.headers.get("content-type", ""):
+        return None
+    seen = describe(request, response_of(known), dialect, known.get(attr.PROVIDER, dialect.provider))
+    anew = {attr.CATEGORY: "llm", attr.REQUEST_HASH: seen[attr.REQUEST_HASH]}
+    return replace(span, attributes=seen | known | anew).named()
 
 
 def completed(span: Span) -> Span:

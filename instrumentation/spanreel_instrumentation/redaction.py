@@ -30,7 +30,7 @@ __all__ = ["PLACEHOLDER", "SECRET_PLACEHOLDER", "Redactor", "count_placeholders"
 
 _LLM_PATH = re.compile(
     r"(?:/(?:chat|completions|messages|responses|embed(?:dings)?|generate|count_tokens|converse|invoke)(?:-[a-z-]+)?"
-    r"|:\w*(?:Content|Predict|Tokens))/?(?:\?|$)"
+    r"|/v1\w*(?:/projects/[^?]+)?/interactions|:\w*(?:Content|Predict|Tokens))/?(?:\?|$)"
 )
 _USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
 _PARAMETER = re.compile(r"(?<![^?&#])([^?&#=]++)=([^&#]+)")

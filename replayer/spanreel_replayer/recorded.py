@@ -12,7 +12,8 @@ from spanreel_exporter.pages import Pages, Row
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
-from spanreel_instrumentation.dialects import DIALECTS, Dialect
+from spanreel_instrumentation.describe import as_model_call
+from spanreel_instrumentation.dialects import DIALECTS, Dialect, is_model_url
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.exchange import PlainReply, raw_headers
 from spanreel_instrumentation.payloads import request_headers, response_of
@@ -232,16 +233,22 @@ def http_label(method: str, url: str) -> str:
     return f"{method} {url.partition('?')[0]}"
 
 
+def _up_to_date(entry: Recorded) -> Recorded:
+    span = as_model_call(entry.span) if is_model_url(entry.url or "") else None
+    return Recorded(span) if span else entry
+
+
 @in_bulk()
 def read_recorded(path: Path) -> list[Recorded]:
+    is_large = False
     if path.suffix != ".duckdb":
         entries = list(map(Recorded, read_spans(path)))
-    elif (file := _Database(path)).size > _LARGE_FILE_BYTES:
-        return file.read_index()
     else:
-        entries = file.read_whole()
+        is_large = (file := _Database(path)).size > _LARGE_FILE_BYTES
+        entries = file.read_index() if is_large else file.read_whole()
     try:
-        for entry in entries:
+        entries = [_up_to_date(entry) if entry.category == "http" else entry for entry in entries]
+        for entry in () if is_large else entries:
             entry.make_ready()
     except ValueError as error:
         raise TraceFileError(f"{path} holds a damaged span: {error}") from None

@@ -30,7 +30,7 @@ class RequestPatch:
         self._dialect, self._edit, self._url = dialect, edit, request.url
         self.losses: list[str] = []
         """What the API, or its writer, can't carry."""
-        body = self._body(json.loads(request.body))
+        body = self._body(dialect.itemised(json.loads(request.body)))
         headers = {name: value for name, value in request.headers.items() if name != "content-length"}
         self.request = Request(request.method, self._new_url(), headers, encode(body))
 

@@ -13,7 +13,7 @@ from spanreel_instrumentation.model import Json, Prompt, tool_calls_in
 from spanreel_replayer.recorded import Recorded
 
 _ID_FIELDS = ("id", "call_id", "tool_call_id")
-_TOOLS_OWN_DATA = ("args", "arguments", "response", "json")
+_TOOLS_OWN_DATA = ("args", "arguments", "response", "result", "json")
 
 
 class ToolTurns:
@@ -59,7 +59,7 @@ class ToolTurns:
         match item:
             case (
                 {"tool_call_id": str(id)}
-                | {"type": "function_call_output", "call_id": str(id)}
+                | {"type": "function_call_output" | "function_result", "call_id": str(id)}
                 | {"type": "tool_result", "tool_use_id": str(id)}
                 | {"toolResult": {"toolUseId": str(id)}}
                 | {"functionResponse": {"id": str(id)}}

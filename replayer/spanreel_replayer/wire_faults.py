@@ -74,7 +74,7 @@ def _error(call: Call, kind: ErrorKind, message: str, status: int | None = None)
         name = f"{_BEDROCK_TYPES.get(status, 'InternalServer')}Exception"
         response.headers += [("x-amzn-errortype", name)] * (maker == "aws.bedrock")
         return response
-    writer = DIALECTS[PROVIDERS[maker].dialect]
+    writer = call.dialect if isinstance(call.dialect, WritingDialect) else DIALECTS[PROVIDERS[maker].dialect]
     assert isinstance(writer, WritingDialect)
     return writer.write_error(kind, message, status)
 
@@ -117,12 +117,13 @@ def _with_broken_arguments(fault: Fault, dialect: WritingDialect, request: Reque
     text = first["arguments"] = _broken(json.dumps(first["arguments"] or {}), fault)
     if dialect.provider == "ollama":
         return dialect.write_error("server_error", f"error parsing tool call: raw='{text}', err=invalid JSON")
-    if dialect.name != "gemini":
+    if dialect.provider != "gcp.gemini":
         return dialect.write_response(reply, request)
     reply.messages = reply_of(_refusal(f"Malformed function call: {first['name']}({text})")).messages
     blocked = dialect.write_response(reply, request)  # which differs only in the reason
-    chunks = [chunk.replace(b':"SAFETY"', b':"MALFORMED_FUNCTION_CALL"') for chunk in blocked.chunks]
-    return replace(blocked, chunks=chunks)
+    spelled = bytes.upper if dialect.name == "gemini" else bytes.lower
+    reasons = spelled(b':"safety"'), spelled(b':"malformed_function_call"')
+    return replace(blocked, chunks=[chunk.replace(*reasons) for chunk in blocked.chunks])
 
 
 def _events(response: Response) -> list[bytes]:

@@ -70,7 +70,7 @@ def _cohere(stream):
         {"type": "tool-call-start", "index": 0, "delta": {"message": {"tool_calls": call}}},
         {"type": "message-end", "delta": ending},
     ]
-    return sse_response(events, named=True)
+    return sse_response(events, named_by="type")
 
 
 def _by_hand(request):

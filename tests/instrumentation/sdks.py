@@ -161,6 +161,14 @@ async def gemini(url, is_async, stream, vertexai=False):
         return await everything(ask(model="m", contents="Weather?", config=config), stream)
 
 
+async def gemini_interactions(url, is_async, stream):
+    client = gemini_client(url)
+    create = (client.aio if is_async else client).interactions.create
+    async with client.aio:
+        tools = [{"type": "function", **FUNCTION}]
+        return await everything(create(model="m", input="Weather?", tools=tools, stream=stream), stream)
+
+
 async def vertex(url, is_async, stream):
     return await gemini(url, is_async, stream, vertexai=True)
 

@@ -29,6 +29,7 @@ SDKS = [
     (sdks.anthropic_on_vertex, "gcp.vertex_ai", BOTH),
     (sdks.anthropic_on_bedrock, "aws.bedrock", BOTH),
     (sdks.gemini, "gcp.gemini", BOTH),
+    (sdks.gemini_interactions, "gcp.gemini", BOTH),
     (sdks.vertex, "gcp.vertex_ai", BOTH),
     (sdks.groq_chat, "groq", BOTH),
     (sdks.mistral, "mistral_ai", BOTH),

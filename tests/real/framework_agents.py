@@ -79,5 +79,11 @@ async def pydantic_ai_to_gemini(weather, stream):
     return await pydantic_ai(weather, stream, "google:gemini-2.5-flash")
 
 
+async def pydantic_ai_to_interactions(weather, stream):
+    from pydantic_ai.models.google_interactions import GoogleInteractionsModel
+
+    return await pydantic_ai(weather, stream, GoogleInteractionsModel("gemini-2.5-flash"))
+
+
 async def litellm_to_gemini(weather, stream):
     return await litellm(weather, stream, "gemini/gemini-3-pro-preview")

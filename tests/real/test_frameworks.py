@@ -64,6 +64,7 @@ def server():
         ("litellm", agents.litellm),
         ("litellm", agents.litellm_to_anthropic),
         ("pydantic_ai", agents.pydantic_ai_to_gemini),
+        ("pydantic_ai", agents.pydantic_ai_to_interactions),
         ("litellm", agents.litellm_to_gemini),
     ],
 )

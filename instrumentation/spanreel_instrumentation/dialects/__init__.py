@@ -10,11 +10,12 @@ from spanreel_instrumentation.dialects.base import Dialect, ErrorKind, WritingDi
 from spanreel_instrumentation.dialects.bedrock_converse import BedrockConverse
 from spanreel_instrumentation.dialects.cohere import Cohere
 from spanreel_instrumentation.dialects.gemini import Gemini
+from spanreel_instrumentation.dialects.gemini_interactions import GeminiInteractions
 from spanreel_instrumentation.dialects.ollama import OllamaChat, OllamaGenerate
 from spanreel_instrumentation.dialects.openai_chat import OpenAIChat, OpenAICompletions
 from spanreel_instrumentation.dialects.openai_responses import OpenAIResponses
 
-__all__ = ["DIALECTS", "Dialect", "ErrorKind", "WritingDialect", "find_dialect"]
+__all__ = ["DIALECTS", "Dialect", "ErrorKind", "WritingDialect", "find_dialect", "is_model_url"]
 
 DIALECTS: dict[str, Dialect] = {
     dialect.name: dialect
@@ -24,6 +25,7 @@ DIALECTS: dict[str, Dialect] = {
         OpenAICompletions(),
         Anthropic(),
         Gemini(),
+        GeminiInteractions(),
         OllamaChat(),
         OllamaGenerate(),
         Cohere(),
@@ -45,6 +47,10 @@ def find_dialect(method: str, url: str, body: bytes) -> Dialect | None:
             if -1 not in map(body.find, keys):  # quicker than `in`, which first tries to read a number
                 return dialect
     return None
+
+
+def is_model_url(url: str) -> bool:
+    return bool(_candidates(url))
 
 
 @lru_cache(maxsize=1024)

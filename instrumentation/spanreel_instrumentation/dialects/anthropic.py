@@ -199,7 +199,7 @@ class Anthropic(_Messages, WritingDialect):
             {"type": "message_delta", "delta": ending, "usage": usage},
             {"type": "message_stop"},
         ]
-        return sse_response(events, named=True)
+        return sse_response(events, named_by="type")
 
     def write_error(self, kind: ErrorKind, message: str, status: int | None = None) -> Response:
         status = status or USUAL_STATUS[kind]

@@ -95,6 +95,10 @@ class WritingDialect(Dialect):
     def write_request(self, prompt: Prompt, base_url: str) -> Request:
         """`base_url` is what the provider's own SDK takes. No credentials are added."""
 
+    def itemised(self, body: Json) -> Json:
+        """The same request, spelled so that no message is spread over several items of a list."""
+        return body
+
     def write_response(self, reply: Reply, request: Request) -> Response:
         """Answers `request` in the form that it asks for: plain, or a stream with a chunk per event.
 

@@ -27,6 +27,7 @@ _DEFAULTS = (
     *(("choice_count", 1), ("tool_choice", "auto"), ("frequency_penalty", 0), ("presence_penalty", 0)),
     *(("parallel_tool_calls", True), ("logprobs", False), ("background", False), ("raw", False)),
     *(("truncation", "disabled"), ("generationConfig", {"responseModalities": ["TEXT"]})),
+    ("generation_config", {"tool_choice": "validated"}),
 )
 """What frameworks spell out, and every API does unasked."""
 _IN_A_CLOUD = re.compile(r"gs://|s3://|https://generativelanguage\.googleapis\.com/")

@@ -93,10 +93,10 @@ def json_response(body: Json, status: int = 200) -> Response:
     return Response(status, [("content-type", "application/json")], [encode(body)])
 
 
-def sse_response(events: Iterable[Json], *, named: bool = False) -> Response:
-    """`named` gives each event its type as a name."""
+def sse_response(events: Iterable[Json], *, named_by: str = "") -> Response:
+    """`named_by` is the field that holds an event's name, if it has one."""
     chunks = [
-        (f"event: {event['type']}\n".encode() if named else b"") + b"data: " + encode(event) + b"\n\n"
+        (f"event: {event[named_by]}\n".encode() if named_by else b"") + b"data: " + encode(event) + b"\n\n"
         for event in events
     ]
     return Response(200, [("content-type", "text/event-stream; charset=utf-8")], chunks)

@@ -144,7 +144,7 @@ class OpenAIResponses(WritingDialect):
         if not prompt.stream:
             return json_response(response)
         numbered = ({**event, "sequence_number": number} for number, event in enumerate(_events(response)))
-        return sse_response(numbered, named=True)
+        return sse_response(numbered, named_by="type")
 
     def write_error(self, kind: ErrorKind, message: str, status: int | None = None) -> Response:
         return common.write_error(kind, message, status)

@@ -7,7 +7,15 @@ from spanreel_instrumentation.exchange import Response
 
 BASE_URL = "http://127.0.0.1:9"
 WRITERS = [
-    DIALECTS[name] for name in ("openai_chat", "openai_responses", "anthropic", "gemini", "ollama_chat")
+    DIALECTS[name]
+    for name in (
+        "openai_chat",
+        "openai_responses",
+        "anthropic",
+        "gemini",
+        "gemini_interactions",
+        "ollama_chat",
+    )
 ]
 
 

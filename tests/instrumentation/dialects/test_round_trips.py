@@ -24,6 +24,7 @@ names = st.sampled_from(["weather", "get_time", "a"])
 objects = st.dictionaries(names, st.none() | st.integers() | texts | st.lists(st.booleans(), max_size=2))
 counts = st.integers(0, 1000)
 SCHEMA = {"type": "object", "properties": {"home_city": {"type": "string"}}}
+AFTER_THE_END = (b"event: message_stop", b"event: done")
 IMAGE = {"type": "blob", "modality": "image", "mime_type": "image/png", "content": "iVBOR+/="}
 
 
@@ -50,7 +51,7 @@ def prompts(draw, name):
         prompt.messages += [{"role": "user", "parts": asked}, {"role": "assistant", "parts": said}]
         for call in (part for part in said if part["type"] == "tool_call"):
             result = {"type": "tool_call_response", "id": call["id"], "response": draw(texts)}
-            if name in ("gemini", "ollama_chat"):
+            if name in ("gemini", "gemini_interactions", "ollama_chat"):
                 result["name"] = call["name"]
             prompt.messages.append({"role": "tool", "parts": [result]})
     prompt.tools = [
@@ -66,7 +67,9 @@ def prompts(draw, name):
     if name != "ollama_chat":
         optional["tool_choice"] = st.sampled_from(["auto", "none", "required", {"name": "weather"}])
     if name != "openai_responses":
-        optional |= {"top_k": counts, "stop_sequences": st.lists(texts, min_size=1, max_size=2)}
+        optional["stop_sequences"] = st.lists(texts, min_size=1, max_size=2)
+    if name not in ("openai_responses", "gemini_interactions"):
+        optional["top_k"] = counts
     prompt.parameters = draw(st.fixed_dictionaries({"max_tokens": counts}, optional=optional))
     return prompt
 
@@ -81,7 +84,7 @@ def replies(draw, name):
     if name != "ollama_chat":
         reply.id = "reply-1"
         usage.cache_read_tokens, usage.reasoning_tokens = draw(st.none() | counts), draw(st.none() | counts)
-        usage.cache_write_tokens = None if name == "gemini" else draw(st.none() | counts)
+        usage.cache_write_tokens = None if name.startswith("gemini") else draw(st.none() | counts)
     return replace(reply, model="some-model-1", usage=draw(st.sampled_from([usage, Usage()])))
 
 
@@ -110,7 +113,7 @@ def test_replies_however_the_bytes_are_cut(dialect, data, stream):
     assert len(read.finish_reasons) == 1
     if stream:
         assert dialect.stream_ended(recut)
-        said = [chunk for chunk in written.chunks if not chunk.startswith(b"event: message_stop")]
+        said = [chunk for chunk in written.chunks if not chunk.startswith(AFTER_THE_END)]
         assert dialect.stream_ended(Response(200, [], said))
         assert not dialect.stream_ended(Response(200, [], said[:-1]))
 

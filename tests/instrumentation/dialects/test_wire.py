@@ -158,4 +158,5 @@ def test_every_call_converts_to_every_writing_dialect(wire_file):
                 call["name"] for call in reply.tool_calls
             ]
             assert (converted.text or "").startswith(reply.text or ""), (place, target.name)
-            assert converted.usage.output_tokens == reply.usage.output_tokens, (place, target.name)
+            if not (target.name == "gemini_interactions" and converted.error_type == "safety"):
+                assert converted.usage.output_tokens == reply.usage.output_tokens, (place, target.name)

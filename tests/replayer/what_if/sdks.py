@@ -181,7 +181,7 @@ class Gemini(Asker):
             "client_args": trust,
             "async_client_args": {**trust, "ssl": NO_TRUST},
         }
-        options |= {"retry_options": {"attempts": self.retries + 1}} if self.retries else {}
+        options["retry_options"] = {"attempts": self.retries + 1}
         self._kept_open = client = genai.Client(api_key=KEY, vertexai=False, http_options=options)
         return client.aio if self.is_async else client
 
@@ -195,6 +195,28 @@ class Gemini(Asker):
         for part in piece.parts or ():
             seen.text += part.text or ""
             seen.calls += [(call.name, call.args) for call in [part.function_call] if call]
+
+
+class Interactions(Gemini):
+    def send(self, client, question, system):
+        return client.interactions.create(
+            model="gemini-2.5-flash",
+            system_instruction=system,
+            input=question,
+            tools=[{"type": "function", **FUNCTION}],
+            stream=self.stream,
+        )
+
+    def read(self, piece, seen):
+        if error := getattr(piece, "error", None):
+            seen.reason, seen.refusal = error.code, error.message
+        for step in getattr(piece, "steps", None) or [getattr(piece, "step", None)]:
+            if step and step.type == "function_call":
+                seen.calls.append([step.name, "" if self.stream else step.arguments])
+        delta = getattr(piece, "delta", None)
+        seen.text += getattr(delta, "text", None) or getattr(piece, "output_text", None) or ""
+        if hasattr(delta, "arguments"):
+            seen.calls[-1][1] += delta.arguments
 
 
 class Ollama(Asker):
@@ -212,7 +234,7 @@ class Ollama(Asker):
         ]
 
 
-SDKS = [Chat, Responses, Anthropic, Gemini, Groq, MistralChat, Ollama]
+SDKS = [Chat, Responses, Anthropic, Gemini, Interactions, Groq, MistralChat, Ollama]
 FORMS = {
     "sync": (False, False),
     "stream": (False, True),

@@ -10,6 +10,7 @@ import httpx2
 import ollama
 import openai
 import pytest
+from google.genai import _interactions_errors as interactions_errors
 from google.genai import errors as genai_errors
 from mistralai.client import errors as mistral_errors
 
@@ -24,6 +25,7 @@ from tests.replayer.what_if.sdks import (
     Chat,
     Gemini,
     Groq,
+    Interactions,
     MistralChat,
     Ollama,
     Responses,
@@ -31,7 +33,13 @@ from tests.replayer.what_if.sdks import (
 )
 
 ANSWER = Seen("Let me look outside, é.", [("weather", {"city": "São Paulo"})])
-STAINLESS = {Chat: openai, Responses: openai, Anthropic: anthropic, Groq: groq}
+STAINLESS = {
+    Chat: openai,
+    Responses: openai,
+    Anthropic: anthropic,
+    Groq: groq,
+    Interactions: interactions_errors,
+}
 
 
 class Case:
@@ -61,6 +69,11 @@ class Case:
         else:
             assert type(error) is (ollama.ResponseError if self.sdk is Ollama else mistral_errors.SDKError)
         assert (error.code if self.sdk is Gemini else error.status_code) == status
+
+
+def error_code(case, seen):
+    """Gemini's Interactions API has it in an event of a stream, and otherwise in an error."""
+    return seen.reason if case.ask.stream else seen.body["error"]["code"]
 
 
 @pytest.fixture(
@@ -96,6 +109,7 @@ def test_context_length_exceeded(case):
     wording = {
         Anthropic: "prompt is too long: 4001 tokens > 4000",
         Gemini: "maximum number of tokens allowed (4000)",
+        Interactions: "maximum number of tokens allowed (4000)",
         MistralChat: "too large for model with 4000 maximum context length",
         Ollama: "exceeded max context length",
     }
@@ -111,7 +125,11 @@ def test_timeout(case):
 @pytest.mark.parametrize("kind", ["truncated", "invalid"])
 def test_malformed_body(case, kind):
     error = case.sees(faults.malformed_json(kind=kind))
+    if case.sdk is Interactions and case.ask.stream:  # it passes on each event that it can't read
+        assert (error, error.pieces > 1) == (Seen(), True)
+        return
     expected = {
+        Interactions: interactions_errors.APIResponseValidationError,
         Gemini: (genai_errors.UnknownApiResponseError, json.JSONDecodeError),
         MistralChat: (mistral_errors.ResponseValidationError, ValueError),
     }
@@ -125,6 +143,8 @@ def test_malformed_tool_arguments(case, kind, text):
         assert (seen.status_code, "error parsing tool call" in seen.error) == (500, True)
     elif case.sdk is Gemini:
         assert (seen.reason, seen.calls) == ("MALFORMED_FUNCTION_CALL", [])
+    elif case.sdk is Interactions:
+        assert error_code(case, seen) == "malformed_function_call"
     else:
         ((name, arguments),) = seen.calls
         assert (name, arguments[: len(text)]) == ("weather", text)
@@ -137,6 +157,9 @@ def test_hallucinated_tool(case):
 
 def test_safety_refusal(case):
     seen = case.sees(faults.safety_refusal(message="Not that."))
+    if case.sdk is Interactions:
+        assert error_code(case, seen) == "safety"
+        return
     if case.sdk is Gemini:
         assert (seen.reason, seen.text) == ("SAFETY", "")
     else:

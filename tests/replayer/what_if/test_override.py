@@ -372,3 +372,11 @@ def test_embeddings_are_left_alone():
 def test_a_bad_override_is_refused_at_once(override, message):
     with pytest.raises(SpanreelError, match=message), spanreel.session("run.jsonl", override=override):
         pytest.fail("The session opened.")
+
+
+def test_a_question_that_is_a_list_of_blocks_is_replaced_whole():
+    image = {"type": "image", "mime_type": "image/png", "data": "iVBOR", "resolution": "low"}
+    blocks = [image, {"type": "text", "text": "Sun?"}]
+    sent = patched("/v1/interactions", {"model": "m", "input": blocks}, user_message="Rain?")
+    expected = [{"type": "user_input", "content": [image, {"type": "text", "text": "Rain?"}]}]
+    assert json.loads(sent.body)["input"] == expected
