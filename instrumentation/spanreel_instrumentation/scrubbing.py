@@ -37,16 +37,18 @@ _SCHEMA = re.compile(
     r"(?:tools|functions|toolConfig|format|response_format|output_(?:config|format)|response\w*[sS]chema)/"
 )
 _SCHEMA_PROSE = frozenset({"description", "default", "examples", "enum", "const"})
-_TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
+_TOOL_DATA = frozenset(
+    {NESTED, "args", "arguments", "json", "result", "functionResponse", "function_response"}
+)
 _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 # What `typed_values` needs to rebuild a tool's result, and which says nothing of its content.
 _TYPE_FIELDS = frozenset(
     {"$type", "$factory", "$maxlen", "$declared", "$dtype", "$shape", "__pydantic_fields_set__"}
 )
-# A request may carry the credentials of a remote MCP server or of a search index.
-_CREDENTIAL_HOLDERS = ("headers", "authentication")
-_LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key")
-_LLM_FIELD_HINT = re.compile(rb'"(?:authoriz|authentic|api_k|headers)')
+# A request may carry the credentials of a remote MCP server, a search index or a sandbox.
+_CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
+_LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
+_LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
 _CREDENTIAL_FIELD_HINTS = (b"token", b"secret", b"verifier", b"password", b"key", b"authorization")
 _AMBIGUOUS_FIELDS = ("token", "secret", "authorization")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|(?=\D*\d)\S{20,}")
@@ -118,11 +120,10 @@ class Scrubber:
             return self.find(text, path)
         if field == NUMBER:
             return [] if in_schema else self._field_edits(text, path)
-        if parent in _CREDENTIAL_HOLDERS:
-            named = secrets.is_credential_name(field) or secrets.is_key_name(field)
-            return self._credential_edits(text) if named else self.find(text, path)
-        if field in _LLM_CREDENTIAL_FIELDS and "properties" not in path:
+        if "properties" not in path and _is_for_a_remote_tool(path):
             return self._credential_edits(text)
+        if parent in _CREDENTIAL_HOLDERS:
+            return self.find(text, path)
         if in_schema or field in _PROTOCOL_FIELDS:
             own = self._own(text) if field in _SCHEMA_PROSE else ()
             return self._edits(text, self._secrets(text), own)
@@ -130,10 +131,10 @@ class Scrubber:
 
     def find_in_http_body(self, text: str, path: Path) -> list[Edit]:
         field = path[-1].lower() if path else ""
-        if field in _AMBIGUOUS_FIELDS:
+        if field in _AMBIGUOUS_FIELDS or path[-2:] == ("authorization", "value"):
             named = bool(_TOKEN.fullmatch(text))
         else:
-            named = secrets.is_credential_field(field)
+            named = secrets.is_credential_field(field) or _is_a_handed_over_value(path)
         return self._credential_edits(text) if named else self.find(text, path)
 
     def find_credentials(self, text: str, path: Path) -> list[Edit]:
@@ -224,6 +225,25 @@ def may_hold_credential_field(data: bytes, *, llm: bool) -> bool:
     if llm:
         return bool(_LLM_FIELD_HINT.search(data))
     return any(map(data.lower().__contains__, _CREDENTIAL_FIELD_HINTS))
+
+
+def _is_for_a_remote_tool(path: Path) -> bool:
+    parent, field = ("", "", *path)[-2:]
+    if parent in _CREDENTIAL_HOLDERS and (secrets.is_credential_name(field) or secrets.is_key_name(field)):
+        return True
+    if secrets.is_credential_field(field) and not set(path).isdisjoint(_CREDENTIAL_HOLDERS):
+        return True
+    return field in _LLM_CREDENTIAL_FIELDS or _is_a_handed_over_value(path)
+
+
+def _is_a_handed_over_value(path: Path) -> bool:
+    """A credential whose own field has a name that says nothing, or that the user chose."""
+    match path:
+        case (*_, "authorization" | "domain_secrets", "value"):
+            return True
+        case (*_, "env", name, "value") | (*_, "env", name):
+            return secrets.is_credential_name(name)
+    return False
 
 
 def _in_base64(text: str, start: int, end: int, kind: str) -> bool:

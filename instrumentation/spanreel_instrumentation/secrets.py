@@ -79,7 +79,7 @@ _HARMLESS_NAME = re.compile(
 _ACCOUNT_HEADER = re.compile(r"(?:organi[sz]ation|project|(?:org|account|workspace|tenant|team)-id)(?:-id)?$")
 _CREDENTIAL_FIELD = re.compile(
     r"(?:(?:access|refresh|id|auth|authorization|session|subject|api|bearer)token|clientsecret|clientassertion"
-    r"|codeverifier|password|apikey|apisecret|secretkey|privatekey|secretaccesskey|authorization)"
+    r"|codeverifier|password|apikey(?:string)?|apisecret|secret(?:key|value)|privatekey|secretaccesskey|authorization)"
 )
 _SUSPECT = re.compile(
     r"(?i)(key|token|secret|passw(?:or)?d|credentials?|authorization)"

@@ -29,6 +29,8 @@ URL = "https://llm.test/v1/chat/completions"
 RANDOM = "Zq8xT3vB7nK2mW9cR4yH6jL1pD5sF0gA"
 KEY = f"sk-proj-{RANDOM}"
 SHAPELESS = "plain/dummy+credential=42"
+VALUE = {"name": "SHOP", "value": SHAPELESS}
+GEMINI = "/v1/models/m:generateContent"
 CARD = "4242 4242 4242 4242"
 places = st.lists(st.integers(0, 5000), max_size=12)
 seeded = settings(derandomize=True, deadline=None, max_examples=25)
@@ -177,6 +179,39 @@ def test_a_remote_tools_credentials():
     assert masked(sent(Redactor(), {"tools": tools}))["tools"] == [
         {"authorization": "#", "headers": {"X-Api-Key": "#", "Accept": "json"}}
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/responses", {"tools": [{"environment": {"network_policy": {"domain_secrets": [VALUE]}}}]}),
+        ("/v1/containers", {"network_policy": {"domain_secrets": [VALUE]}}),
+        ("/v1/chat/completions", {"tools": [{"type": "connector", "authorization": VALUE}]}),
+        ("/v1/conversations", {"tools": [{"type": "connector", "authorization": VALUE}]}),
+        ("/v1/vaults/v/credentials", {"auth": {"secret_name": "SHOP", "secret_value": SHAPELESS}}),
+        (GEMINI, {"tools": [{"exaAiSearch": {"apiKey": SHAPELESS}}]}),
+        (GEMINI, {"tools": [{"authConfig": {"apiKeyConfig": {"apiKeyString": SHAPELESS}}}]}),
+        (GEMINI, {"tools": [{"auth_config": {"oauth_config": {"access_token": SHAPELESS}}}]}),
+        ("/v1/interactions", {"environment": {"env": {"SHOP_TOKEN": SHAPELESS, "REGION": "north"}}}),
+        ("/v1/interactions", {"environment": {"env": {"SHOP_TOKEN": {"value": SHAPELESS}}}}),
+        ("/v1/interactions", {"environment": {"allowlist": [{"transform": [{"X-Api-Key": SHAPELESS}]}]}}),
+        ("/v1/environments", {"env": {"SHOP_TOKEN": SHAPELESS, "REGION": "north"}}),
+    ],
+)
+def test_a_credential_that_the_provider_is_to_use(path, body):
+    scrubbed = sent(Redactor(), body, f"https://llm.test{path}")
+    assert masked(scrubbed) == json.loads(json.dumps(body).replace(SHAPELESS, "#"))
+
+
+def test_a_payments_authorization_is_no_credential():
+    body = {"authorization": {"value": "approved"}, "env": {"REGION": "north"}}
+    assert sent(Redactor(), body, "https://shop.test/v1/payments") == body
+
+
+def test_a_named_field_in_a_result_that_is_an_object():
+    body = {"input": [{"type": "function_result", "name": "find", "result": {"name": "Ann"}}]}
+    [step] = masked(sent(Redactor(keys=["name"]), body, "https://llm.test/v1/interactions"))["input"]
+    assert (step["name"], step["result"]) == ("find", {"name": "#"})
 
 
 def test_schemas_signatures_and_data_are_spared():
