@@ -15,8 +15,13 @@ LIMITS = ("max_cost_usd", "max_tokens", "max_latency_ms")
 _PARTS = 10**9  # use is summed in whole billionths, so that a run exactly at its limit passes
 # Where a provider's model works, though the call is stored as plain HTTP.
 _BILLED = re.compile(
-    r"/(images|audio|videos|batches|rerank|ocr|invoke|runs)\b|/v1/(chat|complete|generate)$|:(predict|batchGen)"
+    r"/(images|audio|videos|batches|rerank|ocr|invoke|runs|compact|decisions|interactions|sessions)\b"
+    r"|/v1/(chat|complete|generate)$|:(predict|batchGen|rawPredict|streamRawPredict)"
+    r"|mistral\.ai/v1/conversations"
 )
+# In a reply: a tier that costs more than the listed price, and model turns that its token counts leave out.
+_PREMIUM = re.compile(r'"(?:service_tier|serviceTier|speed)": ?"(priority|fast|ultrafast)"')
+_UNCOUNTED_TURN = re.compile(r'"iterations": ?\[.*?"type": ?"(compaction|advisor_message)"', re.S)
 
 
 class Budget:
@@ -33,6 +38,8 @@ class Budget:
                 self._ledger.note("unknown use", _why_unknown(name, span))
             else:
                 self._ledger.count(name, round(used * _PARTS))
+                if name != "max_latency_ms" and used and (left_out := _left_out(name, span)):
+                    self._ledger.note("understated", f"{left_out} of {label_of(span)}")
 
     def note_if_billed(self, http: Span) -> None:
         get = http.attributes.get
@@ -70,6 +77,14 @@ class Budget:
         if passed := [name for name, (used, limit) in use.limits.items() if used > limit]:
             return BudgetExceeded(f"The run passed {' and '.join(passed)}.\n{use}")
         return BudgetExceeded(f"The budget can't be checked.\n{use}") if use.unknown else None
+
+
+def _left_out(name: str, span: Span) -> str | None:
+    reply = span.attributes.get(attr.RESPONSE_BODY, "")
+    if turn := _UNCOUNTED_TURN.search(reply):
+        return f"the {turn[1]} tokens"
+    tier = _PREMIUM.search(reply) if name == "max_cost_usd" else None
+    return f"the premium for the {tier[1]} tier" if tier else None
 
 
 def _is_free(span: Span) -> bool:

@@ -67,6 +67,8 @@ def caveats(director: Director) -> Iterator[str]:
     """What was let through unchecked."""
     if uncounted := ", ".join(dict.fromkeys(director.ledger.notes["uncounted"])):
         yield f"The budget leaves out calls that are billed, but whose usage Spanreel can't read: {uncounted}"
+    if understated := ", ".join(dict.fromkeys(director.ledger.notes["understated"])):
+        yield f"The run is billed for more than the budget counts, which leaves out {understated}."
     firsts = {change[1]: change for change in reversed(director.ledger.notes["headers"])}
     for label, name, old, new in firsts.values():
         assert director.player

@@ -1,4 +1,5 @@
 import asyncio
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 import spanreel
 from spanreel import BudgetExceeded, faults
+from spanreel.scripted import ScriptedProvider
+from spanreel_instrumentation.dialects.framing import json_response
 from tests.replayer.what_if import sdks
 from tests.replayer.what_if.sdks import every_form, every_sdk
 
@@ -32,6 +35,39 @@ def test_a_billed_call_that_cannot_be_counted_is_named(shop):
             client.responses.input_tokens.count(model="m", input="A lamp.")
         [message] = [str(each.message) for each in caught if each.category is spanreel.SpanreelWarning]
         assert message.endswith(f"can't read: POST {shop.url}/v1/images/generations")
+
+
+@pytest.mark.parametrize(
+    ("usage", "limit", "left_out"),
+    [
+        ({"speed": "fast"}, "max_cost_usd", "the premium for the fast tier"),
+        ({"service_tier": "priority"}, "max_cost_usd", "the premium for the priority tier"),
+        (
+            {"iterations": [{"type": "message"}, {"type": "compaction"}]},
+            "max_tokens",
+            "the compaction tokens",
+        ),
+        ({"speed": "fast"}, "max_tokens", None),
+        ({"service_tier": "standard", "iterations": [{"type": "message"}]}, "max_cost_usd", None),
+    ],
+)
+def test_what_a_call_is_billed_for_beyond_its_counts_is_named(usage, limit, left_out, recwarn):
+    warnings.simplefilter("always")
+    quoted = {"type": "text", "text": '"speed": "fast"'}
+    reply = {
+        "role": "assistant",
+        "content": [quoted],
+        "usage": {"input_tokens": 5, "output_tokens": 5, **usage},
+    }
+    with ScriptedProvider([json_response(reply)]) as provider:
+        for mode in ("record", "replay"):
+            with spanreel.session("run.jsonl", mode, **{limit: 10}):
+                sdks.Anthropic(provider.url)()
+            said = [str(each.message) for each in recwarn if each.category is spanreel.SpanreelWarning]
+            assert [each.partition("leaves out ")[2] for each in said] == (
+                [f"{left_out} of claude-haiku-4-5."] if left_out else []
+            )
+            recwarn.clear()
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
