@@ -57,6 +57,9 @@ class RequestPatch:
         before = self._read({key: [sent]})
         if (after := self._edit.piece(before)) == before:
             return [sent]
+        reworded = _with_text(sent, self._edit.changes.user_message)
+        if self._read({key: [reworded]}) == after:
+            return [reworded]
         old, new = (self._write(prompt).get(key, []) for prompt in (before, after))
         items: list[Json] = [_merged(sent, old[0], new[0])] if len(old) == len(new) == 1 else new
         if self._read({key: items}) != after:
@@ -76,6 +79,17 @@ class RequestPatch:
         address, mark, query = self._url.partition("?")
         start, _, end = unquote(address).rpartition(f"/{old}")
         return f"{start}/{quote(new.removeprefix('models/'), safe='@/')}{end}{mark}{query}"
+
+
+def _with_text(message: Json, text: str | None) -> Json:
+    """With one text where its last was. Its other blocks may be of kinds that no writer has."""
+    holder = "parts" if "parts" in message else "content"
+    blocks = message[holder] if isinstance(message.get(holder), list) else []
+    places = [place for place, block in enumerate(blocks) if isinstance(block, dict) and "text" in block]
+    if not (places and text):
+        return message
+    kept = [block for place, block in enumerate(blocks[: places[-1]]) if place not in places]
+    return message | {holder: [*kept, blocks[places[-1]] | {"text": text}, *blocks[places[-1] + 1 :]]}
 
 
 def _merged(sent: Json, old: Json, new: Json) -> Json:

@@ -380,3 +380,20 @@ def test_a_question_that_is_a_list_of_blocks_is_replaced_whole():
     sent = patched("/v1/interactions", {"model": "m", "input": blocks}, user_message="Rain?")
     expected = [{"type": "user_input", "content": [image, {"type": "text", "text": "Rain?"}]}]
     assert json.loads(sent.body)["input"] == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "text_type", "other"),
+    [
+        ("/v1/chat/completions", "messages", "text", {"type": "video_url", "video_url": {"url": "a.mp4"}}),
+        ("/v1/responses", "input", "input_text", {"type": "input_audio", "input_audio": {"data": "AA"}}),
+        ("/v1/messages", "messages", "text", {"type": "container_upload", "file_id": "f"}),
+    ],
+)
+def test_a_new_question_keeps_an_attachment_that_no_writer_has(path, key, text_type, other):
+    def body(*blocks):
+        content = [{"type": text_type, "text": block} if block != other else block for block in blocks]
+        return {"model": "m", "max_tokens": 9, key: [{"role": "user", "content": content}]}
+
+    sent = patched(path, body("Look.", other, "Sun?", other), user_message="Rain?")
+    assert json.loads(sent.body) == body(other, "Rain?", other)
