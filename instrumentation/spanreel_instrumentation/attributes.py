@@ -125,4 +125,6 @@ PAYLOADS = MESSAGE_CONTENT | {
     *(RESPONSE_HEADERS, RESPONSE_REASON, RESPONSE_BODY, RESPONSE_ENCODING, CHUNK_SIZES, CHUNK_TIMES),
 }
 
-INFERENCE_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "embeddings"})
+INFERENCE_OPERATIONS = frozenset(
+    {"chat", "generate_content", "text_completion", "embeddings", "interactions.create"}
+)

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 _CACHE_LAYOUT = 3
 _GATEWAY_SDKS = (None, "openai", "anthropic")  # whose clients are pointed at any vendor's models
+# Names that other tools' spans have, for a vendor and not for one of its APIs.
+_PRICED_AS: dict[str | None, str] = {
+    "gcp.gen_ai": "google",
+    "azure.ai.inference": "azure",
+    "azure_ai": "azure",
+}
 _BUNDLED_RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -41,7 +47,7 @@ _BUNDLED_RATES = {
 @lru_cache(maxsize=4096)
 def bundled_rules(provider: str | None, model: str) -> tuple[Rule, ...]:
     """Kept on disk, because genai-prices takes seconds to load."""
-    price_id = PROVIDERS[provider].price_id if provider in PROVIDERS else provider
+    price_id = PROVIDERS[provider].price_id if provider in PROVIDERS else _PRICED_AS.get(provider, provider)
     # A name with a tag, such as deepseek-r1:7b, is a local copy that its vendor doesn't bill.
     any_vendor = provider in _GATEWAY_SDKS and ":" not in model
     places = [price_id] * bool(price_id) + ["litellm"] * any_vendor  # "litellm" goes by the model's name

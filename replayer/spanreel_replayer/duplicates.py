@@ -11,6 +11,7 @@ from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.reconstruct import has_content
 
 _CALLBACK_DELAY_NS = 1_000_000_000
+_USAGE = (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS)
 _end = attrgetter("end_ns")
 
 
@@ -57,11 +58,18 @@ def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:
     for span in calls:
         if attr.SOURCE in span.attributes and (alike := own.get(_likeness(span))):
             first = bisect_left(alike, span.end_ns - _CALLBACK_DELAY_NS, key=_end)
-            just_ended = alike[first : bisect_right(alike, span.end_ns, key=_end)]
+            about_then = alike[first : bisect_right(alike, span.end_ns + _CALLBACK_DELAY_NS, key=_end)]
+            just_ended = [each for each in about_then if each.end_ns <= span.end_ns or _outlasts(each, span)]
             # Logfire reports a stream again just after its end, in a span that takes no time.
             is_after = not span.duration_ms and str(span.attributes[attr.SOURCE]).startswith("logfire.")
             if any(is_after or span.start_ns <= inner.start_ns for inner in just_ended):
                 yield span.span_id
+
+
+def _outlasts(own: Span, other: Span) -> bool:
+    """A tool may end a stream's span at the event with the usage, before the stream is read to its end."""
+    ours, theirs = ([span.attributes.get(name) for name in _USAGE] for span in (own, other))
+    return own.start_ns <= other.end_ns and ours == theirs and None not in ours
 
 
 def _likeness(span: Span) -> str:

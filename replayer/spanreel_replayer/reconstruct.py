@@ -10,7 +10,7 @@ from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.dialects import ErrorKind, WritingDialect
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Part, Reply, Usage
+from spanreel_instrumentation.model import Message, Part, Prompt, Reply, Usage
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer.neutral_forms import asked_form, prompt_of, recorded_form
@@ -37,11 +37,27 @@ def has_content(attributes: Attributes) -> bool:
             *(part for message in prompt.messages + answered for part in message["parts"]),
         ]
         is_whole = all(map(_is_whole, parts)) and all(
-            choice["parts"] or choice["finish_reason"] in ("length", "content_filter") for choice in answered
+            _says_something(choice) or choice["finish_reason"] in ("length", "content_filter")
+            for choice in answered
         )
+        is_whole = is_whole and not _may_be_partial(attributes, prompt)
         return is_whole and bool(asked) and bool(answered or _error_status(attributes))
     except ODD_DATA:
         return False
+
+
+def _says_something(choice: Message) -> bool:
+    return any(part["type"] != "text" or part["content"] for part in choice["parts"])
+
+
+def _may_be_partial(attributes: Attributes, prompt: Prompt) -> bool:
+    """Of Gemini's stream OpenLLMetry keeps the last chunk, unmarked, and of Ollama's reply no tool call."""
+    if attributes.get(attr.SOURCE) != "openllmetry":
+        return False
+    lacks_calls = prompt.tools and not attributes.get(attr.TOOL_NAMES)
+    return attributes.get(attr.PROVIDER) == "gcp.gen_ai" or bool(
+        attributes.get("gen_ai.system") == "Ollama" and lacks_calls
+    )
 
 
 def answer(attributes: Attributes, dialect: WritingDialect, request: Request) -> Response:

@@ -119,3 +119,41 @@ def test_a_count_that_is_no_count_is_unknown_and_stops_no_command(cli, odd):
 def test_a_time_that_is_no_number_spoils_no_mean():
     calls = [foreign_call(changes={attr.TIME_TO_FIRST_CHUNK: waited}) for waited in (float("nan"), 0.5)]
     assert query(stored(*calls), "select avg(ttft_ms) from llm_calls") == [(500,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("gcp.gen_ai", "gemini-2.5-flash"),
+        ("azure.ai.inference", "gpt-4o"),
+        ("grok", "grok-3"),
+        ("TogetherAI", "meta-llama/Llama-3.3-70B-Instruct-Turbo"),
+        ("fireworks_ai", "accounts/fireworks/models/deepseek-v3-0324"),
+    ],
+)
+def test_a_call_is_priced_under_each_tools_name_for_its_provider(name, model):
+    call = foreign_call(changes={attr.PROVIDER: name, attr.REQUEST_MODEL: model, attr.RESPONSE_MODEL: model})
+    assert query(stored(call), "select cost_usd > 0 from llm_calls") == [(True,)]
+
+
+def test_geminis_interactions_are_model_calls():
+    call = foreign_call(changes={attr.OPERATION: "interactions.create"})
+    assert query(stored(call), "select operation from llm_calls") == [("generate_content",)]
+
+
+def test_thinking_that_is_only_in_the_total_counts_as_output():
+    call = foreign_call(changes={attr.PROVIDER: "gcp.gen_ai", "gen_ai.usage.total_tokens": 50})
+    call.scope = {"name": "opentelemetry.instrumentation.google_generativeai"}
+    path = stored(call)
+    assert query(path, "select source, input_tokens, output_tokens from llm_calls") == [
+        ("openllmetry", 9, 41)
+    ]
+    assert normalise(restore(normalise(call))).attributes[attr.OUTPUT_TOKENS] == 41
+
+
+def test_a_tool_in_bedrocks_spelling_is_read():
+    spec = json.dumps({"toolSpec": {"name": "weather", "inputSchema": {"json": {"type": "object"}}}})
+    call = foreign_call("openinference, framework", {"llm.tools.0.tool.json_schema": spec})
+    assert json.loads(normalise(call).attributes[attr.TOOL_DEFINITIONS]) == [
+        {"type": "function", "name": "weather", "parameters": {"type": "object"}}
+    ]

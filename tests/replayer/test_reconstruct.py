@@ -89,6 +89,9 @@ def test_export_gives_back_the_tools_own_span_and_no_content_hides_from_payloads
         ("convention", {attr.OUTPUT_MESSAGES: '[{"role": "assistant", "parts": [{"type": "text"}]}]'}),
         ("convention", {attr.OUTPUT_MESSAGES: '[{"role": "assistant", "parts": [{"type": "te'}),
         ("convention", {attr.SYSTEM_INSTRUCTIONS: '[{"type": "te'}),
+        ("convention", answering("")),
+        ("openllmetry, flattened", {attr.PROVIDER: "gcp.gen_ai"}),
+        ("openllmetry, flattened", {"gen_ai.system": "Ollama", "llm.request.functions.0.name": "weather"}),
         ("openinference, framework", {"llm.output_messages.0.message.content": "__REDACTED__"}),
         ("openinference, sdk", {"output.value": '{"cho'}),
         ("openllmetry, flattened", {"gen_ai.prompt.0.role": None, "gen_ai.prompt.0.content": None}),
@@ -252,6 +255,34 @@ def test_a_span_that_times_spanreels_own_from_another_trace_is_no_second_call(
     with nullcontext() if is_same_call else unused, replaying(own, other):
         ask_live()
     assert len(chat.provider.requests) == 1
+
+
+@pytest.mark.parametrize(("extra_tokens", "calls"), [(0, 1), (1, 2)])
+def test_a_span_that_ends_just_before_spanreels_own_is_the_same_call_if_the_usage_is(
+    chat, extra_tokens, calls
+):
+    def ask_live():
+        with openai.OpenAI(base_url=f"{chat.url}/v1", api_key="dummy") as live:
+            live.chat.completions.create(model="m", messages=MESSAGES)
+
+    with spanreel.session("own") as run:
+        ask_live()
+    own = run.calls[0].span
+    usage = {name: own.attributes[name] + extra_tokens for name in (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS)}
+    times = {"start_ns": own.start_ns - 1, "end_ns": own.end_ns - 1}
+    other = replace(foreign_call(changes=usage), trace_id=own.trace_id, resource=own.resource, **times)
+    unused = pytest.raises(spanreel.ReplayMismatch, match="never asked for")
+    with unused if calls == 2 else nullcontext(), replaying(own, other):
+        ask_live()
+    with spanreel.connect("x.jsonl") as traces:
+        assert traces.sql("select count(*) from llm_calls").fetchall() == [(calls,)]
+
+
+def test_a_setting_that_mistrals_sdk_left_unset_is_not_set():
+    settings = json.dumps({"model": "m", "temperature": "", "n": ""})
+    changes = {"llm.system": "mistralai", "llm.invocation_parameters": settings}
+    with replaying(foreign_call("openinference, framework", changes)):
+        assert ask() == ANSWER
 
 
 def test_a_generated_cache_key_may_differ():

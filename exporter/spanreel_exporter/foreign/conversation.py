@@ -139,6 +139,8 @@ def invocation_of(given: Attributes) -> Prompt | None:
     )
     if not isinstance(settings, dict):
         return None
+    if given.get("llm.system") == "mistralai":  # that SDK's "unset" is recorded as an empty text
+        settings = {name: value for name, value in settings.items() if value != ""}
     body = parsed_or_text(given.get("input.value"))
     return _dialect_of(given, body if isinstance(body, dict) else {}).read_request("", settings)
 

@@ -30,15 +30,22 @@ _CATEGORIES = {
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
     **dict.fromkeys(("agent", "workflow", "invoke_agent", "invoke_workflow"), "agent"),
 }
-_OPERATIONS = {"completion": "text_completion", "embedding": "embeddings", "EMBEDDING": "embeddings"}
+_OPERATIONS = {
+    "completion": "text_completion",
+    "embedding": "embeddings",
+    "EMBEDDING": "embeddings",
+    "interactions.create": "generate_content",
+}
 _OPENLLMETRY = frozenset(
     {"traceloop.span.kind", "llm.request.type", "llm.usage.total_tokens", "gen_ai.is_streaming"}
 )
 _SCOPES = {
     "pydantic-ai": "pydantic-ai",
     "com.anthropic.sdk": "anthropic-sdk",
-    "opentelemetry.instrumentation.openai.v": "openllmetry",
-    "opentelemetry.instrumentation.anthropic": "openllmetry",
+    **{
+        f"opentelemetry.instrumentation.{sdk}": "openllmetry"
+        for sdk in ("openai.v", "anthropic", "bedrock", "google_generativeai")
+    },
     "opentelemetry.": "opentelemetry",
 }
 _TEXTS = {
@@ -65,7 +72,11 @@ _COUNTS = {
 }  # fmt: skip
 _FINISH_REASONS = (attr.FINISH_REASONS, "anthropic.message.stop_reason", "llm.finish_reason")
 _PROVIDERS = (attr.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
-_OLD_PROVIDERS = {"aws": "bedrock", "az.ai.openai": "azure", "vertexai": "vertex", "google-gla": "gemini"}
+_OTHER_NAMES = {
+    "aws": "bedrock", "bedrock_converse": "bedrock", "az.ai.openai": "azure", "vertexai": "vertex",
+    "google-vertex": "vertex", "google-gla": "gemini", "grok": "xai", "togetherai": "together",
+    "together_ai": "together", "fireworks_ai": "fireworks",
+}  # fmt: skip
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b|^(?:\w+: )?([45]\d\d) ")
 
 
@@ -106,16 +117,26 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     address = first_of(given, ("gen_ai.openai.api_base", attr.SERVER_ADDRESS))
     if provider := _provider(str(first_of(given, _PROVIDERS) or ""), str(address or "")):
         found[attr.PROVIDER] = provider
+    if source == "openllmetry" and provider == "gcp.gen_ai":
+        found |= _with_thoughts(found, given.get("gen_ai.usage.total_tokens"))
     if reasons := parsed_or_text(first_of(given, _FINISH_REASONS)):  # some tools store the list as JSON
         found[attr.FINISH_REASONS] = reasons if isinstance(reasons, list) else [reasons]
     return found | _streaming(span)
+
+
+def _with_thoughts(counts: Attributes, total: object) -> Attributes:
+    """OpenLLMetry has Gemini's thinking, which is billed as output, only in the total."""
+    asked, answered = counts.get(attr.INPUT_TOKENS), counts.get(attr.OUTPUT_TOKENS)
+    if isinstance(total, int) and asked and answered is not None and total > asked + answered:
+        return {attr.OUTPUT_TOKENS: total - asked}
+    return {}
 
 
 def _operation(given: Attributes) -> str:
     name = str(first_of(given, (attr.OPERATION, "llm.request.type", "openinference.span.kind")))
     if name == "completion" and "gen_ai.prompt.0.role" in given:  # how OpenLLMetry named Anthropic's chat
         return "chat"
-    return name if name in attr.INFERENCE_OPERATIONS else _OPERATIONS.get(name, "chat")
+    return _OPERATIONS.get(name, name if name in attr.INFERENCE_OPERATIONS else "chat")
 
 
 @lru_cache(maxsize=256)
@@ -124,7 +145,7 @@ def _provider(name: str, address: str) -> str:
     if known := provider_at(address if "://" in address else f"https://{address}"):
         return known.name
     with suppress(SpanreelError):
-        return provider_named(_OLD_PROVIDERS.get(name.lower(), name)).name
+        return provider_named(_OTHER_NAMES.get(name.lower(), name)).name
     return name.lower()
 
 

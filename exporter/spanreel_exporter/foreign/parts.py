@@ -55,6 +55,8 @@ def _is_run_by_provider(part: Part) -> bool:
 
 
 def tidy_tool(tool: Fields) -> Json:
+    if spec := tool.get("toolSpec"):  # Bedrock's
+        return function_tool({**spec, "inputSchema": spec.get("inputSchema", {}).get("json")}, "inputSchema")
     if "input_schema" in tool:
         return function_tool(tool, "input_schema")
     if isinstance(tool.get("parameters"), str):
