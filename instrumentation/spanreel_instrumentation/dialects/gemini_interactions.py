@@ -114,7 +114,7 @@ class GeminiInteractions(WritingDialect):
                 reasoning_tokens=usage.get("total_thought_tokens"),
             ),
             [status] if status else [],
-            rare_counts=_media_counts(usage),
+            rare_counts=_media_counts(usage) | _searches(usage, whole.get("model") or ""),
         )
 
     def failure_in(self, event: Fields) -> Fields | None:
@@ -210,6 +210,13 @@ def _media_counts(usage: Fields) -> dict[str, int]:
             if medium := _MEDIA.get(detail.get("modality")):
                 counts[f"{medium}_{use}"] += detail.get("tokens") or 0
     return counts
+
+
+def _searches(usage: Fields, model: str) -> dict[str, int]:
+    """Before Gemini 3, a prompt pays for one search, however many it makes."""
+    tools = usage.get("grounding_tool_count") or ()
+    count = sum(tool.get("count") or 0 for tool in tools if tool.get("type") == "google_search")
+    return {"web_search": 1 if "gemini-2" in model else count} if count else {}
 
 
 def _write_usage(usage: Usage) -> Fields:

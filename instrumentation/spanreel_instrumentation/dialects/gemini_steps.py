@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from operator import itemgetter
 
 from spanreel_instrumentation.dialects.reading import (
     Fields,
@@ -144,7 +143,7 @@ def joined(start: Fields, deltas: list[Fields]) -> Fields:
 
 
 def _with_whole_texts(blocks: list[Fields]) -> Iterator[Fields]:
-    for kind, group in groupby(blocks, itemgetter("type")):
+    for kind, group in groupby(blocks, lambda block: block.get("type")):
         run = list(group)
         if kind == "text":
             notes = [note for block in run for note in block.get("annotations") or ()]

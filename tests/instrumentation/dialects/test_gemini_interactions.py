@@ -120,3 +120,10 @@ def test_what_another_provider_would_not_get_is_named():
     prompt = prompt_at(PATH, body | {"previous_interaction_id": "i1"})
     assert losses(prompt, DIALECTS["gemini"]) == ["field 'previous_interaction_id'"]
     assert b"c2ln" not in DIALECTS["anthropic"].write_request(prompt, "http://localhost").body
+
+
+@pytest.mark.parametrize(("model", "billed"), [("gemini-2.5-flash", 1), ("gemini-3.5-flash", 3)])
+def test_searches_are_counted_as_they_are_billed(model, billed):
+    used = [{"type": "google_search", "count": 3}, {"type": "google_maps", "count": 9}]
+    reply = reply_in(NAME, {"model": model, "status": "completed", "usage": {"grounding_tool_count": used}})
+    assert reply.rare_counts == {"web_search": billed}
