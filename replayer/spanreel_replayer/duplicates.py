@@ -67,9 +67,10 @@ def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:
 
 
 def _outlasts(own: Span, other: Span) -> bool:
-    """A tool may end a stream's span at the event with the usage, before the stream is read to its end."""
+    """A tool may end a stream's span first: at the event with the usage, or as the application leaves."""
     ours, theirs = ([span.attributes.get(name) for name in _USAGE] for span in (own, other))
-    return own.start_ns <= other.end_ns and ours == theirs and None not in ours
+    was_left = own.attributes.get(attr.COMPLETE) is False
+    return own.start_ns <= other.end_ns and (was_left or (ours == theirs and None not in ours))
 
 
 def _likeness(span: Span) -> str:

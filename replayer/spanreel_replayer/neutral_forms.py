@@ -9,6 +9,8 @@ import json
 from collections.abc import Iterator
 from itertools import count, zip_longest
 
+from pydantic.alias_generators import to_snake
+
 from spanreel_exporter.foreign.conversation import PARAMETERS, holds_openai_body, invocation_of
 from spanreel_exporter.foreign.parts import tidy_part
 from spanreel_exporter.foreign.values import first_of, parsed, parsed_or_text
@@ -130,6 +132,10 @@ def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes) -> Fie
     found = {name: _like(prompt.parameters[name], recorded.parameters.get(name)) for name in names}
     if source == "openllmetry" and "response_format" in found:
         found["response_format"] = _as_written(found["response_format"], "required", "default")
+    if "generationConfig" in recorded.extra:
+        found["generationConfig"] = _like(
+            prompt.extra.get("generationConfig", {}), recorded.extra["generationConfig"]
+        )
     if attributes.get("llm.system") == "anthropic":  # a framework's other settings are not the request's
         found |= {name: prompt.extra.get(name) for name in _ANTHROPIC_SETTINGS if name in recorded.extra}
     return found
@@ -162,7 +168,8 @@ def _asked_setting(prompt: Prompt, name: str) -> Json:
 
 def _tool(tool: Fields, known: Fields, is_pydantic_ai: bool) -> Fields:
     """Tools may record a name alone."""
-    form = {"name": tool["name"]}
+    is_googles = tool["name"] == tool["type"] and not tool["name"].islower()  # googleSearch is google_search
+    form = {"name": to_snake(tool["name"]) if is_googles else tool["name"]}
     if known.get("description") or known.get("parameters"):
         form["description"] = tool.get("description") or ""
     if known.get("parameters"):

@@ -151,9 +151,16 @@ def test_thinking_that_is_only_in_the_total_counts_as_output():
     assert normalise(restore(normalise(call))).attributes[attr.OUTPUT_TOKENS] == 41
 
 
-def test_a_tool_in_bedrocks_spelling_is_read():
-    spec = json.dumps({"toolSpec": {"name": "weather", "inputSchema": {"json": {"type": "object"}}}})
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"toolSpec": {"name": "weather", "inputSchema": {"json": {"type": "object", "minProperties": 1}}}},
+        {"name": "weather", "parameters": {"type": "OBJECT", "min_properties": 1}},
+    ],
+)
+def test_a_tool_in_bedrocks_or_googles_spelling_is_read(declared):
+    spec = json.dumps(declared)
     call = foreign_call("openinference, framework", {"llm.tools.0.tool.json_schema": spec})
     assert json.loads(normalise(call).attributes[attr.TOOL_DEFINITIONS]) == [
-        {"type": "function", "name": "weather", "parameters": {"type": "object"}}
+        {"type": "function", "name": "weather", "parameters": {"type": "object", "minProperties": 1}}
     ]

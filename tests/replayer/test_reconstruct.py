@@ -257,10 +257,8 @@ def test_a_span_that_times_spanreels_own_from_another_trace_is_no_second_call(
     assert len(chat.provider.requests) == 1
 
 
-@pytest.mark.parametrize(("extra_tokens", "calls"), [(0, 1), (1, 2)])
-def test_a_span_that_ends_just_before_spanreels_own_is_the_same_call_if_the_usage_is(
-    chat, extra_tokens, calls
-):
+@pytest.mark.parametrize(("extra_tokens", "complete", "calls"), [(0, True, 1), (1, True, 2), (1, False, 1)])
+def test_a_span_that_ends_just_before_spanreels_own_may_be_the_same_call(chat, extra_tokens, complete, calls):
     def ask_live():
         with openai.OpenAI(base_url=f"{chat.url}/v1", api_key="dummy") as live:
             live.chat.completions.create(model="m", messages=MESSAGES)
@@ -268,6 +266,7 @@ def test_a_span_that_ends_just_before_spanreels_own_is_the_same_call_if_the_usag
     with spanreel.session("own") as run:
         ask_live()
     own = run.calls[0].span
+    own.attributes[attr.COMPLETE] = complete
     usage = {name: own.attributes[name] + extra_tokens for name in (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS)}
     times = {"start_ns": own.start_ns - 1, "end_ns": own.end_ns - 1}
     other = replace(foreign_call(changes=usage), trace_id=own.trace_id, resource=own.resource, **times)
@@ -305,3 +304,57 @@ def test_a_count_that_is_no_count_is_unknown_to_a_budget():
     inner = foreign_call(changes={attr.INPUT_TOKENS: -1}, parent=outer, at=0.01, ms=10)
     with pytest.raises(spanreel.BudgetExceeded, match="no usage"), replaying(outer, inner, max_tokens=99):
         forecast("Oslo")
+
+
+def ask_gemini(**config):
+    body = {
+        "systemInstruction": {"parts": [{"text": MESSAGES[0]["content"]}]},
+        "contents": [{"role": "user", "parts": [{"text": QUESTION}]}],
+        "tools": [{"googleSearch": {}}],
+        "generationConfig": {"maxOutputTokens": 9, "thinkingConfig": {"thinkingBudget": 5}} | config,
+    }
+    return client.post("/models/m:generateContent", cast_to=str, body=body)
+
+
+def ask_ollama(**options):
+    body = {"model": "m", "messages": MESSAGES, "options": {"temperature": 0.5, "num_predict": 9} | options}
+    return client.post("/api/chat", cast_to=str, body=body | {"stream": False})
+
+
+def ask_interactions(**config):
+    body = {"model": "m", "system_instruction": MESSAGES[0]["content"], "input": QUESTION}
+    return client.post(
+        "/interactions", cast_to=str, body=body | {"generation_config": {"max_output_tokens": 9} | config}
+    )
+
+
+OF_GEMINI = {
+    "llm.invocation_parameters": '{"max_output_tokens": 9, "thinking_config": {"thinking_budget": 5}}',
+    "input.value": '{"contents": [], "generation_config": {}}',
+    "llm.tools.0.tool.json_schema": '{"google_search": {}}',
+}
+OF_OLLAMA = {
+    "llm.provider": "ollama",
+    "llm.invocation_parameters": '{"options": {"temperature": 0.5, "num_predict": 9}}',
+}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "ask", "change"),
+    [
+        (OF_GEMINI, ask_gemini, {"maxOutputTokens": 10}),
+        (OF_GEMINI, ask_gemini, {"thinkingConfig": {"thinkingBudget": 6}}),
+        (OF_OLLAMA, ask_ollama, {"num_predict": 10}),
+        (
+            {"llm.invocation_parameters": '{"max_output_tokens": 9}'},
+            ask_interactions,
+            {"max_output_tokens": 10},
+        ),
+    ],
+)
+def test_settings_in_another_apis_spelling_are_compared(recorded, ask, change):
+    call = foreign_call("openinference, framework", recorded | {"llm.model_name": "m"})
+    with replaying(call):
+        assert ANSWER in ask()
+    with pytest.raises(spanreel.ReplayMismatch, match="parameters"), replaying(call):
+        ask(**change)

@@ -2,7 +2,7 @@
 WITH RECURSIVE calls AS (
     SELECT
         trace_id, span_id, parent_span_id, category, source, covered_by, service, tool_name,
-        request_model, input_tokens, output_tokens, start_ns, end_ns
+        request_model, input_tokens, output_tokens, complete, start_ns, end_ns
     FROM stored_spans
     WHERE category IN ('llm', 'tool')
 ),
@@ -45,7 +45,7 @@ wrapped AS (
 ),
 by_model AS (
     SELECT
-        trace_id, span_id, source, service, request_model, input_tokens, output_tokens, start_ns, end_ns,
+        trace_id, span_id, source, service, request_model, input_tokens, output_tokens, complete, start_ns, end_ns,
         coalesce(source = 'anthropic-sdk', true) AS is_innermost,
         unnest([
             trace_id,
@@ -79,9 +79,9 @@ FROM by_model AS other
 JOIN by_model AS own ON own.request_model = other.request_model AND own.place = other.place
 WHERE other.source IS NOT NULL AND own.is_innermost AND other.source IS DISTINCT FROM own.source
     AND other.service IS NOT DISTINCT FROM own.service
-    -- A tool may end a stream's span at the event with the usage, before the stream is read to its end.
-    AND (own.end_ns <= other.end_ns OR (
-        own.start_ns <= other.end_ns AND own.input_tokens = other.input_tokens AND own.output_tokens = other.output_tokens
-    ))
+    -- A tool may end a stream's span first: at the event with the usage, or as the application leaves.
+    AND (own.end_ns <= other.end_ns OR (own.start_ns <= other.end_ns AND (
+        NOT own.complete OR (own.input_tokens = other.input_tokens AND own.output_tokens = other.output_tokens)
+    )))
     -- Logfire reports a stream again just after its end, in a span that takes no time.
     AND (other.start_ns <= own.start_ns OR (other.start_ns = other.end_ns AND other.source LIKE 'logfire.%'))

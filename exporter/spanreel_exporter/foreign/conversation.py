@@ -9,6 +9,7 @@ from spanreel_exporter.foreign.parts import tidy_messages, tidy_part, tidy_tool
 from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, first_of, parsed, parsed_or_text
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
+from spanreel_instrumentation.dialects.reading import take_parameters
 from spanreel_instrumentation.model import Json, Message, Prompt, Reply
 from spanreel_instrumentation.span import Attributes, Span, to_json
 
@@ -39,6 +40,7 @@ _READERS: dict[str, tuple[_Reader, Callable[[Json], Json]]] = {
 }
 _RECORD_TOOLS = ("openllmetry", "openinference", "pydantic-ai", "opentelemetry.instrumentation.genai.")
 _REPLY_MARKS = {"choices": "openai_chat", "output": "openai_responses", "stop_reason": "anthropic"}
+_GOOGLES_NAMES = {"max_output_tokens": "max_tokens", "stop_sequences": "stop_sequences"}
 _BODY_SCOPES = tuple(f"openinference.instrumentation.{sdk}" for sdk in ("openai", "anthropic"))
 
 
@@ -142,7 +144,14 @@ def invocation_of(given: Attributes) -> Prompt | None:
     if given.get("llm.system") == "mistralai":  # that SDK's "unset" is recorded as an empty text
         settings = {name: value for name, value in settings.items() if value != ""}
     body = parsed_or_text(given.get("input.value"))
-    return _dialect_of(given, body if isinstance(body, dict) else {}).read_request("", settings)
+    body = body if isinstance(body, dict) else {}
+    if "contents" in body and "generation_config" in body:
+        return DIALECTS["gemini"].read_request("", {"generation_config": settings})
+    if given.get("llm.provider") == "ollama" and isinstance(settings.get("options"), dict):
+        return DIALECTS["ollama_chat"].read_request("", {"stream": False} | settings)
+    prompt = _dialect_of(given, body).read_request("", settings)
+    prompt.parameters |= take_parameters(prompt.extra, _GOOGLES_NAMES)
+    return prompt
 
 
 def holds_openai_body(given: Attributes) -> bool:

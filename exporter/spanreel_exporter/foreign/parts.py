@@ -2,10 +2,12 @@
 
 from spanreel_exporter.foreign.values import parsed_or_text
 from spanreel_instrumentation.dialects import openai_common
+from spanreel_instrumentation.dialects.gemini_content import json_schema
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     function_tool,
     parse_arguments,
+    provider_tool,
     rest,
     result_part,
     split_results,
@@ -57,10 +59,16 @@ def _is_run_by_provider(part: Part) -> bool:
 def tidy_tool(tool: Fields) -> Json:
     if spec := tool.get("toolSpec"):  # Bedrock's
         return function_tool({**spec, "inputSchema": spec.get("inputSchema", {}).get("json")}, "inputSchema")
+    if (
+        len(tool) == 1 and "function" not in tool and isinstance(tool[min(tool)], dict)
+    ):  # one that Google runs
+        return provider_tool(tool)
     if "input_schema" in tool:
         return function_tool(tool, "input_schema")
     if isinstance(tool.get("parameters"), str):
         tool = {**tool, "parameters": parsed_or_text(tool["parameters"])}
+    if isinstance(schema := tool.get("parameters"), dict) and schema.get("type") == "OBJECT":  # Google's kind
+        tool = {**tool, "parameters": json_schema(schema)}
     if "type" in tool and "name" in tool:
         return tool
     return openai_common.read_tool(tool if "type" in tool else {"type": "function", **tool})
