@@ -12,6 +12,7 @@ from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.exchange import Failure, Request, Response
 from spanreel_instrumentation.hooks import Interceptor, Plan
 from spanreel_instrumentation.metrics import measure
+from spanreel_instrumentation.model import Part
 from spanreel_instrumentation.payloads import exchange_attributes
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.settings import Settings
@@ -70,6 +71,13 @@ class Call(OpenSpan):
         self._decode = decode
         if status >= 300 and isinstance(reason, str):
             self.response.reason = reason
+        if self.dialect and self.request.body.find(b'"tool') >= 0:
+            tool_links.offer_early(self, self._tool_calls_so_far)
+
+    def _tool_calls_so_far(self) -> list[Part]:
+        with suppress(Exception):  # the reply may be in any shape
+            return self.dialect.read_response(self.response).tool_calls if self.dialect else []
+        return []
 
     def receive(self, chunk: bytes) -> None:
         if chunk and not self.ended:

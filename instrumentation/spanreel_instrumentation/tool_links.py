@@ -3,7 +3,8 @@
 import json
 import weakref
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import Json, Part, tool_calls_in
@@ -16,10 +17,22 @@ class _Offer:
     scope_ids: list[str]
     reply: str | weakref.ref[OpenSpan] | None
     """The output messages, or the call while they are unread."""
-    unused: list[Part] | None = None
+    calls: list[Part] | None = None
+    used: set[int] = field(default_factory=set)
+    """Places among the calls."""
+    so_far: weakref.WeakMethod[Callable[[], list[Part]]] | None = None
+    """Gives the calls of a reply that is still arriving."""
+
+    def read(self) -> list[Part]:
+        if self.so_far:
+            return read() if (read := self.so_far()) else []
+        if self.calls is None:
+            self.calls = tool_calls_in(json.loads(_messages_of(self.reply) or "[]"))
+        return self.calls
 
 
 _recent: deque[_Offer] = deque(maxlen=256)
+_arriving: dict[str, _Offer] = {}
 
 
 def _run_of(span: OpenSpan) -> object:
@@ -34,13 +47,24 @@ def _scope_ids(span: OpenSpan) -> list[str]:
     return [scope.span_id for scope in span.scope.scopes()]
 
 
+def offer_early(call: OpenSpan, so_far: Callable[[], list[Part]]) -> None:
+    """Some frameworks start a tool before the stream that asks for it ends."""
+    if (run := _run_of(call)) is not None:  # or each tool would read every open stream in the process
+        span_id = call.span_id
+        reader = weakref.WeakMethod(so_far, lambda _: _arriving.pop(span_id, None))
+        _arriving[span_id] = _Offer(run, _scope_ids(call), None, so_far=reader)
+
+
 def offer(call: OpenSpan) -> None:
     """Remembers a reply that may hold tool calls. A session keeps its calls, so they can be read later."""
+    early = _arriving.get(call.span_id)
     if call.is_described:
-        if call.described.get(attr.TOOL_NAMES):
-            _recent.append(_Offer(_run_of(call), _scope_ids(call), call.described.get(attr.OUTPUT_MESSAGES)))
-    elif call.session:
-        _recent.append(_Offer(call.session.root.span_id, _scope_ids(call), weakref.ref(call)))
+        reply = call.described.get(attr.TOOL_NAMES) and call.described.get(attr.OUTPUT_MESSAGES)
+    else:
+        reply = call.session and weakref.ref(call)
+    if reply:
+        _recent.append(_Offer(_run_of(call), _scope_ids(call), reply, used=early.used if early else set()))
+    _arriving.pop(call.span_id, None)  # only now, as a tool on another thread may be looking
 
 
 def _messages_of(reply: str | weakref.ref[OpenSpan] | None) -> str | None:
@@ -60,14 +84,14 @@ def take_call_id(tool: OpenSpan, name: str, arguments: dict[str, Json]) -> str |
     Agents side by side may ask for the same, so those of the tool's own agent or step come first.
     """
     run, around = _run_of(tool), set(_scope_ids(tool))
-    for offered in sorted(_recent, key=lambda each: len(around.intersection(each.scope_ids)))[::-1]:
+    offers = [*_arriving.copy().values(), *_recent.copy()]  # the last is tried first
+    for offered in sorted(offers, key=lambda each: len(around.intersection(each.scope_ids)))[::-1]:
         if offered.run is not None and offered.run != run:
             continue
-        if offered.unused is None:
-            offered.unused = tool_calls_in(json.loads(_messages_of(offered.reply) or "[]"))
-        for part in sorted(offered.unused, key=lambda part: part["name"] != name):
+        for place, part in sorted(enumerate(offered.read()), key=lambda each: each[1]["name"] != name):
             asked = part.get("arguments") or {}
-            if _names(part, name) and isinstance(asked, dict) and asked.items() <= arguments.items():
-                offered.unused = [other for other in offered.unused if other is not part]
+            fits = _names(part, name) and isinstance(asked, dict) and asked.items() <= arguments.items()
+            if fits and place not in offered.used:
+                offered.used.add(place)
                 return part.get("id")
     return None

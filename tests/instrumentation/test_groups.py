@@ -66,6 +66,20 @@ async def test_the_models_name_for_a_tool_may_start_with_a_groups(asked, linked)
     assert run.sql("select tool_call_id from tool_calls") == [(linked,)]
 
 
+def test_a_tool_that_starts_before_the_stream_ends_has_its_call_id():
+    calls = [tool_call_part("weather", {"city": "Lima"}, id) for id in ("one", "two")]
+    with ScriptedProvider([reply_of(*calls)]) as server, spanreel.session(RECORDING) as run:
+        tools = [{"type": "function", **sdks.FUNCTION}]
+        for event in sdks.openai_client(server.url).responses.create(
+            model="m", input="?", tools=tools, stream=True
+        ):
+            if event.type == "response.output_item.done" and event.item.call_id == "one":
+                weather("Lima")
+        weather("Lima")
+        weather("Lima")
+    assert run.sql("select tool_call_id from tool_calls order by step") == [("one",), ("two",), (None,)]
+
+
 async def test_agents_side_by_side_that_ask_for_the_same_each_get_their_own_call_id():
     replies = [reply_of(tool_call_part("weather", {"city": "Lima"}, name)) for name in ("one", "two")]
     both_asked = asyncio.Event()

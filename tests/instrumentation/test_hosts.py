@@ -378,13 +378,13 @@ def test_an_otlp_exporters_requests_are_never_captured(host, ask, processor):
     assert len(backend.requests) == 2
 
 
-@pytest.mark.parametrize("part", ["describe", "endpoint_attributes", "measure", "tool_links"])
+@pytest.mark.parametrize("part", ["describe", "endpoint_attributes", "measure", "tool_links.offer"])
 def test_a_fault_inside_is_logged_once_and_breaks_no_call(host, ask, monkeypatch, caplog, part):
     monkeypatch.delenv("SPANREEL_RAISE_INTERNAL")
     monkeypatch.setattr(errors, "_reported", set())
     untraced = ask()
     host(local=True)
-    monkeypatch.setattr(call, part, None)
+    monkeypatch.setattr(f"{call.__name__}.{part}", None)
     with caplog.at_level(logging.ERROR, "spanreel"):
         assert [ask(), ask()] == [untraced, untraced]
     assert len(caplog.records) == 1
