@@ -47,7 +47,7 @@ from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json, Message, Part, Prompt, Reply, Usage
 
 # A page is billed as an image. Google's older clients ask for enums as numbers.
-_MEDIA = {"AUDIO": "audio", 4: "audio", "IMAGE": "image", 2: "image", "DOCUMENT": "image", 5: "image"}
+_MEDIA = {"AUDIO": "audio", "4": "audio", "IMAGE": "image", "2": "image", "DOCUMENT": "image", "5": "image"}
 _DETAILS = {
     "promptTokensDetails": "input",
     "toolUsePromptTokensDetails": "input",
@@ -145,7 +145,7 @@ class Gemini(WritingDialect):
             cache_read_tokens=usage.get("cachedContentTokenCount"),
             reasoning_tokens=usage.get("thoughtsTokenCount"),
         )
-        reply.rare_counts = _media_counts(usage)
+        reply.rare_counts = media_counts(usage, _DETAILS, "tokenCount")
         return reply
 
     def is_last(self, event: Fields) -> bool:
@@ -196,12 +196,13 @@ class Gemini(WritingDialect):
         return json_response({"error": error}, status)
 
 
-def _media_counts(usage: Fields) -> dict[str, int]:
+def media_counts(usage: Fields, uses: dict[str, str], count_key: str) -> dict[str, int]:
+    """`uses` maps each of the usage's lists by modality to the use that its tokens are billed for."""
     counts: dict[str, int] = defaultdict(int)
-    for key, use in _DETAILS.items():
+    for key, use in uses.items():
         for detail in usage.get(key) or ():
-            if medium := _MEDIA.get(detail.get("modality")):
-                counts[f"{medium}_{use}"] += detail.get("tokenCount") or 0
+            if medium := _MEDIA.get(str(detail.get("modality")).upper()):
+                counts[f"{medium}_{use}"] += detail.get(count_key) or 0
     return counts
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from spanreel_instrumentation.dialects import gemini_steps
 from spanreel_instrumentation.dialects.base import USUAL_STATUS, ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.framing import DONE, json_request, json_response, sse_response
+from spanreel_instrumentation.dialects.gemini import media_counts
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     choice_of,
@@ -40,8 +41,12 @@ _REASONS = {
     **dict.fromkeys(("incomplete", "requires_continuation", "budget_exceeded"), "length"),
 }
 _STATUSES = {"tool_call": "requires_action", "length": "incomplete"}
-_MEDIA = {"audio": "audio", "image": "image", "document": "image"}  # a page is billed as an image
-_DETAILS = {"input": "input", "tool_use": "input", "cached": "cache_read", "output": "output"}
+_DETAILS = {
+    "input_tokens_by_modality": "input",
+    "tool_use_tokens_by_modality": "input",
+    "cached_tokens_by_modality": "cache_read",
+    "output_tokens_by_modality": "output",
+}
 _ERROR_CODES = {
     400: "invalid_request",
     401: "authentication",
@@ -114,7 +119,7 @@ class GeminiInteractions(WritingDialect):
                 reasoning_tokens=usage.get("total_thought_tokens"),
             ),
             [status] if status else [],
-            rare_counts=_media_counts(usage) | _searches(usage, whole.get("model") or ""),
+            rare_counts=media_counts(usage, _DETAILS, "tokens") | _searches(usage, whole.get("model") or ""),
         )
 
     def failure_in(self, event: Fields) -> Fields | None:
@@ -201,15 +206,6 @@ def _assembled(events: list[Fields]) -> Fields:
         del whole["status"]  # the stream was cut, so this is only how it began
     steps = [gemini_steps.joined(start, deltas[index]) for index, start in starts.items()]
     return whole | present(steps=steps or None)
-
-
-def _media_counts(usage: Fields) -> dict[str, int]:
-    counts: dict[str, int] = defaultdict(int)
-    for key, use in _DETAILS.items():
-        for detail in usage.get(f"{key}_tokens_by_modality") or ():
-            if medium := _MEDIA.get(detail.get("modality")):
-                counts[f"{medium}_{use}"] += detail.get("tokens") or 0
-    return counts
 
 
 def _searches(usage: Fields, model: str) -> dict[str, int]:
