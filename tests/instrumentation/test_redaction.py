@@ -119,7 +119,7 @@ def test_key_variables_are_read_at_each_call(monkeypatch):
             for prefix in ("sk-", "sk-ant-api03-", "gsk_", "AIza", "hf_", "xai-", "ghp_", "ya29.")
         ),
         *("sk-proj-" + RANDOM * 5, "AKIA" + RANDOM[:16].upper(), f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}"),
-        *("org-" + RANDOM[:24], "sk-test-" + "a" * 30),
+        *("org-" + RANDOM[:24], "sk-test-" + "a" * 30, f"AQ.Ab8_{RANDOM}-{RANDOM[:13]}", f"whsec_{RANDOM}"),
     ],
 )
 @pytest.mark.parametrize("before", ["", "key:\n", "KEY=", "é", "raw\\n", "https://h.test/keys/"])
