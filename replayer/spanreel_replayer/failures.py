@@ -8,10 +8,11 @@ from spanreel_instrumentation.span import Attributes, Span
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import label_of
 
-# Gemini and xAI answer a bad key with 400, and an empty account is 400 at Anthropic and 429 at OpenAI.
+# These come as 400 or 429: a bad key, an empty account, a spending limit, a country that is not served.
 _ACCOUNT_PROBLEM = re.compile(
     r"(?i)API key (?:not valid|expired)|(?:incorrect|invalid) API key|credit balance is too low"
-    r"|insufficient_quota"
+    r"|insufficient_quota|billing_hard_limit_reached|reached your specified (?:workspace )?API usage limits"
+    r"|User location is not supported"
 )
 _PASSING_ERROR_TYPE = re.compile(
     r"(?i)overload|rate.?limit|throttl|quota|exhausted|unavailable|timeout|deadline|internal|server|api_error"

@@ -167,6 +167,15 @@ def stream_of_error(code):
         (stream_of_error(502), False),
         (stream_of_error("tool_use_failed"), True),
         (json_response({"error": {"message": "Your credit balance is too low."}}, 400), False),
+        (
+            json_response({"error": {"message": "You have reached your specified API usage limits."}}, 400),
+            False,
+        ),
+        (json_response({"error": {"code": "billing_hard_limit_reached"}}, 400), False),
+        (
+            json_response({"error": {"message": "User location is not supported for the API use."}}, 400),
+            False,
+        ),
         (json_response({"error": {"message": "temperature: range: 0..1"}}, 400), True),
     ],
 )
