@@ -15,7 +15,7 @@ GOOGLE_CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS"
 _OPTIONAL = {"HF_TOKEN", "OLLAMA_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"}
 _VARIABLES = sorted(
     {name for provider in PROVIDERS.values() for name in provider.key_variables} - _OPTIONAL
-    | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}
+    | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "ANTHROPIC_FOUNDRY_API_KEY"}
 )
 _ALIASES = {
     name: names for each in PROVIDERS.values() if len(names := each.key_variables) > 1 for name in names

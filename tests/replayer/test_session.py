@@ -92,6 +92,21 @@ def test_the_base_url_may_differ_and_no_key_is_needed(chat):
     assert len(chat.provider.requests) == 1
 
 
+def test_claude_on_foundry_replays_with_no_key(chat):
+    import anthropic
+
+    def ask(**key):
+        with anthropic.AnthropicFoundry(base_url=chat.url, **key) as client:
+            return client.messages.create(
+                model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}]
+            )
+
+    with chat.record():
+        answer = ask(api_key="dummy")
+    with chat.replay():
+        assert ask() == answer
+
+
 def test_no_placeholder_outranks_a_key_under_its_other_name(chat, monkeypatch):
     from google import genai
 
