@@ -13,9 +13,9 @@ _AWS_OVERHEAD = 16  # two lengths and two checksums
 _SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data:|event:|id:|retry:|:)")
 _OBJECT_START = re.compile(rb"\s*\{")
 _LINE = re.compile(rb"(?:(?:\A\xef\xbb\xbf)?data: ?)?([^\r\n]*)")
-_WRAPPED = re.compile(rb'"bytes": ?"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"')
+_WRAPPED = re.compile(rb'"bytes": ?"((?>[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"')
 _PART_NAME = re.compile(rb'; name="([^"]*)"')
-_STRUCTURE = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}]')
+_STRUCTURE = re.compile(rb'"[^"\\]*+(?>\\.[^"\\]*+)*+"|[][{}]')
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from spanreel_instrumentation.errors import SpanreelError
 
 MAX_TEXT_BYTES = 4 << 20
 MAX_DEPTH = 200
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?>[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
 _DEEP_KEY = rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{MAX_DEPTH}}}"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spanreel_instrumentation.splice import Path
 
-_CHARACTER = r"(?:(?!(?P=quote))[^\\\n]|\\.)"
+_CHARACTER = r"(?>(?!(?P=quote))[^\\\n]|\\.)"
 _NAME = re.compile(
     rf"""(?<!\\)(?P<quote>["'])(?P<name>{_CHARACTER}{{1,200}}+)(?P=quote)\s{{0,8}}+:\s*+"""
     r"|(?<![^\s(])(?P<keyword>\w++)="
@@ -17,11 +17,11 @@ _TOKEN = re.compile(
     r"(?:Decimal|UUID|IPv[46]Address)\('(?P<wrapped>[\w.:+-]++)'\)"
     r"|<[\w.]++: '?(?P<enum>[^'\\<>\n]++)'?>"
     r"|np\.\w++\((?P<numpy>-?[\d.]++)\)"
-    r"|datetime\.date(?:time)?\((?P<moment>\d{1,6}+(?:, \d{1,6}+){2,6}+)"
+    r"|datetime\.date(?:time)?\((?P<moment>\d{1,6}+(?>, \d{1,6}+){2,6}+)"
     r"(?P<utc>, tzinfo=(?:datetime\.timezone\.utc|TzInfo\(0\)))?\)"
     # A string that is cut short ends with its line.
     rf"""|b?(?P<quote>["'])(?P<string>{_CHARACTER}*+)(?P<closed>(?P=quote))?(?P<colon>\s{{0,8}}+:)?"""
-    r"|(?P<number>-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+)(?!\w|[.-]\d)"
+    r"|(?P<number>-?\d++(?>\.\d++)?+(?>[eE][-+]?\d++)?+)(?!\w|[.-]\d)"
     r"|[\w.]*+(?P<opens>[([{])|(?P<closes>[])}])|[\w.-]++"
 )
 _ESCAPE = re.compile(r'\\U00([0-9a-f]{6})|\\.|"')

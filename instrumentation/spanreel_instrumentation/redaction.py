@@ -39,7 +39,7 @@ _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s
 _PER_REQUEST = re.compile(r"(?i)sig(?:nature)?$|^x-(?:amz|goog)-credential$")
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _HEADER_ATTRIBUTE = re.compile(r"(?:^|[._])headers?\.(.+)")
-_QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?:[^"'\\]|\\.)*+)""")
+_QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?>[^"'\\]|\\.)*+)""")
 _HEADER_LINE = re.compile(r"^([\w-]+): (.*)", re.M)
 _EXCHANGE = frozenset(
     {attr.URL, attr.REQUEST_HEADERS, attr.REQUEST_BODY, attr.RESPONSE_HEADERS, attr.RESPONSE_BODY}

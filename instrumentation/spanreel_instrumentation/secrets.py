@@ -53,8 +53,8 @@ _KEY_PREFIX = re.compile("|".join([*_SHAPES, "X-Amz-", "X-Goog-"]).encode())
 # Secrets that are known by their surroundings, each under a literal that is quick to look for.
 _IN_CONTEXT = {
     "PRIVATE KEY-": re.compile(
-        r"-BEGIN [A-Z ]{0,20}PRIVATE KEY-{5}(?:\s|\\n)*+"
-        r"((?:(?:\s|\\n)*+[A-Za-z0-9+/=]{4,}+)++)"
+        r"-BEGIN [A-Z ]{0,20}PRIVATE KEY-{5}(?>\s|\\n)*+"
+        r"((?>(?>\s|\\n)*+[A-Za-z0-9+/=]{4,}+)++)"
     ),
     "Bearer ": re.compile(r"Bearer (?=[\w.~+/-]{0,60}\d)([\w.~+/-]{19,}[\w=]=?)", re.A),
     "****": re.compile(r"[Kk]ey(?: provided)?:? ([\w-]{0,20}\*{4,}+[\w-]{2,8})", re.A),

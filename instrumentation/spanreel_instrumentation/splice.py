@@ -34,7 +34,7 @@ NUMBER = "<number>"
 _UNLIKE_MARKS = {mark: mark.upper() for mark in (NESTED, NAME, NUMBER)}  # for fields that have such a name
 _MAX_DEPTH = 64
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_STRING = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_STRING = r'[^"\\]*+(?>\\.[^"\\]*+)*+'
 _TOKEN = re.compile(
     rf'"({_STRING})(?:"(\s*:)?|\\?\Z)|{_NUMBER}|[][{{}},]|(true|false|null|NaN|-?Infinity)|(\S)', re.S
 )

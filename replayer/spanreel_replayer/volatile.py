@@ -12,7 +12,7 @@ from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_replayer.ledger import Ledger
 
-_SLASH = r"(?:/|(?:\\\\){1,4}+)"  # as it stands in JSON text
+_SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
 PRESETS = {
     "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|(?<![0-9a-fA-F])[0-9a-fA-F]{32}(?![0-9a-fA-F])",
