@@ -4,10 +4,11 @@ import ipaddress
 import re
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from spanreel_instrumentation.patching import Patches
+from spanreel_instrumentation.patching import Patches, Wrapper
 from spanreel_instrumentation.seams.driver import is_telemetry, sending
 from spanreel_replayer import registry
 from spanreel_replayer.hosts import is_loopback
@@ -99,3 +100,23 @@ def _send(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
             for session in _guarding():
                 raise session.block(f"{found[1].decode('latin-1')}, a model call", None)
     return wrapped(*args, **kwargs)
+
+
+@guard.wrap("socket", "socketpair")
+def _socketpair(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Every event loop makes one, and Windows makes it by connecting to itself."""
+    token = sending.set("exempt")
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        sending.reset(token)
+
+
+def _for_proactor(check_socket: Wrapper, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """On Windows, asyncio works on a socket without calling its methods."""
+    __tracebackhide__ = True
+    return check_socket(partial(wrapped, args[0]), args[0], args[1:], kwargs)
+
+
+guard.wrap("asyncio.windows_events", "IocpProactor.connect")(partial(_for_proactor, _connect))
+guard.wrap("asyncio.windows_events", "IocpProactor.send")(partial(_for_proactor, _send))

@@ -85,13 +85,20 @@ async def open_stream(address):
 )
 def test_any_other_connection_is_refused_and_reported_even_if_swallowed(chat, connect):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        with pytest.raises(spanreel.ReplayMismatch, match="blocked"), chat.replay(allow_hosts=[]) as run:  # noqa: SIM117
-            with suppress(BaseException):
-                connect(listener.getsockname())
+        blocked = pytest.raises(spanreel.ReplayMismatch, match=f":{listener.getsockname()[1]} was blocked")
+        with blocked, chat.replay(allow_hosts=[]) as run, suppress(BaseException):
+            connect(listener.getsockname())
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert [call.outcome for call in run.report.calls] == ["blocked"]
+
+
+def test_an_event_loop_starts_though_no_host_is_allowed(chat):
+    with chat.record():
+        answer = chat.ask()
+    with chat.replay(allow_hosts=[]):
+        assert asyncio.run(asyncio.to_thread(chat.ask)) == answer
 
 
 def test_a_proxy_on_an_allowed_address_is_no_way_out(chat):
