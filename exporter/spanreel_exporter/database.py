@@ -130,8 +130,10 @@ def reading(path: Path) -> Iterator[None]:
             raise TraceFileError(
                 f"{path} is not a Spanreel trace file, or its start is cut or damaged."
             ) from None
-        if "Could not set lock" in reason:
+        if "Could not set lock" in reason or "File is already open" in str(error):  # the second on Windows
             raise TraceFileError(f"{path} is open for writing in another program. {reason}") from None
+        if "Cannot open file" in reason:
+            raise TraceFileError(f"{path} can't be opened. {reason}") from None
         raise TraceFileError(f"{path} is cut or damaged. {reason}") from None
 
 

@@ -1,7 +1,8 @@
 """Spans as JSON Lines: the form of spools and of `.jsonl` trace files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,7 @@ def mend_types(attributes: Attributes) -> Attributes:
     return attributes
 
 
-def raw_lines(path: Path) -> Iterator[bytes]:
+def raw_lines(path: Path) -> Generator[bytes]:
     with path.open("rb", buffering=1 << 16) as lines:
         while line := lines.readline(MAX_LINE_BYTES + 1):
             if len(line) > MAX_LINE_BYTES:
@@ -101,8 +102,12 @@ def raw_lines(path: Path) -> Iterator[bytes]:
 
 def read_lines(path: Path) -> Iterator[Span]:
     """A spool may end in a torn line, which is left out. Any other damage is an error."""
+    with closing(raw_lines(path)) as lines:  # or an error's traceback would keep the file open
+        yield from _spans_in(lines, path)
+
+
+def _spans_in(lines: Iterator[bytes], path: Path) -> Iterator[Span]:
     is_spool = path.suffix == SPOOL_SUFFIX
-    lines = raw_lines(path)
     header = next(lines, b"")
     if is_spool and not header.endswith(b"\n"):
         return

@@ -1,5 +1,6 @@
 """Runs a command as a member of a session, and passes signals on to it."""
 
+import io
 import os
 import shutil
 import signal
@@ -213,4 +214,4 @@ def _wait(child: _Child, launch: Launch, received: list[int]) -> str | None:
 
 def _tail(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES))
-    return file.read().decode(errors="replace")
+    return io.TextIOWrapper(io.BytesIO(file.read()), errors="replace").read()  # as Python wrote it
