@@ -48,6 +48,7 @@ def cli(capfd):
         capfd.readouterr()
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
-        return SimpleNamespace(code=stopped.value.code or 0, **capfd.readouterr()._asdict())
+        out, err = (text.replace(os.linesep, "\n") for text in capfd.readouterr())
+        return SimpleNamespace(code=stopped.value.code or 0, out=out, err=err)
 
     return run

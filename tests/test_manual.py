@@ -11,6 +11,7 @@ import pytest
 
 from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation.options import Options
+from tests.support.systems import IS_POSIX
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])
@@ -28,8 +29,8 @@ def code_of(page):
 
 def run(*arguments, **variables):
     programs = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    command, variables = [sys.executable, *arguments], os.environ | programs | variables
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    command, variables = [sys.executable, *arguments], os.environ | programs | {"PYTHONUTF8": "1"} | variables
+    done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -38,6 +39,8 @@ def run(*arguments, **variables):
 def test_an_example_runs(example):
     if "langchain" in named(example) and not find_spec("langchain"):
         pytest.skip("needs LangChain; `make test-real` installs it and runs this example")
+    if not IS_POSIX and "opentelemetry-instrument" in example.read_text("utf-8"):
+        pytest.skip("on Windows, opentelemetry-instrument returns before its program has ended")
     assert run(example).strip()
 
 

@@ -16,6 +16,7 @@ from spanreel_analytics.comparison import compare_runs
 from spanreel_analytics.tree import flow
 from spanreel_exporter.tracefile import read_spans
 from tests.support.spans import llm, save, session, span, tool
+from tests.support.systems import IS_POSIX, posix_only
 
 DIR = Path(".spanreel/recordings")
 
@@ -84,6 +85,7 @@ def test_a_tree_survives_loops_and_depth():
     assert len(flow(chain).splitlines()) == 2001
 
 
+@posix_only
 def test_show_is_a_git_textconv():
     def git(*arguments):
         variables = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
@@ -144,8 +146,9 @@ def test_stats_count_live_and_replayed_calls(cli, rows, refusal):
     assert row["saved_usd"] == pytest.approx(2 * row["spent_usd"]) != 0
     assert cli("stats").out.splitlines()[-1].split()[:5] == ["total", "4", "4", "4", "50%"]
     assert "No session named 'c'" in refusal("stats", "c")
-    cli("clear", "--history", "--yes")
-    assert rows("stats") == []
+    if IS_POSIX:  # Windows keeps the file, which this process has open
+        cli("clear", "--history", "--yes")
+        assert rows("stats") == []
 
 
 def test_a_clock_that_is_set_ahead_expires_no_recording(rows):

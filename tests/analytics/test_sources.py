@@ -123,7 +123,7 @@ def test_damage_deep_in_a_large_file_is_skipped_too(cli, refusal):
     Path("t/large.duckdb").write_bytes(content)
     result = cli("sql", "select max(output_text) as text from llm_calls", "t", "--format", "csv")
     assert (result.code, result.out) == (2, "text\nHello\n")
-    assert "Skipped: t/large.duckdb is cut or damaged" in result.err
+    assert f"Skipped: {Path('t/large.duckdb')} is cut or damaged" in result.err
     assert "large.duckdb is cut or damaged" in refusal("sql", "from llm_calls", "t/large.duckdb")
 
 

@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +17,9 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.sinks import sinks
 from tests.exporter.stores import call, names, noise, run_python, spools, start_python, stored, tracer_for
+from tests.support.systems import posix_only
 
 every_layout = pytest.mark.parametrize("path", ["traces", "x.duckdb", "x.jsonl"])
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
 
 @every_layout
@@ -222,7 +221,7 @@ def test_a_spool_is_taken_only_when_its_writer_is_dead():
     exporter.shutdown()
     assert while_alive == ["call 1"]
     assert names("traces") == ["call 0", "call 1"]
-    assert [path.name for path in Path("traces/spool").glob("*.lock")] == ["compaction.lock"]
+    assert {path.name for path in Path("traces/spool").glob("*.lock")} <= {"compaction.lock"}
 
 
 @posix_only

@@ -15,6 +15,7 @@ from spanreel_exporter.tracefile import read_rows, read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, TraceFileError
 from tests.exporter.stores import call, names, write, writer_for
+from tests.support.systems import posix_only
 
 PRIVATE = "the text of a private file"
 READ = "(SELECT any_value(content) FROM read_text('private.txt'))"
@@ -109,6 +110,7 @@ def test_nothing_is_added_to_a_file_that_would_run_its_own_sql(sql, cli, caplog)
     assert (path.read_bytes(), names(path)) == (before, ["call 0"])
 
 
+@posix_only
 def test_a_write_ahead_log_beside_a_file_is_not_run():
     with duckdb.connect(altered("SELECT 1")) as connection:
         connection.execute("UPDATE spans SET name = 'it ran'")

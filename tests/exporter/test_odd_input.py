@@ -14,8 +14,9 @@ from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.errors import ReplayMismatch, TraceFileError
 from spanreel_instrumentation.exchange import Response
 from tests.exporter.stores import call, names, spools
+from tests.support.systems import IS_POSIX
 
-POSIX_ONLY = ['say "x"', "md:x *", "two\nlines"] * (os.name == "posix")
+POSIX_ONLY = ['say "x"', "md:x *", "two\nlines"] * IS_POSIX
 
 
 def count(cli, *paths):

@@ -22,6 +22,7 @@ from tests.exporter.stores import (
     write,
     writer_for,
 )
+from tests.support.systems import IS_POSIX
 
 
 def files():
@@ -120,7 +121,7 @@ def test_spans_wait_within_bounds_while_the_file_is_locked(caplog):
         write(writer, *(call(number, "x" * 1000) for number in range(1, 100)))
         assert not writer.flush(30)
         assert sum(spool.stat().st_size for spool in spools()) < 25_000
-        assert "open for writing in another program" in caplog.text
+        assert ("open for writing in another program" if IS_POSIX else "Cannot open file") in caplog.text
     writer.close()
     assert 60 < writer.lost < 90
     assert len(stored("x.duckdb")) == 100 - writer.lost

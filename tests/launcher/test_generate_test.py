@@ -11,6 +11,7 @@ from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_replayer.launcher import generating
 from spanreel_replayer.launcher.endings import ending_of
 from tests.launcher.conftest import APP, RUN, write_app
+from tests.support.systems import IS_POSIX
 
 
 def run_generated(path):
@@ -31,10 +32,11 @@ def assert_lint_clean(path):
 
 
 def test_the_test_survives_a_move_and_fails_with_the_changed_word(cli, recorded, tmp_path, monkeypatch):
-    project = tmp_path / 'Zoë\'s "first" project'
+    project = tmp_path / ('Zoë\'s "first" project' if IS_POSIX else "Zoë's project")
     project.mkdir()
     monkeypatch.chdir(project)
-    name, argument = 'l\'été "2026" $(x)', 'it\'s "\\" é\n'
+    name = 'l\'été "2026" $(x)' if IS_POSIX else "l'été 2026 $(x)"
+    argument = 'it\'s "\\" é\n'
     recorded("import uuid\nask(f'Plan a short trip {uuid.uuid4()}')", name)
     assert (
         cli(

@@ -19,6 +19,7 @@ import pytest
 
 import spanreel
 from tests.support.child import ask
+from tests.support.systems import IS_POSIX, posix_only
 
 CHILD = Path(__file__).parents[1] / "support" / "child.py"
 PROMPTS = [f"prompt {number}" for number in range(20)]
@@ -75,17 +76,22 @@ async def test_sessions_in_concurrent_tasks_stay_apart(chat):
     assert len(chat.provider.requests) == 8
 
 
+BARE = {name: os.environ.get(name, "") for name in ("SYSTEMROOT", "PATH")}
+"""What a program on Windows can't do without."""
+
+
 def by_subprocess(url, text):
     return subprocess.run([sys.executable, CHILD, url, text], capture_output=True, text=True).stdout.strip()
 
 
 def by_subprocess_with_own_environment(url, text):
     command = [sys.executable, CHILD, url, text]
-    return subprocess.run(command, capture_output=True, text=True, env={"A": "b"}).stdout.strip()
+    return subprocess.run(command, capture_output=True, text=True, env=BARE).stdout.strip()
 
 
 def by_shell(url, text):
-    os.system(shlex.join([sys.executable, str(CHILD), url, text]) + " > answer 2> errors")
+    join = shlex.join if IS_POSIX else subprocess.list2cmdline
+    os.system(join([sys.executable, str(CHILD), url, text]) + " > answer 2> errors")
     return Path("answer").read_text().strip()
 
 
@@ -94,11 +100,12 @@ def by_pool(method, library=multiprocessing):
         with library.get_context(method).Pool(1) as pool:
             return pool.apply(ask, (url, text))
 
-    return pytest.param(run, id=f"{library.__name__} {method} pool")
+    marks = () if method == "spawn" else posix_only
+    return pytest.param(run, id=f"{library.__name__} {method} pool", marks=marks)
 
 
 def by_executor(url, text):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork" if IS_POSIX else "spawn")) as pool:
         return pool.submit(ask, url, text).result()
 
 
@@ -137,6 +144,7 @@ def test_waiting_for_a_worker_does_not_move_a_frozen_clock(chat):
         assert time.time() == before
 
 
+@posix_only
 def test_a_session_stays_in_memory_when_an_sdk_asks_for_the_platform(chat):
     with chat.replay() as run:
         subprocess.run(["uname", "-p"], capture_output=True, check=True)

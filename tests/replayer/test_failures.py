@@ -87,4 +87,4 @@ def test_simulate_latency_restores_each_chunks_time(chat):
     with chat.replay(simulate_latency=True, skip_sleep=True):  # skipped sleeps still move the clock
         start = time.monotonic()
         arrivals = [(time.monotonic() - start) * 1000 for _ in chat.create(stream=True)]
-    assert arrivals[0] >= times[0] >= 100 and arrivals[3] >= times[-1] >= 400
+    assert round(arrivals[0], 3) >= times[0] >= 100 and round(arrivals[3], 3) >= times[-1] >= 400

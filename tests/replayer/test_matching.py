@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import spanreel
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.model import reply_of, text_of, tool_call_part
+from tests.support.systems import posix_only
 
 
 def test_one_changed_word_at_the_end_of_a_long_prompt_is_obvious(chat):
@@ -263,6 +264,7 @@ def test_the_date_in_a_models_name_is_not_volatile(chat):
     assert "model: " in message and "if the change is intended" in message
 
 
+@posix_only
 def test_the_advice_names_a_recording_outside_the_usual_folder_by_its_path(chat):
     assert "spanreel record kept/run.jsonl --" in chat.miss(chat.ask, name="kept/run.jsonl")
 

@@ -324,7 +324,7 @@ def test_unused_recordings_are_listed_and_pruned_after_a_whole_run_only(project)
     Path("test_deleted.py").unlink()
     for selection in (["-k", "kept"], ["test_agent.py::test_kept"], ["-x"]):
         assert "Nothing was pruned" in project.run("--spanreel-prune", *selection).text
-    assert "recordings/test_agent/test_gone.jsonl" in project.run().text
+    assert str(Path("recordings/test_agent/test_gone.jsonl")) in project.run().text
     assert len(project.recordings()) == 5
     project.run("--spanreel-prune")
     assert project.recordings() == [f"test_agent/test_{name}.jsonl" for name in ("failed", "kept", "skipped")]
@@ -362,6 +362,7 @@ def test_xdist_workers_report_to_one_summary(project):
     assert project.run().live == 4
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WORDING", "Please explain the late fee policy.")
+        patch.setenv("PYTHONUTF8", "1")  # as pytester reads the output, also on Windows
         result = project.run("-n2", *ONLY_OURS, "-p", "xdist.plugin", apart=True)
     result.assert_outcomes(passed=4)
     assert "4 replayed, 0 recorded" in result.text and result.text.count("drift at step 0") == 4

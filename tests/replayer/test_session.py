@@ -17,6 +17,7 @@ from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import load_options
+from tests.support.systems import IS_POSIX
 
 FILE = Path(".spanreel/recordings/run.duckdb")
 
@@ -287,7 +288,7 @@ def test_a_text_recording_survives_an_editor_and_is_stable_when_recorded_again(c
         assert (chat.ask("a"), chat.ask("b")) == ("echo: a", "echo: b")
 
 
-@pytest.mark.parametrize("name", ['it\'s a "café".duckdb', "odd [1] *.jsonl"])
+@pytest.mark.parametrize("name", ["it's café [1].duckdb", *['a "b".duckdb', "odd [1] *.jsonl"] * IS_POSIX])
 def test_any_text_survives_in_any_path(chat, name):
     chat.answer_with("nul \0 and lone \ud83d")
     with chat.record(name):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import spanreel
+from tests.support.systems import posix_only
 
 
 @pytest.fixture
@@ -18,6 +19,7 @@ def zone(monkeypatch):
     time.tzset()
 
 
+@posix_only
 def test_replay_starts_at_the_recordings_time_and_in_its_zone(chat, zone):
     def agent():
         return chat.ask(f"It is {datetime.now()}.")

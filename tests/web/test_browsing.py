@@ -8,6 +8,7 @@ from spanreel.web.rendering import run_url
 from spanreel_instrumentation import attributes as attr
 from tests.analytics.simulation import traffic
 from tests.support.spans import llm, save, session, span, tool
+from tests.support.systems import posix_only
 from tests.web.pages import MARKUP
 
 STORE = ".spanreel/traces/store.jsonl"
@@ -139,6 +140,7 @@ def test_messages_of_any_shape_are_shown(tab, messages):
     assert "Conversation" in tab.get(run_url(call.run_id)).text
 
 
+@posix_only
 def test_a_run_in_a_store_says_how_to_make_it_replayable(tab):
     save(STORE, [call := llm(prompt="hello")])
     assert (

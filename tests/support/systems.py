@@ -1,0 +1,6 @@
+import os
+
+import pytest
+
+IS_POSIX = os.name == "posix"
+posix_only = pytest.mark.skipif(not IS_POSIX, reason="needs POSIX")
