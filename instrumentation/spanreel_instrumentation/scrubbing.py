@@ -37,9 +37,7 @@ _SCHEMA = re.compile(
     r"(?:tools|functions|toolConfig|format|response_format|output_(?:config|format)|response\w*[sS]chema)/"
 )
 _SCHEMA_PROSE = frozenset({"description", "default", "examples", "enum", "const"})
-_TOOL_DATA = frozenset(
-    {NESTED, "args", "arguments", "json", "result", "functionResponse", "function_response"}
-)
+_TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
 _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 # What `typed_values` needs to rebuild a tool's result, and which says nothing of its content.
 _TYPE_FIELDS = frozenset(
@@ -116,7 +114,8 @@ class Scrubber:
         """Spares what the SDK and the provider need intact: schemas, counts and the protocol's own fields."""
         parent, field = ("", "", *path)[-2:]
         in_schema = _SCHEMA.match("/".join(path))
-        if not in_schema and (_TOOL_DATA.intersection(path) or "input" in path[1:]):
+        is_tool_data = _TOOL_DATA.intersection(path) or "input" in path[1:] or path[:2] == ("input", "result")
+        if is_tool_data and not in_schema:
             return self.find(text, path)
         if field == NUMBER:
             return [] if in_schema else self._field_edits(text, path)

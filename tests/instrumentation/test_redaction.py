@@ -208,6 +208,11 @@ def test_a_payments_authorization_is_no_credential():
     assert sent(Redactor(), body, "https://shop.test/v1/payments") == body
 
 
+def test_another_services_result_at_a_models_path_loses_its_key():
+    body = {"result": {"api_key": SHAPELESS}}
+    assert masked(sent(Redactor(), body, "https://shop.test/messages")) == {"result": {"api_key": "#"}}
+
+
 def test_a_named_field_in_a_result_that_is_an_object():
     body = {"input": [{"type": "function_result", "name": "find", "result": {"name": "Ann"}}]}
     [step] = masked(sent(Redactor(keys=["name"]), body, "https://llm.test/v1/interactions"))["input"]

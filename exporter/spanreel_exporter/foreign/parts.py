@@ -59,9 +59,8 @@ def _is_run_by_provider(part: Part) -> bool:
 def tidy_tool(tool: Fields) -> Json:
     if spec := tool.get("toolSpec"):  # Bedrock's
         return function_tool({**spec, "inputSchema": spec.get("inputSchema", {}).get("json")}, "inputSchema")
-    if (
-        len(tool) == 1 and "function" not in tool and isinstance(tool[min(tool)], dict)
-    ):  # one that Google runs
+    # One that Google runs is its name and its settings.
+    if len(tool) == 1 and "function" not in tool and isinstance(tool[min(tool)], dict):
         return provider_tool(tool)
     if "input_schema" in tool:
         return function_tool(tool, "input_schema")
