@@ -175,6 +175,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def _respond(self) -> None:
+        if self.server.stopped.is_set():  # not every system ends a read that was waiting at the shutdown
+            self.close_connection = True
+            return
         started = time.monotonic()
         headers = {name.lower(): value for name, value in self.headers.items()}
         url = f"http://127.0.0.1:{self.server.server_address[1]}{self.path}"
