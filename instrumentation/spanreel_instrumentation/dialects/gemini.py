@@ -54,6 +54,13 @@ _DETAILS = {
     "cacheTokensDetails": "cache_read",
     "candidatesTokensDetails": "output",
 }
+_COUNTS = {
+    "asked": "promptTokenCount",
+    "said": "candidatesTokenCount",
+    "thought": "thoughtsTokenCount",
+    "cached": "cachedContentTokenCount",
+    "in_all": "totalTokenCount",
+}
 _PARAMETERS = {
     "temperature": "temperature",
     "topP": "top_p",
@@ -181,7 +188,7 @@ class Gemini(WritingDialect):
     def write_reply(self, reply: Reply, prompt: Prompt, request: Request) -> Response:
         candidates = [_write_candidate(index, choice) for index, choice in enumerate(reply.messages)]
         head = {"modelVersion": reply.model, "responseId": reply.id}
-        usage = present(usageMetadata=_write_usage(reply.usage) or None)
+        usage = present(usageMetadata=write_usage(reply.usage, **_COUNTS) or None)
         if not prompt.stream:
             return json_response({"candidates": candidates, **usage, **head})
         events: list[Fields] = [
@@ -270,14 +277,17 @@ def _write_candidate(index: int, choice: Message) -> Fields:
     )
 
 
-def _write_usage(usage: Usage) -> Fields:
+def write_usage(usage: Usage, *, asked: str, said: str, thought: str, cached: str, in_all: str) -> Fields:
+    """Under one API's names for the counts. Google counts thoughts apart from what was said."""
     made = usage.output_tokens
-    return present(
-        promptTokenCount=usage.input_tokens,
-        candidatesTokenCount=None if made is None else max(made - (usage.reasoning_tokens or 0), 0),
-        thoughtsTokenCount=usage.reasoning_tokens,
-        cachedContentTokenCount=usage.cache_read_tokens,
-        totalTokenCount=total(usage.input_tokens, made),
+    return rest(
+        {
+            asked: usage.input_tokens,
+            said: None if made is None else max(made - (usage.reasoning_tokens or 0), 0),
+            thought: usage.reasoning_tokens,
+            cached: usage.cache_read_tokens,
+            in_all: total(usage.input_tokens, made),
+        }
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spanreel_instrumentation.dialects import gemini_steps
 from spanreel_instrumentation.dialects.base import USUAL_STATUS, ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.framing import DONE, json_request, json_response, sse_response
-from spanreel_instrumentation.dialects.gemini import media_counts
+from spanreel_instrumentation.dialects.gemini import media_counts, write_usage
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     choice_of,
@@ -26,6 +26,7 @@ from spanreel_instrumentation.dialects.writing import (
     pick,
     present,
     put_parameters,
+    system_text,
 )
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json, Prompt, Reply, Usage
@@ -46,6 +47,13 @@ _DETAILS = {
     "tool_use_tokens_by_modality": "input",
     "cached_tokens_by_modality": "cache_read",
     "output_tokens_by_modality": "output",
+}
+_COUNTS = {
+    "asked": "total_input_tokens",
+    "said": "total_output_tokens",
+    "thought": "total_thought_tokens",
+    "cached": "total_cached_tokens",
+    "in_all": "total_tokens",
 }
 _ERROR_CODES = {
     400: "invalid_request",
@@ -141,8 +149,7 @@ class GeminiInteractions(WritingDialect):
         functions = of_type(prompt.tools, "function")
         body = present(
             model=prompt.model,
-            system_instruction="\n\n".join(part["content"] for part in of_type(prompt.system, "text"))
-            or None,
+            system_instruction=system_text(prompt),
             input=[step for message in history(prompt) for step in gemini_steps.write_steps(message)],
             tools=[pick(tool, "type", "name", "description", "parameters") for tool in functions] or None,
             generation_config=config or None,
@@ -160,7 +167,7 @@ class GeminiInteractions(WritingDialect):
             ending = {"event_type": "error", **blocked}
             return _stream(head, steps, ending) if prompt.stream else json_response(blocked, 400)
         ended = head | present(
-            status=_STATUSES.get(reason, "completed"), usage=_write_usage(reply.usage) or None
+            status=_STATUSES.get(reason, "completed"), usage=write_usage(reply.usage, **_COUNTS) or None
         )
         if prompt.stream:
             return _stream(head, steps, {"event_type": "interaction.completed", "interaction": ended})
@@ -213,17 +220,6 @@ def _searches(usage: Fields, model: str) -> dict[str, int]:
     tools = usage.get("grounding_tool_count") or ()
     count = sum(tool.get("count") or 0 for tool in tools if tool.get("type") == "google_search")
     return {"web_search": 1 if "gemini-2" in model else count} if count else {}
-
-
-def _write_usage(usage: Usage) -> Fields:
-    made = usage.output_tokens
-    return present(
-        total_input_tokens=usage.input_tokens,
-        total_output_tokens=None if made is None else max(made - (usage.reasoning_tokens or 0), 0),
-        total_thought_tokens=usage.reasoning_tokens,
-        total_cached_tokens=usage.cache_read_tokens,
-        total_tokens=total(usage.input_tokens, made),
-    )
 
 
 def _stream(head: Fields, steps: list[Fields], ending: Fields) -> Response:

@@ -29,6 +29,7 @@ from spanreel_instrumentation.dialects.writing import (
     put_parameters,
     result_parts,
     result_text,
+    system_text,
     url_of,
     write_each,
 )
@@ -107,7 +108,7 @@ class OpenAIResponses(WritingDialect):
     def write_request(self, prompt: Prompt, base_url: str) -> Request:
         body = present(
             model=prompt.model,
-            instructions="\n\n".join(part["content"] for part in of_type(prompt.system, "text")) or None,
+            instructions=system_text(prompt),
             input=[item for message in history(prompt, ".{1,64}") for item in _write_input(message)],
             tools=[_write_function(tool) for tool in of_type(prompt.tools, "function")] or None,
             stream=prompt.stream or None,

@@ -39,6 +39,11 @@ def content_of(parts: Iterable[Part], *kinds: str) -> str:
     return "".join([part.get("content") or "" for part in of_type(parts, *kinds)])
 
 
+def system_text(prompt: Prompt) -> str | None:
+    """For APIs whose instructions are one text."""
+    return "\n\n".join(part["content"] for part in of_type(prompt.system, "text")) or None
+
+
 def pieces(text: str) -> list[str]:
     """Cuts text for a stream, a word at a time."""
     return re.findall(r"\s*\S+|\s+", text)
