@@ -119,7 +119,7 @@ class Scrubber:
             return self.find(text, path)
         if field == NUMBER:
             return [] if in_schema else self._field_edits(text, path)
-        if "properties" not in path and _is_for_a_remote_tool(path):
+        if _is_for_a_remote_tool(path):
             return self._credential_edits(text)
         if parent in _CREDENTIAL_HOLDERS:
             return self.find(text, path)
@@ -230,6 +230,8 @@ def _is_for_a_remote_tool(path: Path) -> bool:
     parent, field = ("", "", *path)[-2:]
     if parent in _CREDENTIAL_HOLDERS and (secrets.is_credential_name(field) or secrets.is_key_name(field)):
         return True
+    if "properties" in path:  # a schema may name any field
+        return False
     if secrets.is_credential_field(field) and not set(path).isdisjoint(_CREDENTIAL_HOLDERS):
         return True
     return field in _LLM_CREDENTIAL_FIELDS or _is_a_handed_over_value(path)

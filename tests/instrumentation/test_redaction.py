@@ -185,6 +185,7 @@ def test_a_remote_tools_credentials():
     ("path", "body"),
     [
         ("/v1/responses", {"tools": [{"environment": {"network_policy": {"domain_secrets": [VALUE]}}}]}),
+        ("/v1/responses", {"metadata": {"properties": {"headers": {"X-Api-Key": SHAPELESS}}}}),
         ("/v1/containers", {"network_policy": {"domain_secrets": [VALUE]}}),
         ("/v1/chat/completions", {"tools": [{"type": "connector", "authorization": VALUE}]}),
         ("/v1/conversations", {"tools": [{"type": "connector", "authorization": VALUE}]}),
