@@ -18,6 +18,7 @@ from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_instrumentation.unfinished import end_at_exit
 
 Decoder = Callable[[Iterator[bytes]], Iterator[bytes]]
 _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanreel.dialect", "url.", "http.")
@@ -48,8 +49,10 @@ class Call(OpenSpan):
         self._live_response: Response | None = None
         self._clean: tuple[Request, Response] | None = None
         self._decode: Decoder | None = None
-        if not session and (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
-            self.attributes[attr.ATTEMPT] = int(retries)
+        if not session:  # which counts the attempts, and ends what is left open
+            end_at_exit(self)
+            if (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
+                self.attributes[attr.ATTEMPT] = int(retries)
 
     @property
     def failed(self) -> bool:

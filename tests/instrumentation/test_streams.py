@@ -21,6 +21,7 @@ from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects.framing import DONE, json_response, sse_response
 from spanreel_instrumentation.exchange import Response
+from tests.exporter.stores import run_python
 from tests.instrumentation import sdks
 from tests.instrumentation.sdks import MESSAGES, done, items, openai_client
 from tests.instrumentation.test_sdks import plain_and_streamed, sync_and_async
@@ -81,6 +82,27 @@ async def test_a_dropped_stream_ends_its_span_when_it_is_collected(is_async):
                 gc.collect()
                 await asyncio.sleep(0.01)
         assert [call[attr.COMPLETE] for call in call_attributes(run)] == [False]
+
+
+def test_a_stream_that_is_open_at_exit_reaches_the_store_and_the_host():
+    program = """
+        import openai, spanreel
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+        spanreel.instrument(tracer_provider=(provider := TracerProvider()))
+        for exporter in (DuckDBSpanExporter("traces.jsonl"), ConsoleSpanExporter()):
+            provider.add_span_processor(BatchSpanProcessor(exporter))
+        api = openai.OpenAI(base_url=sys.argv[1], api_key="dummy").chat.completions
+        stream = api.create(model="m", messages=[], stream=True)
+        next(stream), next(stream)
+        if hasattr(os, "fork") and not os.fork():  # a child leaves its parent's calls alone
+            sys.exit()
+    """
+    with ScriptedProvider([STALLS_AFTER_TWO]) as server:
+        printed, _ = run_python(program, f"{server.url}/v1")
+    [call] = [span.attributes for span in read_spans(Path("traces.jsonl"))]
+    assert (call[attr.OUTPUT_TEXT], call[attr.COMPLETE]) == ("".join(WORDS[:2]), False)
+    assert printed.count('"name": "chat m"') == 1
 
 
 async def test_a_stream_that_is_never_read():

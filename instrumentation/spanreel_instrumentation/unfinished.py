@@ -1,0 +1,32 @@
+"""Ends the calls that are still open when Python exits, such as the stream that a program crashed on."""
+
+import atexit
+import os
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+if TYPE_CHECKING:
+    from spanreel_instrumentation.call import Call
+
+_calls: "WeakSet[Call]" = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_calls.clear)
+
+
+def end_at_exit(call: "Call") -> None:
+    _register()
+    _calls.add(call)
+
+
+@cache
+def _register() -> None:
+    """Not before the first call: exit hooks run in reverse, and this one must precede the provider's."""
+    atexit.register(_end_all)
+
+
+def _end_all() -> None:
+    with suppress(KeyError):  # a daemon thread may add more meanwhile
+        while True:
+            _calls.pop().abandon()
