@@ -154,6 +154,7 @@ def _start_thread(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
 
 
 @children.wrap("asyncio.base_events", "BaseEventLoop.create_task")
+@children.wrap("uvloop", "Loop.create_task")
 def _create_task(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """A loop's main task stays the caller that its thread is."""
     task = wrapped(*args, **kwargs)

@@ -1,5 +1,6 @@
 """In replay, refuses connections that no seam has seen: raw sockets, urllib, database drivers."""
 
+import asyncio
 import ipaddress
 import re
 import socket
@@ -49,11 +50,15 @@ def _is_address(host: str) -> bool:
     return False
 
 
+def _host_and_port(args: Any, kwargs: Any) -> tuple[str, Any]:
+    host, port = (*args, *(kwargs.get(name) for name in ("host", "port")[len(args) :]))[:2]
+    return host.decode("idna") if isinstance(host, bytes) else host or "", port
+
+
 @guard.wrap("socket", "getaddrinfo")
 def _getaddrinfo(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    host, port = (*args, *(kwargs.get(name) for name in ("host", "port")[len(args) :]))[:2]
-    host = host.decode("idna") if isinstance(host, bytes) else host or ""
+    host, port = _host_and_port(args, kwargs)
     is_remote_name = not (is_loopback(host) or _is_address(host) or host == socket.gethostname())
     if is_remote_name:
         check(host, port)
@@ -120,3 +125,18 @@ def _for_proactor(check_socket: Wrapper, wrapped: Any, _: Any, args: Any, kwargs
 
 guard.wrap("asyncio.windows_events", "IocpProactor.connect")(partial(_for_proactor, _connect))
 guard.wrap("asyncio.windows_events", "IocpProactor.send")(partial(_for_proactor, _send))
+
+
+@guard.wrap("uvloop", "Loop.getaddrinfo")
+async def _uvloop_getaddrinfo(_: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    """uvloop resolves and connects in compiled code. This resolves as asyncio does."""
+    return await asyncio.to_thread(socket.getaddrinfo, *args, **kwargs)
+
+
+@guard.wrap("uvloop", "Loop.create_connection")
+async def _uvloop_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    host, port = _host_and_port(args[1:], kwargs)
+    if host:  # or else it is given a socket, which has been checked
+        check(host, port)
+    return await wrapped(*args, **kwargs)

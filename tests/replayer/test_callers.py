@@ -14,6 +14,7 @@ import pytest
 import spanreel
 from spanreel_instrumentation.dialects import DIALECTS
 from spanreel_replayer import recorded
+from tests.support.systems import posix_only, run_on_uvloop
 
 SAMPLES = range(3)
 
@@ -72,15 +73,19 @@ def in_threads(arrivals):
     return [answers[n] for n in SAMPLES]
 
 
-def gathered(start):
+def gathered(start, run=asyncio.run):
     async def main():
         return await asyncio.gather(*map(start, SAMPLES))
 
-    return asyncio.run(main())
+    return run(main())
 
 
 def in_tasks(arrivals):
     return gathered(arrivals.ask_async)
+
+
+def on_uvloop(arrivals):
+    return gathered(arrivals.ask_async, run_on_uvloop)
 
 
 def in_tasks_threads(arrivals):
@@ -98,7 +103,10 @@ def in_anyios_threads(arrivals):
     return gathered(sample)
 
 
-@pytest.mark.parametrize("sample", [in_a_pool, in_threads, in_tasks, in_tasks_threads, in_anyios_threads])
+WAYS = [in_a_pool, in_threads, in_tasks, in_tasks_threads, in_anyios_threads]
+
+
+@pytest.mark.parametrize("sample", [*WAYS, pytest.param(on_uvloop, marks=posix_only)])
 @pytest.mark.parametrize("stored", ["jsonl", "duckdb", "large"])
 def test_each_caller_gets_its_own_answer(chat, sample, stored, monkeypatch):
     if stored == "large":

@@ -16,7 +16,9 @@ import requests
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
+from spanreel_replayer import guard
 from spanreel_replayer.hosts import AllowedHosts
+from tests.support.systems import posix_only, run_on_uvloop
 
 
 async def by_aiohttp(url):
@@ -76,12 +78,13 @@ async def open_stream(address):
         socket.create_connection,
         lambda address: urllib.request.urlopen("http://{}:{}/".format(*address)),
         lambda address: asyncio.run(open_stream(address)),
+        pytest.param(lambda address: run_on_uvloop(open_stream(address)), marks=posix_only),
         lambda address: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", address),
         lambda address: subprocess.run(
             [sys.executable, "-c", f"import socket; socket.create_connection({address})"], capture_output=True
         ),
     ],
-    ids=["socket", "urllib", "asyncio", "udp", "child"],
+    ids=["socket", "urllib", "asyncio", "uvloop", "udp", "child"],
 )
 def test_any_other_connection_is_refused_and_reported_even_if_swallowed(chat, connect):
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -92,6 +95,24 @@ def test_any_other_connection_is_refused_and_reported_even_if_swallowed(chat, co
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert [call.outcome for call in run.report.calls] == ["blocked"]
+
+
+@pytest.mark.parametrize("run", [asyncio.run, pytest.param(run_on_uvloop, marks=posix_only)])
+def test_a_host_that_is_allowed_by_name_is_reached_at_its_address(chat, monkeypatch, run):
+    """To the guard these short forms of 127.0.0.1 are names, and resolving them asks no server."""
+    monkeypatch.setattr(guard, "_names_of", {})
+
+    async def reach(name, port):
+        [(*_, address), *_] = await asyncio.get_running_loop().getaddrinfo(name, port)
+        _, writer = await asyncio.open_connection(*address)
+        writer.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        with chat.replay(allow_hosts=["127.1"]):
+            run(reach("127.1", port))
+        listener.accept()[0].close()
+        assert " 127.0.1:" in chat.miss(lambda: run(reach("127.0.1", port)), allow_hosts=["127.1"])
 
 
 def test_an_event_loop_starts_though_no_host_is_allowed(chat):
