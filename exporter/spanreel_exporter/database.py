@@ -1,5 +1,6 @@
 """Trace files in DuckDB's format. A file in place is never opened for writing, so readers never wait."""
 
+import ctypes
 import os
 import re
 import uuid
@@ -8,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import duckdb
 
@@ -31,13 +33,25 @@ _PREPARE_CHECK = """PREPARE spans_table AS SELECT comment, sql FROM duckdb_table
     WHERE database_name = $1 AND schema_name = 'main' AND table_name = 'spans'"""
 
 _instances: dict[int, Connection] = {}  # a forked child must neither use nor close its parent's
+_connections: WeakSet[Connection] = WeakSet()
 
 
 def new_connection(**settings: Any) -> Connection:
     """An in-memory instance that never downloads an extension."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
     connection.execute(f"SET enable_progress_bar = false; {_PREPARE_CHECK}")
+    _connections.add(connection)
     return connection
+
+
+def _never_free_inherited() -> None:
+    """Freeing one joins threads that the child lacks, and crashes it. Any variable is cleared at exit."""
+    for connection in _connections:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_inherited)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ import openai
 import pytest
 
 import spanreel
+from tests.exporter.stores import run_python
 from tests.support.child import ask
 from tests.support.systems import IS_POSIX, posix_only
 
@@ -177,6 +178,25 @@ def test_a_pool_that_outlives_its_session_serves_the_next(chat):
             pool.apply(ask, (chat.url, "two"))
         assert pool.apply(ask, (chat.url, "outside")) == "echo: outside"
     assert [len(run.calls) for run in (first, second)] == [1, 1]
+
+
+FORKS_AFTER_SQL = """
+import gc, spanreel
+
+gc.disable()
+kept, dropped = spanreel.connect(), [spanreel.connect()]
+dropped.append(dropped)
+del dropped
+if not os.fork():
+    gc.collect()
+    sys.exit()
+print(os.wait()[1], kept.sql("select count(*) from llm_calls").fetchall())
+"""
+
+
+@posix_only
+def test_a_forked_child_outlives_the_connections_that_its_parent_left_open():
+    assert run_python(FORKS_AFTER_SQL)[0] == "0 [(0,)]\n"
 
 
 FORKS_FIRST = """
