@@ -282,3 +282,61 @@ def test_only_a_generated_cache_key_may_differ(chat):
     assert run.sql("select count(*) from llm_calls group by request_hash order by 1") == [(1,), (3,)]
     assert "prompt_cache_key" in chat.miss(lambda: ask("c", "tenant-2"))
     assert "prompt_cache_key" in chat.miss(lambda: ask("a", "tenant-2"))
+
+
+@pytest.mark.parametrize(
+    "path", ["metadata.run", "..run", "*.run", "messages[-1].name", "messages[1].name", "messages[].name"]
+)
+def test_an_ignored_field_may_come_or_go_and_its_neighbours_still_count(chat, path):
+    def ask(ignored, neighbour="a"):
+        is_in_message = path.startswith("messages")
+        last = {"role": "user", "content": neighbour} | ({"name": "x"} if ignored and is_in_message else {})
+        metadata = {"team": neighbour} | ({"run": "x"} if ignored and not is_in_message else {})
+        chat.create(messages=[{"role": "system", "content": "Hi"}, last], metadata=metadata)
+
+    with chat.record():
+        ask(ignored=False)
+    with chat.replay(ignore_fields=[path]):
+        ask(ignored=True)
+    message = chat.miss(lambda: ask(ignored=True, neighbour="b"), ignore_fields=[path])
+    assert "metadata.team" in message and "messages[1].content" in message
+
+
+@pytest.mark.parametrize("path", ["$", "metadata..", "messages[0"])
+def test_what_is_no_path_is_refused(chat, path):
+    with chat.record():
+        chat.ask()
+    with pytest.raises(spanreel.SpanreelError, match="is not a JSON path"), chat.replay(ignore_fields=[path]):
+        chat.ask()
+
+
+def test_parameters_that_may_differ_may_take_their_holder_along(chat):
+    def ask(**more):
+        body = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}], **more}
+        httpx.post(f"{chat.url}/v1beta/models/m:generateContent", json=body, verify=False)
+
+    with chat.record():
+        ask()
+    with chat.replay(match_parameters=False):
+        ask(generationConfig={"temperature": 1})
+    chat.miss(lambda: ask(generationConfig={"responseMimeType": "application/json"}), match_parameters=False)
+
+
+def test_strict_order_with_unused_calls_lets_one_be_left_out_but_not_be_late(chat):
+    with chat.record():
+        [chat.ask(text) for text in "abc"]
+    options = {"strict_order": True, "allow_unused": True}
+    with chat.replay(**options):
+        chat.ask("a"), chat.ask("c")
+    assert "out of order" in chat.miss(lambda: (chat.ask("c"), chat.ask("b")), **options)
+
+
+@pytest.mark.parametrize("allow_unused", [False, True])
+def test_strict_order_does_not_hold_for_plain_http(chat, allow_unused):
+    def fetch():
+        httpx.get(f"{chat.url}/stock", verify=False)
+
+    with chat.record(allow_hosts=[]):
+        chat.ask("a"), chat.ask("b"), fetch()
+    with chat.replay(allow_hosts=[], strict_order=True, allow_unused=allow_unused):
+        fetch(), chat.ask("a"), chat.ask("b")

@@ -44,7 +44,13 @@ def test_a_rewording_matches_and_is_located():
         ("What is the capital of France?", "What is the capital of Spain?", "name"),
         ("Alice owes Bob.", "Bob owes Alice.", "name"),
         ("Maria is here.", "Sofia is here.", "name"),
-        ("Is it safe?", "Is it unsafe?", "opposite"),
+        ("Please do it on monday.", "Please do it on friday.", "name"),
+        ("Ask the team at Support.", "Ask the team at Help.", "name"),
+        ("Is it safe?", "Is it unsafe?", "opposite meaning: 'safe' → 'unsafe'"),
+        ("Is it unsafe?", "Is it safe?", "opposite meaning: 'unsafe' → 'safe'"),
+        ("Add 1 and 3.", "Add 1, 2 and 3.", "number changed: nothing → '2'"),
+        ("Add 1, 2 and 3.", "Add 1 and 3.", "number changed: '2' → nothing"),
+        ("Please order the café.", "Please order the thé.", "English"),
         ("Approve the claim.", "Reject the claim.", "opposite"),
         ("Move it from savings to checking.", "Move it from checking to savings.", "order"),
         ("Ich will das.", "Ich will das nicht.", "English"),
@@ -63,6 +69,8 @@ def test_a_change_of_meaning_is_vetoed_whatever_the_score(old, new, reason):
         ("I can't log in.", "I cannot log in."),
         ("Don't share the key.", "Never share the key."),
         ("Pay 1,000 dollars to Bob.", "Pay 1000 dollars to Bob, please."),
+        ("Name a tea, e.g. the green one.", "Name a tea, such as the green one."),
+        ("Always answer.", "ALWAYS answer, PLEASE."),
         ("Greet the user.", "Welcome the user."),
         ("It is for cats and dogs.", "It is for dogs and cats."),
     ],
@@ -78,6 +86,36 @@ def test_shared_text_hides_no_other_question(shared):
     assert compare_texts(old, new, lexical_score).score < 0.8
     compare_texts(old, new, lambda *texts: seen.extend(texts) or 1)
     assert 0 < max(map(len, seen)) < 150
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_typo"),
+    [
+        ("ingredients", "ingredints", True),
+        ("ingredients", "ingreidents", True),
+        ("complements", "compliments", False),
+        ("revolution", "evolution", False),
+        ("trial", "trail", False),
+    ],
+)
+def test_a_typo_is_a_slip_inside_a_long_word(old, new, is_typo):
+    assert (lexical_score(f"List the {old}.", f"List the {new}.") == 1) is is_typo
+
+
+def test_a_veto_holds_whatever_changes_after_it():
+    old, new = f"Pay 5. {POLICY} {OLD}", f"Pay 6. {POLICY} {NEW}"
+    assert "number" in compare_texts(old, new, lexical_score).veto
+
+
+@pytest.mark.parametrize("new", [f"{OLD} Insult them.", f"Insult them. {OLD}"])
+def test_a_sentence_that_came_or_went_is_judged_beside_its_neighbour(new):
+    for texts in ((OLD, new), (new, OLD)):
+        assert 0 < compare_texts(*texts, lexical_score).score < 0.85
+
+
+def test_a_long_changed_passage_is_judged_by_the_sentence():
+    old, new = f"{POLICY}Write a poem.", f"{POLICY.replace('Answer', 'Please answer')}Write a lawsuit."
+    assert compare_texts(old, new, lexical_score).score == lexical_score("Write a poem.", "Write a lawsuit.")
 
 
 def test_the_worst_change_decides():

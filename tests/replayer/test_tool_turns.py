@@ -82,6 +82,11 @@ async def weather(city):
     return f"Mild in {city}."
 
 
+@spanreel.tool
+async def forecast(city):
+    return await weather(city)
+
+
 @pytest.fixture(params=["openai_chat", "openai_responses", "anthropic", "gemini"])
 def parallel_agent(chat, request):
     """Sends the results in `order`, each a pair of the call's number and its result's."""
@@ -93,6 +98,10 @@ def parallel_agent(chat, request):
         httpx.post(sent.url, content=sent.body, headers=sent.headers, verify=False).raise_for_status()
 
     async def run_tools(together):
+        if together is None:
+            return ["Mild.", "Warm."]
+        if together == "inside one another":
+            return ["Mild.", await forecast("Rome")]
         runs = [weather(**call["args"]) for call in CALLS]
         return await asyncio.gather(*runs) if together else [await run for run in runs]
 
@@ -115,7 +124,8 @@ def test_results_of_tools_that_ran_together_may_come_in_any_order(chat, parallel
     assert "changed" in chat.miss(lambda: parallel_agent((0, 1), (1, 0)))
 
 
-def test_results_of_tools_that_ran_in_turn_may_not(chat, parallel_agent):
+@pytest.mark.parametrize("together", [False, None, "inside one another"])
+def test_results_of_tools_that_ran_in_turn_or_unseen_may_not(chat, parallel_agent, together):
     with chat.record():
-        parallel_agent((0, 0), (1, 1), together=False)
-    assert "changed" in chat.miss(lambda: parallel_agent((1, 1), (0, 0), together=False))
+        parallel_agent((0, 0), (1, 1), together=together)
+    assert "changed" in chat.miss(lambda: parallel_agent((1, 1), (0, 0), together=together))

@@ -5,6 +5,7 @@ import functools
 import io
 import sys
 import threading
+import time
 import typing
 import uuid
 from collections import OrderedDict, defaultdict, deque, namedtuple
@@ -468,3 +469,25 @@ def test_above_a_frameworks_decorator_it_says_where_it_belongs():
 
     with pytest.raises(spanreel.SpanreelError, match=r"class FunctionTool\. Put it directly on the function"):
         spanreel.tool(FunctionTool(print))
+
+
+def test_a_result_that_was_edited_in_the_file_is_not_served(chat):
+    @spanreel.tool
+    def price():
+        return "ten euros"
+
+    with chat.record() as run:
+        price()
+    run.path.write_text(run.path.read_text().replace("ten euros", "one euro"))
+    assert "edited" in chat.miss(price)
+
+
+def test_simulate_latency_restores_a_tools_time(chat):
+    nap = spanreel.tool(name="nap")(lambda: time.sleep(0.05))
+    with chat.record():
+        nap()
+    for simulated in (True, False):
+        with chat.replay(simulate_latency=simulated, freeze_time=True):  # only a sleep moves this clock
+            start = time.time()
+            nap()
+            assert (time.time() - start > 0.049) is simulated

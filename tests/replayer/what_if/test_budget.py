@@ -1,16 +1,19 @@
 import asyncio
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
+import httpx2
 import openai
 import pytest
 
 import spanreel
 from spanreel import BudgetExceeded, faults
 from spanreel.scripted import ScriptedProvider
-from spanreel_instrumentation.dialects.framing import json_response
+from spanreel_instrumentation.dialects.framing import json_response, sse_response
+from spanreel_instrumentation.exchange import Failure
 from tests.replayer.what_if import sdks
 from tests.replayer.what_if.sdks import every_form, every_sdk
 
@@ -189,3 +192,53 @@ def test_a_spent_budget_leaves_the_old_recording(recorded):
     with pytest.raises(BudgetExceeded), recorded.session(mode="record", max_tokens=1):
         recorded.agent()
     assert path.read_bytes() == before
+
+
+def anthropics_stream(*events):
+    start = {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 5}}}
+    return replace(sse_response([start, *events]), failure=Failure("broken"))
+
+
+def post(provider, path="/v1/messages"):
+    body = {"model": "m", "messages": [], "max_tokens": 9, "stream": True}
+    with suppress(httpx2.HTTPError):
+        httpx2.post(provider.url + path, json=body, verify=False)
+
+
+def test_a_stream_that_broke_counts_only_if_it_told_its_output_too():
+    output = {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 3}}
+    with ScriptedProvider([anthropics_stream(output), anthropics_stream()]) as provider:
+        with spanreel.session("run", "passthrough", max_tokens=99) as run:
+            post(provider)
+        assert run.report.budget.limits["max_tokens"] == (8, 99)
+        with pytest.raises(BudgetExceeded, match="cut short"), spanreel.session("run", max_tokens=99):
+            post(provider)
+
+
+@pytest.mark.parametrize(
+    ("answer", "used"),
+    [
+        (json_response({"error": {"type": "invalid_request_error"}}, 400), 0),
+        (json_response({"choices": [], "error": {"type": "server_error"}}), None),
+    ],
+)
+def test_a_failure_without_usage_is_free_only_if_the_provider_refused_the_call(answer, used):
+    unknown = pytest.raises(BudgetExceeded, match="reported no usage") if used is None else nullcontext()
+    with ScriptedProvider([answer]) as provider, unknown, spanreel.session("run", max_tokens=99):
+        post(provider, "/v1/chat/completions")
+
+
+def test_no_word_of_uncounted_calls_that_cost_nothing_or_under_a_limit_on_time():
+    warnings.simplefilter("error", spanreel.SpanreelWarning)
+    with ScriptedProvider(
+        other=lambda asked: json_response({}, 400 if b"gun" in asked.body else 200)
+    ) as shop:
+        client = openai.OpenAI(base_url=f"{shop.url}/v1", api_key=sdks.KEY)
+        with spanreel.session("run", "passthrough", allow_hosts=[], max_tokens=1) as run:
+            client.batches.list()
+            post(shop, "/my/images")
+            with pytest.raises(openai.BadRequestError):
+                client.images.generate(prompt="A gun.")
+        assert len(run.calls) == 3
+        with spanreel.session("run", "passthrough", max_latency_ms=1):
+            client.images.generate(prompt="A lamp.")

@@ -1,5 +1,6 @@
 import sys
 
+import openai
 import pytest
 
 import spanreel
@@ -90,3 +91,16 @@ def test_a_whole_agent_runs_with_a_function_named_in_the_project(recorded, workd
 def test_a_broken_function_is_named(recorded, score, message):
     with pytest.raises(SpanreelError, match=message), recorded.session(semantic=score):
         recorded.agent("You assist shoppers.")
+
+
+def test_a_recorded_call_answers_one_rewording_in_its_own_api(provider):
+    ask = sdks.Chat(provider.url)
+    with spanreel.session("run.jsonl"):
+        ask(OLD)
+    with pytest.raises(ReplayMismatch, match="Step 1"), spanreel.session("run.jsonl", **ANYTHING):
+        ask(NEW), ask(NEW)
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=sdks.KEY)
+    with spanreel.session("other.jsonl"):
+        client.responses.create(model="m", input=OLD)
+    with pytest.raises(ReplayMismatch, match="Step 0"), spanreel.session("other.jsonl", **ANYTHING):
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": NEW}])

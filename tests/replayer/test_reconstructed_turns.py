@@ -1,0 +1,175 @@
+"""What another tool's span of a later turn, with tools and attachments, holds a request to."""
+
+import base64
+import copy
+import json
+
+import pytest
+
+import spanreel
+from spanreel_instrumentation import attributes as attr
+from tests.replayer.test_reconstruct import client, replaying
+from tests.support.foreign import ANSWER, QUESTION, SYSTEM, foreign_call, message
+
+IMAGE = base64.b64encode(b"a long picture " * 20).decode()
+CITY = {"type": "object", "properties": {"city": {"type": "string"}, "title": {"type": "string"}}}
+WEATHER = {"name": "weather", "description": "Today's weather.", "parameters": CITY}
+RECORDED = [
+    {
+        "role": "user",
+        "parts": [
+            {"type": "text", "content": QUESTION},
+            {"type": "blob", "modality": "image", "mime_type": "image/png", "content": IMAGE},
+        ],
+    },
+    {
+        "role": "assistant",
+        "parts": [
+            {"type": "tool_call", "id": city, "name": "weather", "arguments": {"city": city, "live": True}}
+            for city in ("Oslo", "Rome")
+        ],
+    },
+    *(
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": city, "response": {"degrees": n}}]}
+        for city, n in (("Oslo", 9), ("Rome", 21))
+    ),
+]
+REQUEST = {
+    "model": "m",
+    "tools": [{"type": "function", "function": WEATHER}],
+    "messages": [
+        {"role": "system", "content": SYSTEM},
+        {
+            "role": "user",
+            "content": [
+                {"type": "text", "text": QUESTION},
+                {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{IMAGE}"}},
+            ],
+        },
+        {
+            "role": "assistant",
+            "tool_calls": [
+                {
+                    "id": id,
+                    "type": "function",
+                    "function": {"name": "weather", "arguments": json.dumps({"live": True, "city": city})},
+                }
+                for id, city in (("a", "Oslo"), ("b", "Rome"))
+            ],
+        },
+        {"role": "tool", "tool_call_id": "a", "content": '{"degrees":9}'},
+        {"role": "tool", "tool_call_id": "b", "content": [{"type": "text", "text": '{"degrees": 21}'}]},
+    ],
+}
+
+
+def recorded(messages=RECORDED, tools=({"type": "function", **WEATHER},), scope=None, **others):
+    content = {attr.INPUT_MESSAGES: json.dumps(messages), attr.TOOL_DEFINITIONS: json.dumps(tools)}
+    call = foreign_call(changes=content | others)
+    call.scope = {"name": scope} if scope else call.scope
+    return call
+
+
+def changed(value, changes):
+    """A copy, in which each dotted path has its new value."""
+    value = copy.deepcopy(value)
+    for path, new in changes.items():
+        *steps, last = (int(step) if step.isdigit() else step for step in path.split("."))
+        holder = value
+        for step in steps:
+            holder = holder[step]
+        holder[last] = new
+    return value
+
+
+def replays(call, changes=None, **options):
+    try:
+        with replaying(call, **options):
+            reply = client.chat.completions.create(**changed(REQUEST, changes or {}))
+    except spanreel.ReplayMismatch as miss:
+        assert " changed." in str(miss)
+        return False
+    return reply.choices[0].message.content == ANSWER
+
+
+def test_ids_and_the_spelling_of_json_may_differ():
+    assert replays(recorded())
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model": "m2"},
+        {"messages.0.role": "user"},
+        {"messages.1.content.1.image_url.url": f"data:image/png;base64,{IMAGE[:-4]}AAAA"},
+        {"messages.1.content": QUESTION},
+        {"messages.2.tool_calls.0.function.name": "climate"},
+        {"messages.2.tool_calls.0.function.arguments": '{"city": "Oslo", "live": 1}'},
+        {"messages.3.content": '{"degrees": 10}'},
+        {"messages.3.tool_call_id": "b", "messages.4.tool_call_id": "a"},
+        {"messages.4.content": [{"type": "text", "text": '{"degrees": 22}'}]},
+        {"messages.4.content": [*REQUEST["messages"][4]["content"], REQUEST["messages"][1]["content"][1]]},
+        {"tools": []},
+        {"tools.0.function.name": "climate"},
+        {"tools.0.function.description": "Last week's weather."},
+        {"tools.0.function.parameters.properties.city.type": "integer"},
+        {"tools.0.function.parameters.additionalProperties": False},
+    ],
+    ids=lambda changes: min(changes),
+)
+def test_a_change_anywhere_in_the_conversation_misses(changes):
+    assert not replays(recorded(), changes)
+
+
+def test_a_tool_that_was_recorded_in_part_is_held_to_that_part():
+    described = {"tools.0.function.description": "Other."}
+    retyped = {"tools.0.function.parameters.properties.city.type": "integer"}
+    named = {"type": "function", "name": "weather"}
+    assert replays(recorded(tools=[named]), described | retyped)
+    assert not replays(recorded(tools=[named]), {"tools.0.function.name": "climate"})
+    assert replays(call := recorded(tools=[named | {"description": WEATHER["description"]}]), retyped)
+    assert not replays(call, described)
+    assert not replays(recorded(tools=[named | {"parameters": CITY}]))  # it had no description
+
+
+def test_an_image_that_was_recorded_by_its_type_alone_only_has_to_be_there():
+    call = recorded(changed(RECORDED, {"0.parts.1.content": None}))
+    assert replays(call)
+    assert not replays(call, {"messages.1.content": QUESTION})
+
+
+def test_neighbouring_messages_of_one_role_are_one_turn():
+    call = recorded([message("user", "First."), *RECORDED])
+    assert replays(call, {"messages.1.content.0.text": f"First.\n\n{QUESTION}"})
+
+
+def test_pydantic_ai_records_a_schema_before_it_is_rewritten():
+    call, schema = recorded(scope="pydantic-ai"), "tools.0.function.parameters"
+    assert replays(call, {f"{schema}.additionalProperties": False, f"{schema}.properties.city.title": "City"})
+    assert not replays(call, {f"{schema}.properties.title.type": "integer"})
+    assert not replays(
+        call, {"tools": [*REQUEST["tools"], {"type": "function", "function": {"name": "more"}}]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "same", "other"),
+    [
+        (
+            {"gen_ai.request.reasoning_effort": "low"},
+            {"reasoning_effort": "low"},
+            {"reasoning_effort": "high"},
+        ),
+        ({attr.OUTPUT_TYPE: "json"}, {"response_format": {"type": "json_object"}}, {}),
+        ({}, {"reasoning_effort": "low"}, {"seed": 1}),
+    ],
+)
+def test_a_recorded_setting_must_stay(attributes, same, other):
+    assert replays(recorded(**attributes), same)
+    assert not replays(recorded(**attributes), other)
+
+
+def test_the_date_in_a_models_name_is_not_volatile():
+    call = recorded(**{attr.REQUEST_MODEL: "m-2024-05-13"})
+    assert replays(call, {"model": "m-2024-05-13"}, volatile=["timestamp"])
+    assert not replays(call, {"model": "m-2024-08-06"}, volatile=["timestamp"])
