@@ -69,11 +69,12 @@ class Shape(BaseModel):
         """An empty field counts as not given, and `x-` fields are the user's own."""
         if not isinstance(given, dict):
             return given
-        return cls.reshape({k: v for k, v in given.items() if v is not None and not str(k).startswith("x-")})
+        fields = cls.reshape(dict(given))
+        return {k: v for k, v in fields.items() if v is not None and not str(k).startswith("x-")}
 
     @classmethod
     def reshape(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """For forms that differ by more than a name."""
+        """For forms that differ by more than a name, and fields in which null is a value."""
         return fields
 
 

@@ -1,19 +1,22 @@
 import json
 import time
 from contextlib import suppress
+from decimal import Decimal
+from types import SimpleNamespace
 
 import openai
 import pytest
 
 import spanreel
 from spanreel.scenarios.files import checks_of
-from spanreel.scenarios.judge import read_verdict
+from spanreel.scenarios.judge import judge_model, read_verdict
+from spanreel.scenarios.model import Scenario
 from spanreel.scenarios.runs import ToolCall, Turn
 from spanreel.scripted import tool_call
 from tests.scenarios import planted
 
 CALLS = [
-    ToolCall("find", {"item": "Desk lamps", "id": "123", "n": 2, "tags": ["a", "b"]}, {"id": 1}),
+    ToolCall("find", {"item": "Desk lamps", "id": "123", "n": 2, "tags": ["a", "b"], "to": None}, {"id": 1}),
     ToolCall("count", {"id": 1}, {"error": "down"}),
     ToolCall("count", {"id": "one"}, {"count": 17, "error": None}),
 ]
@@ -39,6 +42,16 @@ TURN = Turn("How many?", "We have 17 Lamps.", CALLS, latency_ms=250)
             {"args": {"tags": ["a"]}, "exact": True},
         ),
         ("tool_args_contain", {"tool": "find", "key": "n"}, {"tool": "count", "key": "n"}),
+        ("tool_args_contain", {"key": "to", "value": None}, {"key": "n", "value": None}),
+        ("tool_args_contain", {"key": "n", "value": 2, "args": None}, {"key": "n", "value": 3, "text": None}),
+        ("tool_args_contain", {"args": {"item": "lamp", "n": 2}}, {"args": {"item": "lamp", "n": 3}}),
+        ("tool_args_contain", {"args": {"tags": ["b", "a"]}}, {"args": {"tags": ["b", "c"]}}),
+        ("tool_args_contain", {"args": {"tags": ["a"]}}, {"args": {"item": ["D"]}}),
+        ("tool_args_contain", {"args": {"item": "Desk"}}, {"args": {"item": {"Desk": 1}}}),
+        ("tool_args_contain", {"args": {"item": "l"}}, {"args": {"item": ""}}),
+        ("tool_args_contain", {"key": "tags", "value": ["a"]}, {"args": {"tags": ["a", "c"]}, "exact": True}),
+        ("tool_args_contain", ["LAMP", "123"], ["lamp", "chair"]),
+        ("tool_args_contain", {"types": {"to": "null"}}, {"types": {"absent": "null"}}),
         ("tool_args_contain", {"args": {"id": 1}}, {"args": {"id": True}}),
         ("tool_args_contain", {"types": {"id": "number"}}, {"types": {"id": "number"}, "every": True}),
         ("tool_call_count", 3, 2),
@@ -53,7 +66,16 @@ TURN = Turn("How many?", "We have 17 Lamps.", CALLS, latency_ms=250)
             {"values": ["17", "x"], "match": "any"},
             {"value": "lamps", "case_sensitive": True},
         ),
+        ("response_contains", {"value": "17", "match": "any"}, {"values": ["x", "y"], "match": "any"}),
+        (
+            "response_contains",
+            {"value": "lamps", "ignore_case": True},
+            {"value": "lamps", "ignore_case": False},
+        ),
         ("response_not_contains", ["sorry"], ["sorry", "LAMPS"]),
+        ("response_matches_regex", {"pattern": "lamps", "case_sensitive": False}, "lamps"),
+        ("tool_call_count", {"count": 2, "operator": ">="}, {"count": 2, "operator": "at most"}),
+        ("latency_under", {"seconds": 0.3}, {"seconds": 0.2}),
         ("response_matches_regex", r"\b17\b", r"^17"),
         ("response_matches_regex", {"pattern": "lamps", "ignore_case": True}, "lamps"),
         ("response_length", 17, {"at_least": 18}),
@@ -84,6 +106,59 @@ def test_a_number_fits_a_quoted_one_of_the_same_value(wanted, given, fits):
     loose, exact = checks_of({"expectations": kinds}).expectations
     assert (loose.problem(turn, None) is None) == fits
     assert exact.problem(turn, None)
+
+
+@pytest.mark.parametrize(
+    ("expectation", "advice"),
+    [
+        ({"sql": {"query": "select error_type from llm_calls", "equals": None}}, "IS NULL"),
+        ({"tool_args_contain": {"tool": "find"}}, "give args, key or types"),
+        ({"latency_under": {"ms": 5, "seconds": 5}}, "either ms or seconds"),
+        ({"latency_under": {}}, "either ms or seconds"),
+        ({"tool_call_count": {"count": 2, "operator": "<"}}, "an operator is"),
+        ({"tool_call_count": {"at_most": 2, "operator": ">="}}, "goes with a count"),
+    ],
+)
+def test_an_expectation_that_would_check_something_else_is_refused(expectation, advice):
+    with pytest.raises(spanreel.SpanreelError, match=advice):
+        checks_of({"expectations": [expectation]})
+
+
+@pytest.mark.parametrize(
+    ("value", "equals", "problem"),
+    [
+        (Decimal("0.10"), 0.1, None),
+        (3, 2, "the query gave 3"),
+        ("private", "x", "the query gave another value"),
+    ],
+)
+def test_a_query_s_value_is_compared_and_shown_only_if_it_is_a_number(value, equals, problem):
+    [sql] = checks_of({"expectations": [{"sql": {"query": "select 1", "equals": equals}}]}).expectations
+    assert sql.problem(TURN, SimpleNamespace(first_row=lambda _: (value,))) == problem
+
+
+def test_a_judge_at_another_provider_does_not_get_the_agent_s_address_or_key():
+    def judge(**given):
+        agent = {"provider": "groq", "model": "a", "base_url": "http://127.0.0.1:1", "api_key_env": "OURS"}
+        data = {
+            "agent": agent,
+            "steps": [{"user_message": "Hi"}],
+            "expectations": [{"llm_judge": {"criteria": "Kind.", **given}}],
+        }
+        checks = Scenario.model_validate(data)
+        model = judge_model(checks, checks.expectations[0])
+        return model.provider, model.model, model.base_url, model.api_key_env
+
+    assert judge(model="b") == ("groq", "b", "http://127.0.0.1:1", "OURS")
+    assert judge(provider="openai") == ("openai", "a", None, None)
+    checks = checks_of({"expectations": [{"llm_judge": "Kind."}]})
+    with pytest.raises(spanreel.SpanreelError, match="needs a model"):
+        judge_model(checks, checks.expectations[0])
+
+
+@pytest.mark.parametrize("field", ["reason", "reasoning", "explanation"])
+def test_a_judge_s_reason_is_given(field):
+    assert read_verdict(json.dumps({"pass": False, field: "Rude."}), 0.5) == (False, "the judge says: Rude.")
 
 
 def test_accents_match_however_they_are_encoded():
@@ -274,7 +349,8 @@ def test_expect_never_passes_on_nothing(serve):
     with spanreel.session("blind", mode="passthrough", payloads="none") as run:
         agent()
     with pytest.raises(spanreel.SpanreelError, match="stored without"):
-        spanreel.expect(run, response_not_contains="sorry")
+        spanreel.expect(run, latency_under="1m", response_not_contains="sorry")
+    spanreel.expect(run, [{"latency_under": "1m"}, {"sql": "select count(*) from llm_calls"}])
     with spanreel.session("empty") as run:
         with pytest.raises(AssertionError, match="no call"):
             spanreel.expect(run, "no_tool_errors")

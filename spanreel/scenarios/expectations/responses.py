@@ -16,6 +16,8 @@ from spanreel.scenarios.runs import Turn, as_text
 from spanreel_analytics.units import duration, plural
 from spanreel_instrumentation.model import Json
 
+_EQUALS = "equals expected expect value"
+
 
 class _AboutTexts(Base):
     values: Texts = spelled(VALUES, min_length=1)
@@ -152,8 +154,14 @@ class Sql(Base):
 
     type: Literal["sql"]
     query: Text = spelled("query sql")
-    equals: Json = spelled("equals expected expect value", None)
+    equals: Json = spelled(_EQUALS, None)
     main_field = "query"
+
+    @classmethod
+    def reshape(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if (given := fields.keys() & set(_EQUALS.split())) and all(fields[name] is None for name in given):
+            raise ValueError(f"{min(given)} is empty. To expect NULL, select `... IS NULL` and leave it out")
+        return fields
 
     def details(self) -> str:
         return " ".join(self.query.split()) + ("" if self.equals is None else f" = {as_text(self.equals)}")

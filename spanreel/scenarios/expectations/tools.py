@@ -74,9 +74,10 @@ class ToolArgsContain(AboutTool):
 
     @classmethod
     def reshape(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        keys = fields.keys() & set(_KEYS.split())
-        values = fields.keys() & set(VALUES.split())
-        if len(keys) == len(values) == 1 and not fields.keys() & set(_ARGS.split()):
+        given = {name for name, value in fields.items() if value is not None}
+        keys = given & set(_KEYS.split())
+        values = given & set(VALUES.split()) or fields.keys() & set(VALUES.split())
+        if len(keys) == len(values) == 1 and given.isdisjoint(_ARGS.split()):
             key, value = fields.pop(keys.pop()), fields.pop(values.pop())
             fields["args"] = {str(key): value}
         return fields
