@@ -11,11 +11,10 @@ from typing import Any, TypeVar, get_type_hints, overload
 
 import anyio
 
-from spanreel_instrumentation import run_contexts, values
+from spanreel_instrumentation import run_contexts
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.hooks import Keeper
 from spanreel_instrumentation.loading import signature_of
-from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.mutation import Watch
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.waiting import wait_out
@@ -68,9 +67,10 @@ class Tool:
         self.signature = signature_of(function)
         self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Those that have to match."""
         return {
-            name: values.plain(run_contexts.applications_part(value), keys)
+            name: run_contexts.applications_part(value)
             for name, value in self.by_name(args, kwargs).items()
             if name not in self._unmatched
         }

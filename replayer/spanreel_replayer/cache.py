@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -13,9 +13,9 @@ from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, timing, values
+from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.errors import ReplayMismatch
-from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
@@ -50,8 +50,8 @@ class _Cached(Tool):
         super().__init__(function, function.__name__)
         self._recording, self._version, self._options = recording, version, options
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Set[str]) -> dict[str, Json]:
-        named = super().arguments(args, kwargs, keys)
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = super().arguments(args, kwargs)
         if self._version:
             named["(version)"] = self._version
         # A session tells two objects apart by the order of their calls. A cache has only their state.
@@ -79,7 +79,7 @@ class _Shelf:
         mode, ttl = self._options.mode, self._options.ttl
         if mode in ("record", "passthrough"):
             return None
-        span = self._stored().get(_key(run.tool.name, run.arguments_text))
+        span = self._stored_for(run)
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
@@ -103,10 +103,15 @@ class _Shelf:
             return
         span.attributes[attr.RECORDING] = self._name
         with saving.lock_for(self._path):
-            stored = self._stored() | {_key(run.tool.name, run.arguments_text): span}
-            saving.save(self._path, list(stored.values()))
+            outdated = self._stored_for(run)
+            others = [each for spans in self._stored().values() for each in spans if each is not outdated]
+            saving.save(self._path, [*others, span])
 
-    def _stored(self) -> dict[str, Span]:
+    def _stored_for(self, run: ToolRun) -> Span | None:
+        alike = self._stored().get(_key(run.tool.name, run.arguments_text), ())
+        return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
+
+    def _stored(self) -> dict[str, list[Span]]:
         with suppress(FileNotFoundError):
             status = self._path.stat()
             return _index(self._path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size)
@@ -118,11 +123,12 @@ def _key(tool: str, arguments: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _index(path: Path, *version: int) -> dict[str, Span]:
-    """Every other span is there too, under its id, so that saving loses none."""
-    index = {}
-    for span in read_spans(path):
+def _index(path: Path, *version: int) -> dict[str, list[Span]]:
+    """The latest first. Every other span is there too, under its id, so that saving loses none."""
+    index: dict[str, list[Span]] = {}
+    for span in reversed(read_spans(path)):
         found = span.attributes
         is_usable = attr.TOOL_RESULT in found and found.get(attr.DIGEST) == payload_digest(found)
-        index[_key(found[attr.TOOL_NAME], found[attr.TOOL_ARGUMENTS]) if is_usable else span.span_id] = span
+        key = _key(found[attr.TOOL_NAME], found[attr.TOOL_ARGUMENTS]) if is_usable else span.span_id
+        index.setdefault(key, []).append(span)
     return index

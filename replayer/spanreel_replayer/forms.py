@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.canonical import (
     AGENTS_SDK_KEY,
     Route,
@@ -56,6 +57,7 @@ class Asked:
     dialect: Dialect | None = None
     to_provider: bool = False
     arguments: str = "{}"
+    classes: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_request(cls, request: Request, dialect: Dialect | None, to_provider: bool) -> "Asked":
@@ -146,6 +148,11 @@ class Forms:
     def headers(self, asked: Asked) -> dict[str, str]:
         """Those that have to match."""
         return picked(asked.request.headers, self._headers) if asked.request else {}
+
+    def other_classes(self, entry: Recorded, asked: Asked) -> list[tuple[str, str, str]]:
+        """Of a tool's arguments that are not ignored."""
+        classes = self.without_ignored(dict(asked.classes)) if asked.classes else None
+        return changed_classes(entry.attributes, classes) if classes else []
 
     def form(self, asked: Asked) -> Json:
         form = self._body_form(asked)

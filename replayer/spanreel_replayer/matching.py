@@ -162,6 +162,8 @@ class Matcher:
             others = self._index(asked.category, blanked=True).get((route, blanked), ())
             entries = dict.fromkeys(chain(entries, others))
         for entry in entries if among is None else filter(among.__contains__, entries):
+            if self.forms.other_classes(entry, asked):
+                continue
             old_values = self.volatile.split(self.keys(asked.category)[entry][1])[1] if values else []
             pairs = self.volatile.pairs(old_values, values)
             if pairs is not None and not (pairs and self._changes_model(entry, pairs)):

@@ -31,7 +31,7 @@ from spanreel_replayer.volatile import PRESETS
 _SHORTLIST = 30
 # Paths that it would be bad advice to ignore.
 _CONTENT = r"(messages|input|contents|system\w*|instructions|prompt|tools?|model|stream"
-_CONTENT += r"|API|url|method)\b|body$|\$"
+_CONTENT += r"|API|url|method|the class)\b|body$|\$"
 
 
 @dataclass
@@ -151,6 +151,8 @@ class Explainer:
     ) -> list[Difference]:
         old, new = self.matcher.compared(entry, asked)
         found = list(differences(self.matcher.volatile.renewed(old), new))
+        for name, *classes in self.matcher.forms.other_classes(entry, asked):
+            found.append(Difference(f"the class of {name}", *classes))
         if (
             entry.content is not None
             and entry.route[:2] + entry.route[3:] != asked.route[:2] + asked.route[3:]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
+from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
@@ -128,7 +129,7 @@ class Player:
         elif call.dialect:
             body = call.request.body.decode("utf-8", "surrogateescape")
             entry = self.matcher.identical(llm_route(call.dialect, call.request.url), body)
-        if entry:
+        if entry and not (isinstance(call, ToolRun) and changed_classes(entry.attributes, call.classes)):
             return Match(entry, identical=True)
         asked = self.asked(call)
         matcher, redactor = self.matcher, self._settings.redactor
@@ -147,7 +148,7 @@ class Player:
 
     def asked(self, call: Call | ToolRun) -> Asked:
         if isinstance(call, ToolRun):
-            return Asked(("tool", call.tool.name), arguments=call.arguments_text)
+            return Asked(("tool", call.tool.name), arguments=call.arguments_text, classes=call.classes)
         request = self._settings.redactor.request(call.request)
         return Asked.of_request(request, call.dialect, call.provider is not None)
 

@@ -179,6 +179,19 @@ def test_a_remote_tools_credentials():
     assert masked(sent(Redactor(), {"tools": tools}))["tools"] == [
         {"authorization": "#", "headers": {"X-Api-Key": "#", "Accept": "json"}}
     ]
+    headers = {"X-Auth-Token": "abc", "X-Shop-Key": "def"}
+    assert masked(sent(Redactor(), {"tools": [{"headers": headers}]})) == {
+        "tools": [{"headers": dict.fromkeys(headers, "#")}]
+    }
+
+
+def test_a_field_that_is_only_named_like_a_tools_credential_is_spared():
+    schema = {"properties": {"api_key": "string", "auth": {"authorization": "string"}}}
+    body = {
+        "tools": [{"parameters": schema, "headers": {}}],
+        "input": [{"arguments": {"password": "mellon"}}],
+    }
+    assert sent(Redactor(), body) == body
 
 
 @pytest.mark.parametrize(
@@ -357,6 +370,8 @@ def test_suspects_are_masked():
     )
     assert suspects(text) == ["secret: Zq8x… (32 characters)", "password: h… (8 characters)"]
     assert suspects(Redactor().text(f"key={KEY}")) == []
+    harmless = ("password is required", "password: 123456", "key: abcdefgh12", f"token: {'a1' * 10}")
+    assert suspects(" ".join(harmless)) == []
 
 
 @data.needs_data

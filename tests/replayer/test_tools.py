@@ -491,3 +491,73 @@ def test_simulate_latency_restores_a_tools_time(chat):
             start = time.time()
             nap()
             assert (time.time() - start > 0.049) is simulated
+
+
+@dataclass(frozen=True)
+class Approve:
+    order: int = 7
+
+
+class Reject(BaseModel):
+    order: int = 7
+
+
+@dataclass
+class Batch:
+    actions: list
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (Approve(), Reject()),
+        (Batch([Approve(), Reject()]), Batch([Reject(), Approve()])),
+        ([Approve()] * 99, [*[Approve()] * 98, Reject()]),
+        ({"a": Approve(), "b": Reject()}, {"b": Approve(), "a": Reject()}),
+        (Enum("Light", "RED").RED, Enum("Size", "SMALL").SMALL),
+        (Point(1, 2), namedtuple("Size", "width height")(1, 2)),
+    ],
+)
+def test_equal_values_of_another_class_are_another_argument(chat, one, other):
+    perform = spanreel.tool(lambda action: repr(action))
+    with chat.record():
+        perform(one)
+    message = chat.miss(lambda: perform(other))
+    assert "the class of action: " in message and "if the change is intended" in message
+    with chat.replay(ignore_fields=["action"]):
+        perform(other)
+    with chat.record(recording_format="jsonl"):
+        perform(one), perform(other)
+    with chat.replay():
+        assert [perform(other), perform(one)] == [repr(other), repr(one)]
+
+    runs = []
+    cached = spanreel.cached("performed")(lambda action: runs.append(action) or repr(action))
+    assert [cached(one), cached(other), cached(one), cached(other)] == [repr(one), repr(other)] * 2
+    assert len(runs) == 2
+
+
+def test_plain_data_matches_any_class_and_the_order_of_keys_is_free(chat):
+    perform = spanreel.tool(lambda action: "done")
+    pairs = [("a", Approve()), ("b", Reject())]
+    for one, other in ((Approve(), {"order": 7}), ({"order": 7}, Reject()), (dict(pairs), dict(pairs[::-1]))):
+        with chat.record():
+            perform(one)
+        with chat.replay():
+            assert perform(other) == "done"
+
+
+def test_cached_serves_no_edited_or_unfinished_result():
+    runs = []
+    report = cached_counter(runs, recording_format="jsonl")
+    report("May")
+    path = Path(".spanreel/recordings/reports.jsonl")
+    path.write_text(path.read_text().replace('[\\"May\\",1]', '[\\"May\\",9]'))
+    assert report("May") == ("May", 2)
+
+    @spanreel.cached
+    def months():
+        yield from ("May", "June")
+
+    next(months())
+    assert list(months()) == ["May", "June"]
