@@ -4,7 +4,7 @@ import dataclasses
 import io
 import re
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -109,14 +109,30 @@ def has_no_repr(value: Any) -> bool:
 
 def state_of(value: Any, with_parts: bool = True) -> dict[str, Any]:
     """Its data and its parts, which are objects of its own module: behind a client lies the whole program."""
-    kind, state = type(value), object.__getstate__(value)
-    tables: Any = state if isinstance(state, tuple) else (state,)  # with slots, there are two
-    found = {}
-    for key, item in (pair for table in tables for pair in (table or {}).items()):
+    kind, found = type(value), {}
+    for key, item in _attributes_of(value):
         if _is_data(item) or (with_parts and type(item).__module__ == kind.__module__):
             is_shown = isinstance(getattr(kind, key.lstrip("_"), None), property)
             found[key.lstrip("_") if is_shown else key] = item
     return found
+
+
+def arrays_held_by(value: Any, depth: int = 0) -> Iterator[tuple[str, Json]]:
+    """The arrays, tables and images that `state_of` leaves out, also those of its parts."""
+    for key, item in _attributes_of(value):
+        kind = type(item)
+        if kind.__name__ == "ndarray" and not item.dtype.hasobject:  # as a list, it might not fit in memory
+            yield key, [str(item.dtype), item.shape, sha256_hex(item.tobytes())]
+        elif (content := _array_content(item)) is not None:
+            yield key, plain(content)
+        elif kind.__module__ == type(value).__module__ and has_no_repr(item) and depth < _PARTS_DEPTH:
+            yield from arrays_held_by(item, depth + 1)
+
+
+def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
+    state = object.__getstate__(value)
+    tables: Any = state if isinstance(state, tuple) else (state,)  # with slots, there are two
+    return (pair for table in tables for pair in (table or {}).items())
 
 
 def _is_data(value: Any) -> bool:

@@ -61,6 +61,8 @@ class _Cached(Tool):
             state = canonical_text(
                 {key: values.plain(values.state_of(each)) for key, each in objects.items()}
             )
+            for each in objects.values():
+                state += "".join(map(canonical_text, values.arrays_held_by(each)))
             named["(state)"] = hashlib.sha256(state.encode("utf-8", "surrogatepass")).hexdigest()[:16]
         return named
 

@@ -1,5 +1,7 @@
 """Run by test_tables.py, in an environment with these libraries."""
 
+import time
+
 import pandas
 import polars
 import pyarrow
@@ -25,6 +27,21 @@ def test_the_cache_tells_them_apart(make):
     answers = iter(range(3))
     describe = spanreel.cached("descriptions")(lambda given: next(answers))
     assert [describe(make(word)) for word in ("red", "blue", "red")] == [0, 1, 0]
+
+
+class Report:
+    def __init__(self, data):
+        self._data = data
+
+    @spanreel.cached("summaries")
+    def summary(self):
+        return time.perf_counter_ns()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in MAKERS if kind != "memoryview"])
+def test_also_in_the_object_of_a_method(kind):
+    red, blue, again = (Report(MAKERS[kind](word)).summary() for word in ("red", "blue", "red"))
+    assert red == again != blue
 
 
 @pytest.mark.parametrize("table", [pandas.DataFrame, polars.DataFrame, pyarrow.table])

@@ -19,6 +19,7 @@ from unittest.mock import Mock
 from zoneinfo import ZoneInfo
 
 import httpx
+import numpy
 import pytest
 import requests
 from pydantic import BaseModel, ValidationError
@@ -561,3 +562,38 @@ def test_cached_serves_no_edited_or_unfinished_result():
 
     next(months())
     assert list(months()) == ["May", "June"]
+
+
+@pytest.mark.parametrize(
+    "hold", [numpy.array, lambda cells: numpy.array(cells, object), lambda cells: Slotted(numpy.array(cells))]
+)
+def test_cached_keeps_objects_apart_that_hold_other_arrays(hold):
+    answers = iter(range(3))
+    summary = spanreel.cached("summaries")(lambda report: next(answers))
+    assert [summary(Guarded(hold(cells))) for cells in ([1, 2], [1, 3], [[1, 2]], [1, 2])] == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"$type": "set", "$items": []},
+        {"a": 1, 2: "b"},
+        datetime(2026, 3, 29, 1, 30, tzinfo=ZoneInfo("Europe/Oslo")),
+    ],
+    ids=["our own tag", "mixed keys", "zone"],
+)
+def test_a_result_that_json_would_change_comes_back_as_it_was(chat, value):
+    give = spanreel.tool(lambda: value)
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert repr(give()) == repr(value)
+
+
+def test_a_model_s_extra_fields_count_as_arguments(chat):
+    class Note(BaseModel, extra="allow"):
+        pass
+
+    send = spanreel.tool(lambda note: "sent")
+    with chat.record():
+        send(Note(to="ann"))
+    assert "[-ann-] {+bob+}" in chat.miss(lambda: send(Note(to="bob")))
