@@ -364,6 +364,62 @@ def test_another_tools_span():
     assert redactor.span(scrubbed) is scrubbed
 
 
+@pytest.mark.parametrize(
+    ("attributes", "secret"),
+    [
+        ({"request.headers": {"X-Api-Key": "hunter2"}}, "hunter2"),
+        ({"db.password": "hunter2"}, "hunter2"),
+        ({"http.url": "https://h.test/?token=hunter2"}, "hunter2"),
+        ({"llm.invocation_parameters": '{"api_key": "hunter2"}'}, "hunter2"),
+        ({"app.Member": 1234}, "1234"),
+        ({"app.customer.id": "c-1234"}, "1234"),
+        ({"notes": [1, KEY]}, KEY),
+        ({"dump": KEY.encode()}, KEY),
+        ({attr.TOOL_RESULT: "4242424242424242"}, "4242424242424242"),
+    ],
+    ids=lambda given: str(given)[:20],
+)
+def test_a_secret_that_is_alone_in_its_span(attributes, secret):
+    span = Span("t", "s", None, "work", 0, 1, attributes | {"gen_ai.member": "kept", "count": 1})
+    scrubbed = Redactor(["card"], ["member", "app.customer.id"]).span(span).attributes
+    assert secret not in str(scrubbed) and scrubbed["gen_ai.member"] == "kept"
+
+
+@pytest.mark.parametrize(
+    ("value", "learned"),
+    [
+        (f"AWS4-HMAC-SHA256 Credential={RANDOM}/20260101/s3, Signature=ab", RANDOM),
+        ("Basic " + base64.b64encode(f"{RANDOM}:".encode()).decode(), RANDOM),
+        (f"id=7; {RANDOM}", f"id=7; {RANDOM}"),
+    ],
+)
+def test_the_credential_inside_an_authorization_is_found_elsewhere(value, learned):
+    assert masked(sent(Redactor(), [f"It is {learned}."], authorization=value)) == ["It is #."]
+
+
+def test_named_parameters_and_a_form_s_credentials():
+    kind = {"content-type": "application/x-www-form-urlencoded"}
+    request = Request("POST", "https://h.test/?SSN=123&n=1", kind, b"code=DE&x-auth-token=abc&note=a+b")
+    clean = Redactor(keys=["ssn"]).request(request)
+    assert masked([clean.url, clean.body.decode()]) == [
+        "https://h.test/?SSN=#&n=1",
+        "code=DE&x-auth-token=#&note=a+b",
+    ]
+
+
+def test_a_pattern_goes_from_a_schema_s_prose_and_not_from_its_names_or_the_model():
+    def body(described):
+        schema = {"properties": {"ACCT-1": {"description": described}}, "required": ["ACCT-1"]}
+        return {"model": "ACCT-1", "tools": [{"function": {"parameters": schema}}]}
+
+    assert masked(sent(Redactor([r"ACCT-\d"]), body("As in ACCT-1."))) == body("As in #.")
+
+
+def test_only_a_sealed_value_is_spared_in_a_signature_s_field():
+    body = {"signature": f"Yours, ann@example.com, who has the key {KEY}"}
+    assert masked(sent(Redactor(["email"]), body)) == {"signature": "Yours, #, who has the key #"}
+
+
 def test_suspects_are_masked():
     text = json.dumps(
         {"db_secret": RANDOM, "note": "my password is hunter22", "max_tokens": 100, "key": "name"}

@@ -115,6 +115,24 @@ def test_a_trace_of_one_failed_call_and_nothing_else_becomes_a_test(cli, monkeyp
     run_generated("tests/test_bug.py")
 
 
+def test_a_test_of_a_recorded_failure_is_told_when_that_is_fixed(cli, provider):
+    write_app("ask('alpha')\nprint('about to fail')\nraise KeyError")
+    assert cli("record", "bug", *RUN).code == 1
+    assert cli("generate-test", "bug", *RUN).code == 0
+    run_generated(test := Path("tests/test_bug.py"))
+
+    write_app("ask('alpha')")
+    with pytest.raises(AssertionError, match="set fixed=True"):
+        run_generated(test)
+    test.write_text(test.read_text().replace("fixed=False", "fixed=True"))
+    run_generated(test)
+
+    write_app("ask('alpha')\nprint('about to fail')\nraise KeyError")
+    with pytest.raises(AssertionError, match=r"(?s)printed.*about to fail") as failure:
+        run_generated(test)
+    assert "set fixed=True" not in str(failure.value)
+
+
 def test_an_edited_test_is_not_overwritten(cli, recorded):
     recorded("ask('alpha')")
     command = ("generate-test", "run", "-o", "checks/test_mine.py")

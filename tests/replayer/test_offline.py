@@ -163,3 +163,59 @@ def test_the_socket_module_is_restored(chat):
 )
 def test_host_patterns(given, host, port, allowed):
     assert AllowedHosts(given).allows(host, port) is allowed
+
+
+@pytest.mark.parametrize(
+    ("options", "reached"),
+    [
+        ({"live": ["llm"]}, []),
+        ({"live": ["tools"]}, ["in a tool"]),
+        ({"fork_at_step": 1}, ["in a tool", "after"]),
+        ({"mode": "extend"}, ["before", "in a tool", "after"]),
+    ],
+)
+def test_only_the_live_part_of_a_run_may_connect(chat, options, reached):
+    connected = []
+
+    def connect(place):
+        with suppress(spanreel.ReplayMismatch), socket.create_connection(listener.getsockname()):
+            connected.append(place)
+
+    with chat.record():
+        chat.ask()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        suppress(spanreel.ReplayMismatch),
+        spanreel.session("run", allow_hosts=[], **options),
+    ):
+        chat.ask(), connect("before")
+        with suppress(spanreel.ReplayMismatch):
+            spanreel.tool(connect)("in a tool")
+        connect("after")
+    assert connected == reached
+
+
+def test_a_form_matches_by_its_fields(chat):
+    def post(**fields):
+        return httpx.post(f"{chat.url}/orders", data=fields, verify=False).json()
+
+    with chat.record(allow_hosts=[]):
+        post(item="lamp", count=2)
+    with chat.replay(allow_hosts=[]):
+        assert post(count=2, item="lamp") == {"seen": 1}
+    assert "body.count" in chat.miss(lambda: post(item="lamp", count=3), allow_hosts=[])
+
+
+def test_only_a_provider_may_move_to_another_address(chat):
+    def fetch(url, version, user_agent):
+        return httpx.get(f"{url}/v1/models?api-version={version}", headers={"user-agent": user_agent}).json()
+
+    with ScriptedProvider() as moved:
+        with chat.record(allow_hosts=[]):
+            fetch(chat.url, 1, "OpenAI/Python")
+        with chat.replay(allow_hosts=[]):
+            assert fetch(moved.url, 2, "OpenAI/Python") == {"seen": 1}
+        with chat.record(allow_hosts=[]):
+            fetch(chat.url, 1, "shop")
+        chat.miss(lambda: fetch(moved.url, 1, "shop"), allow_hosts=[])
+        chat.miss(lambda: fetch(chat.url, 2, "shop"), allow_hosts=[])

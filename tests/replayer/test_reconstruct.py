@@ -90,6 +90,11 @@ def test_export_gives_back_the_tools_own_span_and_no_content_hides_from_payloads
         ("convention", {attr.OUTPUT_MESSAGES: '[{"role": "assistant", "parts": [{"type": "te'}),
         ("convention", {attr.SYSTEM_INSTRUCTIONS: '[{"type": "te'}),
         ("convention", answering("")),
+        ("convention", {attr.INPUT_MESSAGES: '[{"role": "user", "parts": [{"type": "text"}]}]'}),
+        ("convention", {attr.INPUT_MESSAGES: "[]", attr.SYSTEM_INSTRUCTIONS: None}),
+        ("convention", {attr.OUTPUT_MESSAGES: None, attr.HTTP_STATUS: 200}),
+        ("convention", {attr.ERROR_TYPE: "ReadTimeout"}),
+        ("convention", {"anthropic.content.truncated": True}),
         ("openllmetry, flattened", {attr.PROVIDER: "gcp.gen_ai"}),
         ("openllmetry, flattened", {"gen_ai.system": "Ollama", "llm.request.functions.0.name": "weather"}),
         ("openinference, framework", {"llm.output_messages.0.message.content": "__REDACTED__"}),
@@ -105,6 +110,31 @@ def test_nothing_is_invented_for_missing_or_cut_content(spelling, changes):
     with pytest.raises(spanreel.ReplayMismatch), replaying(foreign_call(spelling, changes)) as run:
         ask()
     assert run.report.calls[0].outcome == "payload-unavailable"
+
+
+CALL = {"type": "tool_call", "id": "1", "name": "weather", "arguments": {}}
+
+
+@pytest.mark.parametrize(
+    ("choice", "listed", "reason"),
+    [
+        ({"parts": [], "finish_reason": "max_tokens"}, None, "length"),
+        (message("assistant", ANSWER), ["length"], "length"),
+        (
+            {"parts": [*message("assistant", ANSWER)["parts"], CALL], "finish_reason": "stop"},
+            None,
+            "tool_calls",
+        ),
+        ({"parts": [{"type": "reasoning"}, CALL], "finish_reason": "length"}, None, "length"),
+    ],
+)
+def test_the_reply_ends_for_the_recorded_reason(choice, listed, reason):
+    answer = {
+        attr.OUTPUT_MESSAGES: json.dumps([{"role": "assistant", **choice}]),
+        attr.FINISH_REASONS: listed,
+    }
+    with replaying(foreign_call(changes=answer)):
+        assert client.chat.completions.create(model="m", messages=MESSAGES).choices[0].finish_reason == reason
 
 
 def test_the_same_prompt_gets_its_answers_in_order():
@@ -188,6 +218,20 @@ def test_a_tool_span_answers_however_its_arguments_are_spelled(arguments):
         replaying(foreign_tool("weather", arguments, {"degrees": 9})),
     ):
         weather("Oslo", "F")
+
+
+@pytest.mark.parametrize("arguments", ["Oslo", ["Oslo", "C"], {"city": "Oslo", "days": 3}])
+def test_arguments_that_can_t_be_the_tool_s_own_miss(arguments):
+    with (
+        pytest.raises(spanreel.ReplayMismatch, match="changed"),
+        replaying(foreign_tool("weather", arguments, {"degrees": 9})),
+    ):
+        weather("Oslo")
+
+
+def test_each_span_of_a_tool_answers_once():
+    with replaying(*(foreign_tool("postcode", "Oslo", code, at=at) for at, code in enumerate(["a", "b"]))):
+        assert [postcode("Oslo"), postcode("Oslo")] == ["a", "b"]
 
 
 @pytest.mark.parametrize("text", ["0150", "150", "true", "[1] Oslo", "", '{"a":  1.50}'])

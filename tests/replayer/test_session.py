@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import httpx2
@@ -149,6 +149,67 @@ def test_extend_keeps_what_was_paid_for_when_the_block_fails(chat):
         with pytest.raises(ZeroDivisionError), spanreel.session("run", "extend"):
             chat.ask()
             raise ZeroDivisionError
+    assert len(chat.provider.requests) == 1
+
+
+@pytest.mark.parametrize(("error", "runs_again"), [(KeyError, ["raises"]), (None, [])])
+def test_extend_has_a_tool_that_raised_run_again_only_if_the_block_failed(chat, error, runs_again):
+    ran = []
+
+    @spanreel.tool
+    def work(ending):
+        ran.append(ending)
+        chat.ask(ending)
+        return {"returns": 1}[ending]
+
+    def agent():
+        with suppress(KeyError), spanreel.session("run", "extend"):
+            work("returns")
+            with suppress(() if error else KeyError):
+                work("raises")
+
+    agent(), agent()
+    assert (ran[2:], len(chat.provider.requests)) == (runs_again, 2)
+
+
+@pytest.mark.filterwarnings("ignore::spanreel.SpanreelWarning")
+@pytest.mark.parametrize(("record_errors", "kept"), [(False, ["a"]), (True, ["a", "b"])])
+def test_extend_adds_a_passing_failure_only_if_asked(chat, record_errors, kept):
+    chat.answer_with("Fine.", json_response({}, 500))
+    with spanreel.session("run", "extend", record_errors=record_errors):
+        chat.ask("a")
+        with pytest.raises(openai.InternalServerError):
+            chat.ask("b")
+    assert prompts_in(FILE) == kept
+
+
+def test_extend_numbers_the_steps_anew_and_keeps_one_run(chat):
+    with spanreel.session("run"), spanreel.step("old"):
+        chat.ask("last")
+    with spanreel.session("run", "extend"):
+        chat.ask("first")
+        with spanreel.step("old"):
+            chat.ask("last")
+    root, *others = spans = read_spans(FILE)
+    assert [span.category for span in others] == ["step", "llm", "llm"]
+    assert [span.attributes["spanreel.step"] for span in others[1:]] == [1, 0]
+    assert others[2].attributes["spanreel.scope.span_id"] == root.span_id
+    assert {span.run_id for span in spans} == {root.run_id}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fork_name": "other"}, "fork_name needs"),
+        ({"mode": "record", "live": ["llm"]}, "starts from a replay"),
+        ({"fork_at_step": 0, "fork_name": "run"}, "must differ"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused(chat, options, message):
+    with spanreel.session("run"):
+        chat.ask()
+    with pytest.raises(spanreel.SpanreelError, match=message), spanreel.session("run", **options):
+        chat.ask()
     assert len(chat.provider.requests) == 1
 
 

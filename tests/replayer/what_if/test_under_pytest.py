@@ -132,6 +132,13 @@ def test_the_sweep_says_what_it_leaves_out(run):
     assert run("", "--spanreel-sweep", "--pdb").ret == pytest.ExitCode.USAGE_ERROR
 
 
+@pytest.mark.parametrize("options", ["live=['llm']", "fork_at_step=0"])
+def test_the_sweep_pays_for_no_live_call(run, options):
+    run("@pytest.mark.spanreel\ndef test_it(): ask()")
+    result = run(f"@pytest.mark.spanreel({options})\ndef test_it(): ask()", "--spanreel-sweep")
+    assert "it makes live calls" in result.text
+
+
 def test_the_sweep_works_under_xdist_and_folds_a_wide_table(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "50")
     source = "@pytest.mark.spanreel\ndef test_it(): [spanreel.tool(lambda: 1)() for _ in 'ab']"
