@@ -113,7 +113,7 @@ def _waiters(task: asyncio.Future[Any]) -> set[object]:
     pending = [task]
     while pending:
         for callback, _ in getattr(pending.pop(), "_callbacks", None) or ():
-            if getattr(callback, "__name__", "") == "_run_until_complete_cb":
+            if "run_until_complete" in getattr(callback, "__qualname__", ""):  # asyncio's, or uvloop's
                 found.add(task.get_loop())
             for held in _held_by(callback):
                 # A task group, asyncio's or anyio's, has this future only while its block waits at its end.

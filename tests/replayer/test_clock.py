@@ -15,6 +15,7 @@ from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_replayer import clock
 from spanreel_replayer.clock import freeze_time, frozen_at, real_time, skip_sleep
+from tests.support.systems import posix_only, run_on_uvloop
 
 pytestmark = pytest.mark.timeout(30)
 WHEN = "2001-11-07 10:00:00 UTC"
@@ -159,6 +160,13 @@ def test_awaited_tasks_are_covered(run, inside_the_loop):
     frozen = freeze_time(WHEN)
     result = asyncio.run(frozen(main)()) if inside_the_loop else frozen(lambda: asyncio.run(main()))()
     assert result == pytest.approx(3600, abs=5)
+
+
+@posix_only
+def test_so_are_those_of_a_uvloop_that_starts_inside_the_block():
+    with freeze_time(WHEN):
+        run_on_uvloop(asyncio.wait_for(in_task_group(lambda: asyncio.sleep(3600)), 10))
+        assert elapsed() == 3600
 
 
 async def test_concurrent_sleeps_overlap_in_order():
