@@ -16,6 +16,8 @@ class Runner:
     project: Path | None = None
     """Where to look for pyproject.toml, if not in the working folder."""
     on_conclusion: "Callable[[Session], None] | None" = None
+    on_cache: Callable[[Path], None] | None = None
+    """Hears of each file that `@spanreel.cached` uses."""
     catches: type[BaseException] | None = None
     """The only errors that the runner can clean up after, at this point."""
     interrupts_stalls = False

@@ -75,6 +75,8 @@ class _Shelf:
         self.settings, self._name, self._options = settings, name, settings.options
         self._path = recording_path(name, self._options)
         self.keeps_tools = self._options.mode != "passthrough"
+        if ambient.runner.on_cache:
+            ambient.runner.on_cache(self._path)
 
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True

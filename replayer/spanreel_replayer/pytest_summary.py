@@ -25,11 +25,13 @@ class Summary:
         self._notes: list[dict[str, Any]] = []
         self._all_passed: dict[str, bool] = {}
         self._finished: set[str] = set()
+        self._stopped: set[str] = set()
         self._collected = 0
 
     def note_recording(self, path: Path) -> None:
         """It is in use, whether or not its test gets to run."""
-        self._unsent.append({"uses": str(path.absolute().with_suffix(""))})
+        if (note := {"uses": str(path.absolute().with_suffix(""))}) not in self._unsent:
+            self._unsent.append(note)
 
     def note_session(self, session: Session) -> None:
         report = session.report
@@ -65,6 +67,8 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._notes += [note | {"test": report.nodeid} for note in getattr(report, "spanreel", ())]
         self._all_passed[report.fspath] = report.passed and self._all_passed.get(report.fspath, True)
+        if not report.passed:
+            self._stopped.add(report.nodeid)
         if report.when == "teardown":  # a test whose process crashed has none, and its notes are lost
             self._finished.add(report.nodeid)
 
@@ -117,11 +121,23 @@ class Summary:
             for folder in (*parent.glob("test_*"), *parent.glob("*_test")):
                 if not (parent.parent / f"{folder.name}.py").exists():
                     folders[folder] = True
+        # A test that stopped early may not have reached its judge, a cache, or a session of its own.
+        names = {test.partition("[")[0].rpartition("::")[2] for test in self._stopped}
+        names |= {
+            Path(note["uses"]).name
+            for note in self._notes
+            if note["test"] in self._stopped and "uses" in note
+        }
         return sorted(
             path
             for folder, all_passed in folders.items()
             for path in (*folder.glob("*.duckdb"), *folder.glob("*.jsonl"))
             if path.with_suffix("").resolve() not in used
-            # A test that stopped early may not have reached a session that it names itself.
-            if all_passed or path.name.lower().startswith("test")
+            if all_passed or _is_of_another_test(path, names)
         )
+
+
+def _is_of_another_test(path: Path, names: set[str]) -> bool:
+    """By default, a cache's name starts with its module's."""
+    is_named_for_a_test = path.name.lower().startswith("test")
+    return is_named_for_a_test and not any(name in path.name for name in (*names, f"{path.parent.name}."))

@@ -330,6 +330,32 @@ def test_unused_recordings_are_listed_and_pruned_after_a_whole_run_only(project)
     assert project.recordings() == [f"test_agent/test_{name}.jsonl" for name in ("failed", "kept", "skipped")]
 
 
+@pytest.mark.parametrize("ending", ["pass", "pytest.skip()", "assert False"])
+def test_no_cache_judge_or_own_session_of_a_test_is_pruned(project, chat, ending):
+    source = """
+        @spanreel.cached
+        def report(): return 1
+
+        def test_cached(): {0}; report()
+
+        def test_own(request):
+            {0}
+            with spanreel.session(request.node.name): ask()
+
+        def test_jüdged(spanreel_session):
+            ask(); {0}
+            judge = {{"model": "m", "base_url": os.environ["PROVIDER"]}}
+            spanreel.expect(spanreel_session, llm_judge="It is kind.", judge=judge)
+    """
+    chat.script = lambda prompt: "Pass"
+    project.write(source.format("pass"))
+    project.run().assert_outcomes(passed=3)
+    assert len(before := project.recordings()) == 4
+    project.write(source.format(ending))
+    project.run("--spanreel-prune")
+    assert project.recordings() == before
+
+
 @pytest.mark.parametrize(
     ("hook", "flags"),
     [
