@@ -192,6 +192,18 @@ def test_the_gate(cli):
     assert status("few", "large", "--fail-on", "too-few") == 1
 
 
+@pytest.mark.parametrize(("checks", "code"), [("any", 0), ("answers", 1), ("too-few", 1)])
+def test_the_gate_is_closed_by_doubt_only_if_asked(cli, checks, code):
+    old, new = ([llm(answer=answer, request_hash="v1:a")] for answer in ("Yes.", "No."))
+    assert cli("drift", save("old.jsonl", old), save("new.jsonl", new), "--fail-on", checks).code == code
+
+
+def test_a_mean_has_to_move_by_min_change(changes):
+    old, new = many(input_tokens=1000), many(input_tokens=1020)
+    assert "input tokens" not in changes(old, new)
+    assert changes(old, new, "--min-change", "0.01")["input tokens"]["verdict"] == "higher"
+
+
 def test_bad_input(refusal):
     save("t.jsonl", traffic(1, 5)), save("replays.jsonl", many(2, replayed=True))
     assert "Say what to compare" in refusal("drift", "t.jsonl")

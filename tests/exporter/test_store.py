@@ -97,6 +97,13 @@ def test_max_store_size_deletes_the_oldest():
     assert kept == [f"call {number}" for number in range(12 - len(kept), 12)]
 
 
+def test_the_newest_file_stays_whatever_its_size():
+    writer = writer_for("traces", max_store_size="1MB")
+    write(writer, call(0, noise(3_000_000)))
+    writer.close()
+    assert names("traces") == ["call 0"]
+
+
 def test_a_large_store_stops_storing_payloads_and_deletes_nothing(caplog):
     for number in range(2):
         run(call(number), limits={"payload_bytes": 1000})

@@ -103,6 +103,21 @@ def test_an_experiment_shows_the_change_in_cost_and_shares_one_budget(cli, provi
     assert after == pytest.approx(3 * before)
 
 
+@pytest.mark.parametrize(
+    ("body", "cause", "is_priced"),
+    [
+        ('ask(question["text"]); raise KeyError', "ends with exit status 1 (KeyError)", False),
+        ('ask("other")', "step 0, llm: messages[0].content changed", False),
+        ('spanreel.tool(name="look")(print)()', "step 0, look: not recorded", False),
+        ("pass", "step 0, llm: unused", True),
+    ],
+)
+def test_a_run_that_was_cut_short_is_not_taken_for_a_cheaper_one(body, cause, is_priced):
+    write_app(AGENT.replace('ask(question["text"])', body))
+    [member] = replay_cohort(["store"], "recording = 'hours'", RUN[1:], {"prices": "prices.toml"}).members
+    assert (member.cause, member.after is not None) == (cause, is_priced)
+
+
 def test_one_services_part_of_a_trace_replays_with_its_own_input(cli):
     _, agent, call = read_spans(Path("store/hours.jsonl"))
     gateway = span("agent", service="gateway", day="2020-01-01", extra={attr.INPUT: '{"text": "routed"}'})
@@ -169,6 +184,7 @@ def test_calls_that_start_in_another_order_are_no_divergence(monkeypatch):
         (("--where", "false", *RUN), "No run"),
         (("--where", "nonsense = 1", *RUN), "nonsense"),
         ((), "needs the command"),
+        (("--mode", "extend", *RUN), "changes no recording"),
         (("--override", "model=big", *RUN), "needs --live"),
         (("--", "no-such-program"), "no such program"),
         (("--override", "modle=big", "--live", "llm", *RUN), "modle"),

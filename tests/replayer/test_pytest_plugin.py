@@ -273,7 +273,11 @@ def test_ci_replays_by_default_and_the_flag_beats_every_session(project, monkeyp
     assert "OPENAI_API_KEY" not in os.environ
 
 
-def test_a_replay_run_needs_no_key_and_refuses_a_hosted_provider_outside_any_session(project):
+@pytest.mark.parametrize(("flags", "ci"), [(["--spanreel-mode", "replay"], ""), ([], "true")])
+def test_a_replay_run_needs_no_key_and_refuses_a_hosted_provider_outside_any_session(
+    project, monkeypatch, flags, ci
+):
+    monkeypatch.setenv("CI", ci)
     project.write("""
         import httpx2, openai
         sent = []
@@ -283,7 +287,7 @@ def test_a_replay_run_needs_no_key_and_refuses_a_hosted_provider_outside_any_ses
         def test_hosted(): client.chat.completions.create(model="m", messages=[])
         def test_local(): ask(); assert sent == []
     """)
-    result = project.run("--spanreel-mode", "replay")
+    result = project.run(*flags)
     result.assert_outcomes(failed=1, passed=1)
     assert "outside any session" in result.text
 

@@ -120,6 +120,15 @@ def test_an_exporters_own_rules_apply_to_calls_and_its_trace_replays(chat, workd
         assert ask() == answer == "echo: ann@example.com"
 
 
+@pytest.mark.parametrize("rule", [{"redact": ["email"]}, {"redact_keys": ["to"]}])
+def test_so_does_each_kind_of_rule_alone(chat, workdir, rule):
+    exporter = spanreel.DuckDBSpanExporter("x.jsonl", **rule)
+    with spanreel.session("run", "passthrough"):
+        chat.ask(metadata={"to": "ann@example.com"})
+    exporter.shutdown()
+    assert "echo: hello" in stored_text(workdir) and "ann@" not in stored_text(workdir)
+
+
 def asks_about_an_account(chat, spell):
     @spanreel.tool
     def account():
