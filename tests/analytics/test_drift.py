@@ -190,6 +190,7 @@ def test_the_gate(cli):
     assert status("large", "small", "--fail-on", "any") == 0
     assert status("few", "large", "--fail-on", "any") == 0
     assert status("few", "large", "--fail-on", "too-few") == 1
+    assert status("small", "large", "--fail-on", "too-few") == 0
 
 
 @pytest.mark.parametrize(("checks", "code"), [("any", 0), ("answers", 1), ("too-few", 1)])

@@ -415,6 +415,24 @@ def test_a_pattern_goes_from_a_schema_s_prose_and_not_from_its_names_or_the_mode
     assert masked(sent(Redactor([r"ACCT-\d"]), body("As in ACCT-1."))) == body("As in #.")
 
 
+def test_a_credential_goes_from_before_the_field_that_shows_it_to_be_one():
+    body = {"note": f"Use {SHAPELESS}.", "client_secret": SHAPELESS, "token": "comma"}
+    assert masked(sent(Redactor(), body, "https://h.test/apps")) == body | {
+        "note": "Use #.",
+        "client_secret": "#",
+    }
+
+
+def test_a_named_field_is_spared_only_as_a_quoted_schema_s_property():
+    def scrubbed(value):
+        return masked(json.loads(Redactor(keys=["ssn"]).json_text(json.dumps(value))))
+
+    assert scrubbed({"properties": {"ssn": {"type": "string", "last": "6789"}}}) == {
+        "properties": {"ssn": {"type": "string", "last": "#"}}
+    }
+    assert scrubbed({"ssn": {"title": "6789", "$type": "6789"}}) == {"ssn": {"title": "#", "$type": "#"}}
+
+
 def test_only_a_sealed_value_is_spared_in_a_signature_s_field():
     body = {"signature": f"Yours, ann@example.com, who has the key {KEY}"}
     assert masked(sent(Redactor(["email"]), body)) == {"signature": "Yours, #, who has the key #"}

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from spanreel.scripted import ScriptedProvider
-from spanreel_exporter.tracefile import read_spans
+from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation.model import text_of
 from spanreel_instrumentation.options import Options
 from spanreel_replayer.launcher import commands, reports, runs
 from spanreel_replayer.launcher.process import Launch
 from tests.launcher.conftest import RUN, write_app
+from tests.support.spans import span
 
 TWO_CALLS = "ask('alpha')\nask('beta')"
 
@@ -263,3 +264,15 @@ def test_a_session_of_the_commands_own_never_calls_live_in_replay(cli, provider,
     write_app("ask('a')\nimport spanreel\nwith spanreel.session('own', 'record'): ask('b')")
     assert cli("replay", "run", *RUN).code == 1
     assert len(provider.requests) == 1
+
+
+def test_a_recording_that_holds_no_call_does_not_pass(cli):
+    write_spans(Path("idle.jsonl"), [span()])
+    write_app("pass")
+    result = cli("replay", "idle.jsonl", *RUN)
+    assert (result.code, "holds no call" in result.out) == (1, True)
+
+
+def test_the_output_in_a_report_is_scrubbed(recorded):
+    recorded(f"ask('alpha'); print('sk-proj-' + {'a1B2' * 12!r})")
+    assert runs.replay("run", RUN[1:], launch=Launch(output="capture")).output.startswith("REDACTED-secret-")

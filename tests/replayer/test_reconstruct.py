@@ -120,6 +120,7 @@ CALL = {"type": "tool_call", "id": "1", "name": "weather", "arguments": {}}
     [
         ({"parts": [], "finish_reason": "max_tokens"}, None, "length"),
         (message("assistant", ANSWER), ["length"], "length"),
+        (message("assistant", ANSWER, finish_reason="end_turn"), ["length"], "stop"),
         (
             {"parts": [*message("assistant", ANSWER)["parts"], CALL], "finish_reason": "stop"},
             None,

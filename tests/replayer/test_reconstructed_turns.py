@@ -143,6 +143,20 @@ def test_neighbouring_messages_of_one_role_are_one_turn():
     assert replays(call, {"messages.1.content.0.text": f"First.\n\n{QUESTION}"})
 
 
+def test_but_a_message_that_changed_its_role_misses():
+    call = recorded([*RECORDED, message("user", "And Bergen?")])
+    for role in ("user", "assistant"):
+        later = {"messages": [*REQUEST["messages"], {"role": role, "content": "And Bergen?"}]}
+        assert replays(call, later) is (role == "user")
+
+
+def test_a_result_that_is_a_list_of_data_is_compared_whole():
+    rows = [{"type": "text", "text": "Mild."}, {"type": "row", "degrees": 9}]
+    call = recorded(changed(RECORDED, {"2.parts.0.response": rows}))
+    assert replays(call, {"messages.3.content": json.dumps(rows)})
+    assert not replays(call, {"messages.3.content": json.dumps(changed(rows, {"1.degrees": 10}))})
+
+
 def test_pydantic_ai_records_a_schema_before_it_is_rewritten():
     call, schema = recorded(scope="pydantic-ai"), "tools.0.function.parameters"
     assert replays(call, {f"{schema}.additionalProperties": False, f"{schema}.properties.city.title": "City"})
