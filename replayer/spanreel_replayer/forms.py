@@ -150,9 +150,13 @@ class Forms:
         return picked(asked.request.headers, self._headers) if asked.request else {}
 
     def other_classes(self, entry: Recorded, asked: Asked) -> list[tuple[str, str, str]]:
-        """Of a tool's arguments that are not ignored."""
-        classes = self.without_ignored(dict(asked.classes)) if asked.classes else None
-        return changed_classes(entry.attributes, classes) if classes else []
+        """Of a tool's arguments. One with an ignored part is left out, as that part may hold any class."""
+        changes = changed_classes(entry.attributes, asked.classes) if asked.classes else []
+        for side in (asked, Asked.of_entry(entry)) if changes and self._ignored else ():
+            if isinstance(whole := side.content, dict):
+                compared = self.body(side)
+                changes = [change for change in changes if compared.get(change[0]) == whole.get(change[0])]
+        return changes
 
     def form(self, asked: Asked) -> Json:
         form = self._body_form(asked)

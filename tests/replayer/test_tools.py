@@ -538,6 +538,16 @@ def test_equal_values_of_another_class_are_another_argument(chat, one, other):
     assert len(runs) == 2
 
 
+def test_an_ignored_part_of_an_argument_may_hold_any_class(chat):
+    perform = spanreel.tool(lambda batch, action: "done")
+    with chat.record():
+        perform(Batch([Approve()]), Approve())
+    with chat.replay(ignore_fields=["..actions"]):
+        perform(Batch([Reject(), Reject()]), Approve())
+    message = chat.miss(lambda: perform(Batch([Reject()]), Reject()), ignore_fields=["..actions"])
+    assert "the class of action: [-Approve-] {+Reject+}" in message and "class of batch" not in message
+
+
 def test_plain_data_matches_any_class_and_the_order_of_keys_is_free(chat):
     perform = spanreel.tool(lambda action: "done")
     pairs = [("a", Approve()), ("b", Reject())]
