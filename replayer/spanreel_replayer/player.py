@@ -126,10 +126,12 @@ class Player:
         entry = None
         if isinstance(call, ToolRun):
             entry = self.matcher.identical(("tool", call.tool.name), call.arguments_text)
+            if entry and call.classes and changed_classes(entry.attributes, call.classes):
+                entry = None
         elif call.dialect:
             body = call.request.body.decode("utf-8", "surrogateescape")
             entry = self.matcher.identical(llm_route(call.dialect, call.request.url), body)
-        if entry and not (isinstance(call, ToolRun) and changed_classes(entry.attributes, call.classes)):
+        if entry:
             return Match(entry, identical=True)
         asked = self.asked(call)
         matcher, redactor = self.matcher, self._settings.redactor
