@@ -67,7 +67,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     runner = ambient.Runner()
     runner.flags, runner.defaults = flags, {"mode": "replay" if in_ci else None}
     runner.project, runner.on_conclusion = config.rootpath, summary.note_session
-    runner.on_cache, runner.interrupts_stalls = summary.note_recording, True
+    runner.on_cache = summary.note_recording
+    runner.interrupts_stalls = True
     outer, ambient.runner = ambient.runner, runner
     config.add_cleanup(lambda: setattr(ambient, "runner", outer))
     try:

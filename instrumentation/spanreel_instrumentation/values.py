@@ -117,16 +117,18 @@ def state_of(value: Any, with_parts: bool = True) -> dict[str, Any]:
     return found
 
 
-def arrays_held_by(value: Any, depth: int = 0) -> Iterator[tuple[str, Json]]:
+def arrays_held_by(value: Any, inside: tuple[int, ...] = ()) -> Iterator[tuple[str, Json]]:
     """The arrays, tables and images that `state_of` leaves out, also those of its parts."""
+    if id(value) in inside or len(inside) > _PARTS_DEPTH:
+        return
     for key, item in _attributes_of(value):
         kind = type(item)
         if kind.__name__ == "ndarray" and not item.dtype.hasobject:  # as a list, it might not fit in memory
             yield key, [str(item.dtype), item.shape, sha256_hex(item.tobytes())]
         elif (content := _array_content(item)) is not None:
             yield key, plain(content)
-        elif kind.__module__ == type(value).__module__ and has_no_repr(item) and depth < _PARTS_DEPTH:
-            yield from arrays_held_by(item, depth + 1)
+        elif kind.__module__ == type(value).__module__ and has_no_repr(item):
+            yield from arrays_held_by(item, (*inside, id(value)))
 
 
 def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,5 @@
 """`@spanreel.cached`: a tool whose results are reused outside any session too."""
 
-import hashlib
 import inspect
 import re
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.errors import ReplayMismatch
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.settings import Settings
-from spanreel_instrumentation.span import Attributes, Span, payload_digest
+from spanreel_instrumentation.span import Attributes, Span, payload_digest, sha256_hex
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, saving
@@ -63,7 +62,7 @@ class _Cached(Tool):
             )
             for each in objects.values():
                 state += "".join(map(canonical_text, values.arrays_held_by(each)))
-            named["(state)"] = hashlib.sha256(state.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+            named["(state)"] = sha256_hex(state.encode("utf-8", "surrogatepass"))[:16]
         return named
 
     def keeper(self) -> "_Shelf":
@@ -83,7 +82,7 @@ class _Shelf:
         mode, ttl = self._options.mode, self._options.ttl
         if mode in ("record", "passthrough"):
             return None
-        span = self._stored_for(run)
+        span = _answer_to(run, self._stored())
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
@@ -107,19 +106,20 @@ class _Shelf:
             return
         span.attributes[attr.RECORDING] = self._name
         with saving.lock_for(self._path):
-            outdated = self._stored_for(run)
-            others = [each for spans in self._stored().values() for each in spans if each is not outdated]
+            outdated = _answer_to(run, stored := self._stored())
+            others = [each for spans in stored.values() for each in spans if each is not outdated]
             saving.save(self._path, [*others, span])
-
-    def _stored_for(self, run: ToolRun) -> Span | None:
-        alike = self._stored().get(_key(run.tool.name, run.arguments_text), ())
-        return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
 
     def _stored(self) -> dict[str, list[Span]]:
         with suppress(FileNotFoundError):
             status = self._path.stat()
             return _index(self._path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size)
         return {}
+
+
+def _answer_to(run: ToolRun, stored: dict[str, list[Span]]) -> Span | None:
+    alike = stored.get(_key(run.tool.name, run.arguments_text), ())
+    return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
 
 
 def _key(tool: str, arguments: str) -> str:
