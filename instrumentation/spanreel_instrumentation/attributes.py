@@ -27,10 +27,13 @@ RARE_COUNTS = {
     "image_cache_read": "gen_ai.usage.image.cache_read.input_tokens",
     "cache_write_1h": "spanreel.usage.cache_write_1h.input_tokens",
     "web_search": "spanreel.usage.web_searches",
+    # Counted but not billed. Below zero: billed, though the usual counts leave them out.
     "unbilled_input": "spanreel.usage.unbilled.input_tokens",  # apart from cached ones
     "unbilled_cached": "spanreel.usage.unbilled.cache_read.input_tokens",
     "unbilled_output": "spanreel.usage.unbilled.output_tokens",
 }
+UNBILLED_COUNTS = frozenset(name for kind, name in RARE_COUNTS.items() if kind.startswith("unbilled"))
+CHARGE = "spanreel.usage.charge"  # what the reply says that the call cost, in the provider's currency
 TOKEN_TYPE = "gen_ai.token.type"
 AGENT_NAME = "gen_ai.agent.name"  # on an agent's span and on everything inside it
 TOOL_NAME = "gen_ai.tool.name"

@@ -120,8 +120,12 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
         if count:
             counts.append((attr.RARE_COUNTS[kind], count))
     for name, count in counts:
-        if count is not None and isinstance(count, (int, float)) and 0 <= count < _MOST_TOKENS:
+        if count is None or not isinstance(count, (int, float)):
+            continue
+        if 0 <= count < _MOST_TOKENS or (name in attr.UNBILLED_COUNTS and abs(count) < _MOST_TOKENS):
             attributes[name] = int(count)
+    if reply.charge and isinstance(reply.charge, (int, float)) and 0 < reply.charge < _MOST_TOKENS:
+        attributes[attr.CHARGE] = float(reply.charge)
     if reply.finish_reasons:
         attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
     if reply.messages:

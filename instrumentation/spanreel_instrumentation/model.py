@@ -61,6 +61,8 @@ class Reply:
     error_message: str | None = None
     rare_counts: dict[str, Json] = field(default_factory=dict, compare=False)
     """By the keys of `attributes.RARE_COUNTS`. They are read for their price, and never written."""
+    charge: Json = field(default=None, compare=False)
+    """What the reply says that the call cost."""
 
     @property
     def parts(self) -> list[Part]:

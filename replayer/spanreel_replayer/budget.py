@@ -19,6 +19,8 @@ _BILLED = re.compile(
     r"|/v1/(chat|complete|generate)$|:(predict|batchGen|rawPredict|streamRawPredict)"
     r"|mistral\.ai/v1/conversations"
 )
+# Their replies state a charge. It includes fees that no count shows, such as for reading a file.
+_CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
 # In a reply: a tier that costs more than the listed price, and model turns that its token counts leave out.
 _PREMIUM = re.compile(r'"(?:service_tier|serviceTier|speed)": ?"(priority|fast|ultrafast)"')
 _UNCOUNTED_TURN = re.compile(r'"iterations": ?\[.*?"type": ?"(compaction|advisor_message)"', re.S)
@@ -59,13 +61,15 @@ class Budget:
             return None
         tokens_in: int = attributes[attr.INPUT_TOKENS] + attributes.get(attr.ADDED_TOKENS, 0)
         if name == "max_tokens":
-            return tokens_in + int(attributes.get(attr.OUTPUT_TOKENS, 0))
+            return tokens_in + int(attributes.get(attr.OUTPUT_TOKENS, 0)) + _beyond_the_counts(span)
         from spanreel_instrumentation.prices import cost_of
 
         counted = {key: value for key, value in attributes.items() if key != attr.FAULT}
         # Some prices go by the hour, and a replay must cost the same whenever it runs.
         at_ns = (attr.RECORDED_SPAN_ID in attributes and recording and recording.start_ns) or span.start_ns
-        return cost_of(counted | {attr.INPUT_TOKENS: tokens_in}, at_ns, self._prices)
+        cost = cost_of(counted | {attr.INPUT_TOKENS: tokens_in}, at_ns, self._prices)
+        charge = attributes.get(attr.CHARGE, 0) if attributes.get(attr.PROVIDER) in _CHARGE_IN_USD else 0
+        return None if cost is None else max(cost, float(charge))
 
     @property
     def use(self) -> BudgetUse:
@@ -79,12 +83,20 @@ class Budget:
         return BudgetExceeded(f"The budget can't be checked.\n{use}") if use.unknown else None
 
 
+def _beyond_the_counts(span: Span) -> int:
+    return sum(max(-int(span.attributes.get(name, 0)), 0) for name in attr.UNBILLED_COUNTS)
+
+
 def _left_out(name: str, span: Span) -> str | None:
     reply = span.attributes.get(attr.RESPONSE_BODY, "")
-    if turn := _UNCOUNTED_TURN.search(reply):
+    turn = _UNCOUNTED_TURN.search(reply)
+    if turn and not _beyond_the_counts(span):  # an older recording
         return f"the {turn[1]} tokens"
-    tier = _PREMIUM.search(reply) if name == "max_cost_usd" else None
-    return f"the premium for the {tier[1]} tier" if tier else None
+    if name != "max_cost_usd":
+        return None
+    if tier := _PREMIUM.search(reply):
+        return f"the premium for the {tier[1]} tier"
+    return "the premium for the advisor" if turn and turn[1] == "advisor_message" else None
 
 
 def _is_free(span: Span) -> bool:

@@ -1,6 +1,7 @@
 """Costs agree with those that genai-prices itself works out."""
 
 import json
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,7 @@ from genai_prices import Usage, calc_price, extract_usage
 
 from spanreel_analytics.cost import cost_report
 from spanreel_analytics.traces import Traces
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import to_ns
 from spanreel_instrumentation.describe import exchange_span
 from spanreel_instrumentation.prices import cost_of
@@ -52,7 +54,8 @@ def stored_usage(call):
 
 def by_genai_prices(call, usage):
     at = call["started_at"].replace(tzinfo=UTC)
-    for model in filter(None, (call["response_model"], call["request_model"]) if price_id(call) else ()):
+    asked = None if (call["request_model"] or "").endswith(":free") else call["request_model"]
+    for model in filter(None, (call["response_model"], asked) if price_id(call) else ()):
         with suppress(LookupError):
             return float(
                 calc_price(usage, model, provider_id=price_id(call), genai_request_timestamp=at).total_price
@@ -94,8 +97,9 @@ def extracted_usage(call, body):
     return None
 
 
-@needs_data
-def test_real_traffic_costs_what_genai_prices_says():
+@pytest.fixture
+def traffic():
+    """Each priced call of the real traffic, with its attributes and its reply's body."""
     at, redactor = to_ns(datetime(2026, 12, 1, 12, tzinfo=UTC)), Redactor()
     exchanges = [each for file in WIRE_FILES for talk in conversations(file) for each in talk["exchanges"]]
     spans = [
@@ -110,18 +114,40 @@ def test_real_traffic_costs_what_genai_prices_says():
         ).without_payloads()
         for number, each in enumerate(exchanges)
     ]
-    calls = priced_calls(spans)
-    # Cohere bills fewer tokens than it counts, so only the second check holds for it.
-    assert len(assert_agreement([call for call in calls if call["provider"] != "cohere"])) > 550
+    return [
+        (call, json.loads(call["attributes"]), response_of(exchanges[int(call["span_id"], 16)]).body)
+        for call in priced_calls(spans)
+    ]
 
-    bodies = [response_of(exchanges[int(call["span_id"], 16)]).body for call in calls]
+
+@needs_data
+def test_real_traffic_costs_what_genai_prices_says(traffic):
+    billed_as_counted = [call for call, known, _ in traffic if attr.UNBILLED_COUNTS.isdisjoint(known)]
+    assert len(assert_agreement(billed_as_counted)) > 550
+
+    # It overlooks the tokens that Mistral reports as cached, and what is billed beyond the counts.
+    overlooked = re.compile(rb'"(num_cached_tokens|web_search_call|webSearchQueries|advisor_message)"')
     read = [
         (call, usage)
-        for call, body in zip(calls, bodies, strict=True)
-        # It overlooks the tokens that Mistral reports as cached.
-        if b'"num_cached_tokens"' not in body and (usage := extracted_usage(call, body))
+        for call, known, body in traffic
+        if not overlooked.search(body) and known.get("spanreel.usage.unbilled.output_tokens", 0) >= 0
+        if (usage := extracted_usage(call, body))
     ]
     assert len(assert_agreement(*zip(*read, strict=True))) > 250
+
+
+@needs_data
+def test_real_traffic_costs_what_its_provider_charged(traffic):
+    # Fees that the bundled prices lack, or have one figure for: searches, reading a file, a request's size.
+    has_fee = re.compile(rb'"(web_search_requests|web_search_call|file|request_cost)"')
+    stated = [
+        (call["cost_usd"], known[attr.CHARGE])
+        for call, known, body in traffic
+        if attr.CHARGE in known and call["cost_usd"] is not None and not has_fee.search(body)
+    ]
+    ours, theirs = zip(*stated, strict=True)
+    assert len(stated) > 30
+    assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-8)
 
 
 @pytest.mark.parametrize(

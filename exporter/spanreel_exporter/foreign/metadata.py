@@ -70,6 +70,7 @@ _COUNTS = {
         "llm.token_count.completion_details.reasoning", "gen_ai.usage.details.reasoning_tokens",
     ),
 }  # fmt: skip
+_TOTALS = ("gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens")
 _FINISH_REASONS = (attr.FINISH_REASONS, "anthropic.message.stop_reason", "llm.finish_reason")
 _PROVIDERS = (attr.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
 _OTHER_NAMES = {
@@ -117,19 +118,21 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     address = first_of(given, ("gen_ai.openai.api_base", attr.SERVER_ADDRESS))
     if provider := _provider(str(first_of(given, _PROVIDERS) or ""), str(address or "")):
         found[attr.PROVIDER] = provider
-    if source == "openllmetry" and provider == "gcp.gen_ai":
-        found |= _with_thoughts(found, given.get("gen_ai.usage.total_tokens"))
+    is_gemini = source == "openllmetry" and provider == "gcp.gen_ai"
+    found |= _with_thoughts(found, first_of(given, _TOTALS), are_unlisted=is_gemini)
     if reasons := parsed_or_text(first_of(given, _FINISH_REASONS)):  # some tools store the list as JSON
         found[attr.FINISH_REASONS] = reasons if isinstance(reasons, list) else [reasons]
     return found | _streaming(span)
 
 
-def _with_thoughts(counts: Attributes, total: object) -> Attributes:
-    """OpenLLMetry has Gemini's thinking, which is billed as output, only in the total."""
+def _with_thoughts(counts: Attributes, total: object, are_unlisted: bool) -> Attributes:
+    """Thinking is billed as output. xAI counts it apart, and OpenLLMetry has Gemini's only in the total."""
     asked, answered = counts.get(attr.INPUT_TOKENS), counts.get(attr.OUTPUT_TOKENS)
-    if isinstance(total, int) and asked and answered is not None and total > asked + answered:
-        return {attr.OUTPUT_TOKENS: total - asked}
-    return {}
+    if not (isinstance(total, int) and asked and answered is not None):
+        return {}
+    beyond = total - asked - answered
+    is_thinking = beyond > 0 and (are_unlisted or beyond == counts.get(attr.REASONING_TOKENS))
+    return {attr.OUTPUT_TOKENS: answered + beyond} if is_thinking else {}
 
 
 def _operation(given: Attributes) -> str:

@@ -68,6 +68,13 @@ _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "applicati
 _OWN_BLOCKS = ("_tool_use", "_tool_result", "redacted_thinking", "search_result", "document", "compaction")
 """How the types end of the blocks that only Anthropic knows."""
 
+_UNCOUNTED_TURNS = ("compaction", "advisor_message")
+_BILLED_AS = {
+    "unbilled_input": ("input_tokens", "cache_creation_input_tokens"),
+    "unbilled_cached": ("cache_read_input_tokens",),
+    "unbilled_output": ("output_tokens",),
+}
+
 
 class _Messages(Dialect):
     def read_request(self, url: str, body: Json) -> Prompt:
@@ -131,6 +138,7 @@ class _Messages(Dialect):
             rare_counts={
                 "cache_write_1h": usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens"),
                 "web_search": usage.get("server_tool_use", {}).get("web_search_requests"),
+                **_uncounted_turns(usage),
             },
         )
 
@@ -205,6 +213,14 @@ class Anthropic(_Messages, WritingDialect):
         status = status or USUAL_STATUS[kind]
         error_type = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return json_response({"type": "error", "error": {"type": error_type, "message": message}}, status)
+
+
+def _uncounted_turns(usage: Fields) -> Fields:
+    """Compaction and an advisor are billed, but are not in the reply's own counts."""
+    turns = [turn for turn in usage.get("iterations", ()) if turn.get("type") in _UNCOUNTED_TURNS]
+    return {
+        kind: -sum(turn.get(key) or 0 for turn in turns for key in keys) for kind, keys in _BILLED_AS.items()
+    }
 
 
 def _read_block(block: Fields) -> Part:

@@ -1,6 +1,6 @@
 """Embedding APIs. Each input is a message. A reply has usage but no messages: vectors stay in the payload."""
 
-from spanreel_instrumentation.dialects import cohere, openai_common
+from spanreel_instrumentation.dialects import cohere, openai_common, openai_usage
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.dialects.gemini_content import camel, read_parts
 from spanreel_instrumentation.dialects.reading import Fields, first_known, rest, start_prompt, total
@@ -22,7 +22,7 @@ class _Embeddings(Dialect):
         return Reply(model=body.get("model") or None, id=body.get("id"), usage=self._usage(body))
 
     def _usage(self, body: Fields) -> Usage:
-        return openai_common.read_usage(body.get("usage"))
+        return openai_usage.read_usage(body.get("usage"))
 
 
 class OpenAIEmbeddings(_Embeddings):

@@ -128,10 +128,13 @@ class Gemini(WritingDialect):
         parts: dict[int, list[Part]] = defaultdict(list)
         reasons: dict[int, str] = {}
         raw_reasons: dict[int, str] = {}
+        queries: set[str] = set()
         for event in events:
             for position, candidate in enumerate(event.get("candidates") or ()):
                 index = candidate.get("index") or position
                 parts[index] += read_parts(candidate.get("content"))
+                if grounding := candidate.get("groundingMetadata"):
+                    queries.update(filter(None, grounding.get("webSearchQueries") or ()))
                 if reason := enum_name(candidate.get("finishReason"), _NUMBERED_REASONS):
                     reasons[index], raw_reasons[index] = reason, str(candidate["finishReason"])
                     if _REASONS.get(reason) == "content_filter":
@@ -152,7 +155,7 @@ class Gemini(WritingDialect):
             cache_read_tokens=usage.get("cachedContentTokenCount"),
             reasoning_tokens=usage.get("thoughtsTokenCount"),
         )
-        reply.rare_counts = media_counts(usage, _DETAILS, "tokenCount")
+        reply.rare_counts = media_counts(usage, _DETAILS, "tokenCount") | searches(len(queries), reply.model)
         return reply
 
     def is_last(self, event: Fields) -> bool:
@@ -201,6 +204,11 @@ class Gemini(WritingDialect):
         status = status or USUAL_STATUS[kind]
         error = {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}
         return json_response({"error": error}, status)
+
+
+def searches(count: int, model: str | None) -> dict[str, int]:
+    """Before Gemini 3, a prompt pays for one search, however many it makes."""
+    return {"web_search": 1 if "gemini-2" in (model or "") else count} if count else {}
 
 
 def media_counts(usage: Fields, uses: dict[str, str], count_key: str) -> dict[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spanreel_instrumentation.dialects import gemini_steps
 from spanreel_instrumentation.dialects.base import USUAL_STATUS, ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.framing import DONE, json_request, json_response, sse_response
-from spanreel_instrumentation.dialects.gemini import media_counts, write_usage
+from spanreel_instrumentation.dialects.gemini import media_counts, searches, write_usage
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     choice_of,
@@ -127,7 +127,8 @@ class GeminiInteractions(WritingDialect):
                 reasoning_tokens=usage.get("total_thought_tokens"),
             ),
             [status] if status else [],
-            rare_counts=media_counts(usage, _DETAILS, "tokens") | _searches(usage, whole.get("model") or ""),
+            rare_counts=media_counts(usage, _DETAILS, "tokens")
+            | searches(_queries(usage), whole.get("model")),
         )
 
     def failure_in(self, event: Fields) -> Fields | None:
@@ -215,11 +216,9 @@ def _assembled(events: list[Fields]) -> Fields:
     return whole | present(steps=steps or None)
 
 
-def _searches(usage: Fields, model: str) -> dict[str, int]:
-    """Before Gemini 3, a prompt pays for one search, however many it makes."""
+def _queries(usage: Fields) -> int:
     tools = usage.get("grounding_tool_count") or ()
-    count = sum(tool.get("count") or 0 for tool in tools if tool.get("type") == "google_search")
-    return {"web_search": 1 if "gemini-2" in model else count} if count else {}
+    return sum(tool.get("count") or 0 for tool in tools if tool.get("type") == "google_search")
 
 
 def _stream(head: Fields, steps: list[Fields], ending: Fields) -> Response:

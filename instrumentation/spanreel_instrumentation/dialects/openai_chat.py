@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from spanreel_instrumentation.dialects import openai_common as common
 from spanreel_instrumentation.dialects.base import Dialect, ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.framing import DONE, json_request, json_response, sse_response
+from spanreel_instrumentation.dialects.openai_usage import add_usage, write_usage
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     choice_of,
@@ -87,8 +88,7 @@ class _Completions(Dialect):
             messages.append(choice_of(_parts_of(deltas[index]), reasons.get(index), _REASONS))
             if index in reasons:
                 finish_reasons.append(reasons[index])
-        counts, rare_counts = common.read_usage(usage), common.read_rare_counts(usage or {})
-        return Reply(messages, model, reply_id, counts, finish_reasons, rare_counts=rare_counts)
+        return add_usage(Reply(messages, model, reply_id, finish_reasons=finish_reasons), usage)
 
     def failure_in(self, event: Fields) -> Fields | None:
         if event.get("error") or event.get("object") == "error":
@@ -152,7 +152,7 @@ class OpenAIChat(_Completions, WritingDialect):
     def write_reply(self, reply: Reply, prompt: Prompt, request: Request) -> Response:
         provider = provider_name(request.url, request.headers.get("user-agent", ""), None, {})
         choices = [_write_choice(index, choice, provider) for index, choice in enumerate(reply.messages)]
-        usage = common.write_usage(reply.usage, "prompt_tokens", "completion_tokens")
+        usage = write_usage(reply.usage, "prompt_tokens", "completion_tokens")
         head = {"id": reply.id, "object": "chat.completion", "created": CREATED, "model": reply.model}
         if not prompt.stream:
             tail = {"usage": usage} if usage or provider == "mistral_ai" else {}

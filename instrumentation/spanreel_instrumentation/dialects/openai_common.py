@@ -6,7 +6,6 @@ from spanreel_instrumentation.dialects.reading import (
     Fields,
     blob_part,
     content_parts,
-    first_known,
     function_tool,
     generic_part,
     parse_arguments,
@@ -17,9 +16,9 @@ from spanreel_instrumentation.dialects.reading import (
     text_parts,
     url_part,
 )
-from spanreel_instrumentation.dialects.writing import pick, present
+from spanreel_instrumentation.dialects.writing import pick
 from spanreel_instrumentation.exchange import Response
-from spanreel_instrumentation.model import Json, Message, Part, Prompt, Usage, text_of
+from spanreel_instrumentation.model import Json, Message, Part, Prompt, text_of
 
 DEPLOYMENT = r"(?:/deployments/(?P<model>[^/]+))?"
 """Azure's way of naming the model."""
@@ -155,48 +154,6 @@ def take_format(prompt: Prompt, holder: Fields, key: str) -> None:
             "type": "json",
         }
         del holder[key]
-
-
-def read_usage(usage: Fields | None) -> Usage:
-    if not usage:
-        return Usage()
-    given = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    made = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
-    return Usage(
-        first_known(usage.get("prompt_tokens"), usage.get("input_tokens")),
-        first_known(usage.get("completion_tokens"), usage.get("output_tokens")),
-        first_known(
-            given.get("cached_tokens"),
-            usage.get("prompt_cache_hit_tokens"),
-            usage.get("num_cached_tokens"),
-            usage.get("cached_tokens"),
-        ),
-        first_known(given.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
-        first_known(made.get("reasoning_tokens"), usage.get("reasoning_tokens")),
-    )
-
-
-def read_rare_counts(usage: Fields) -> Fields:
-    return {
-        "audio_input": (usage.get("prompt_tokens_details") or {}).get("audio_tokens"),
-        "audio_output": (usage.get("completion_tokens_details") or {}).get("audio_tokens"),
-        "web_search": usage.get("num_search_queries"),  # Perplexity's
-    }
-
-
-def write_usage(usage: Usage, given: str, made: str) -> Fields:
-    """`given` and `made` are the API's names for input and output tokens."""
-    counts = (usage.input_tokens, usage.output_tokens)
-    cached = present(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
-    return rest(
-        {
-            given: usage.input_tokens,
-            made: usage.output_tokens,
-            "total_tokens": None if None in counts else sum(filter(None, counts)),
-            f"{given}_details": cached or None,
-            f"{made}_details": present(reasoning_tokens=usage.reasoning_tokens) or None,
-        }
-    )
 
 
 def write_function(tool: Fields) -> Fields:

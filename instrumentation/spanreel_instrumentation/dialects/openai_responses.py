@@ -6,6 +6,7 @@ from itertools import groupby
 from spanreel_instrumentation.dialects import openai_common as common
 from spanreel_instrumentation.dialects.base import ErrorKind, WritingDialect
 from spanreel_instrumentation.dialects.framing import json_request, json_response, sse_response
+from spanreel_instrumentation.dialects.openai_usage import add_usage, write_usage
 from spanreel_instrumentation.dialects.reading import (
     Fields,
     choice_of,
@@ -89,13 +90,11 @@ class OpenAIResponses(WritingDialect):
         if "output" not in events[-1] and reason in ("in_progress", "queued"):
             reason = None  # the stream was cut, so this is only how it began
         parts = [part for item in items for part in _read_item(_without_bookkeeping(item))]
-        return Reply(
-            [choice_of(parts, reason, _REASONS)],
-            latest.get("model") or None,
-            latest.get("id"),
-            common.read_usage(latest.get("usage")),
-            [reason] if reason else [],
-        )
+        reply = Reply([choice_of(parts, reason, _REASONS)], latest.get("model") or None, latest.get("id"))
+        reply.finish_reasons = [reason] if reason else []
+        counts = add_usage(reply, latest.get("usage")).rare_counts
+        counts["web_search"] = counts.get("web_search") or _searches(latest, items)
+        return reply
 
     def failure_in(self, event: Fields) -> Fields | None:
         if event.get("type") == "response.failed":
@@ -140,7 +139,7 @@ class OpenAIResponses(WritingDialect):
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
-            "usage": common.write_usage(reply.usage, "input_tokens", "output_tokens") or None,
+            "usage": write_usage(reply.usage, "input_tokens", "output_tokens") or None,
         }
         if not prompt.stream:
             return json_response(response)
@@ -149,6 +148,16 @@ class OpenAIResponses(WritingDialect):
 
     def write_error(self, kind: ErrorKind, message: str, status: int | None = None) -> Response:
         return common.write_error(kind, message, status)
+
+
+def _searches(response: Fields, items: list[Fields]) -> Json:
+    """Where the reply gives no count, its items do. Opening or searching a page is free."""
+    if counted := (response.get("tool_usage") or {}).get("web_search"):
+        return counted.get("num_requests")
+    calls = [
+        item for item in items if item.get("type") == "web_search_call" and item.get("status") != "failed"
+    ]
+    return sum((call.get("action") or {}).get("type", "search") == "search" for call in calls)
 
 
 def _add_item(messages: list[Message], item: Fields) -> None:

@@ -19,6 +19,7 @@ from tests.replayer.what_if.sdks import every_form, every_sdk
 
 # Each of the shop's four model calls uses 90 + 10 tokens.
 PRICED = {"prices": lambda call: (call.input_tokens + call.output_tokens) / 1000}
+ADVICE = {"type": "advisor_message", "input_tokens": 3, "output_tokens": 2}
 
 
 @pytest.mark.parametrize("limit", [{"max_tokens": 150}, {"max_cost_usd": 0.15, **PRICED}])
@@ -50,6 +51,9 @@ def test_a_billed_call_that_cannot_be_counted_is_named(shop):
             "max_tokens",
             "the compaction tokens",
         ),
+        ({"iterations": [{"type": "compaction", "input_tokens": 3}]}, "max_cost_usd", None),
+        ({"iterations": [ADVICE]}, "max_cost_usd", "the premium for the advisor"),
+        ({"iterations": [ADVICE]}, "max_tokens", None),
         ({"speed": "fast"}, "max_tokens", None),
         ({"service_tier": "standard", "iterations": [{"type": "message"}]}, "max_cost_usd", None),
     ],
@@ -64,7 +68,7 @@ def test_what_a_call_is_billed_for_beyond_its_counts_is_named(usage, limit, left
     }
     with ScriptedProvider([json_response(reply)]) as provider:
         for mode in ("record", "replay"):
-            with spanreel.session("run.jsonl", mode, **{limit: 10}):
+            with spanreel.session("run.jsonl", mode, **{limit: 20}):
                 sdks.Anthropic(provider.url)()
             said = [str(each.message) for each in recwarn if each.category is spanreel.SpanreelWarning]
             assert [each.partition("leaves out ")[2] for each in said] == (
