@@ -43,7 +43,9 @@ def judge_model(checks: Checks, expectation: LlmJudge) -> Model:
 
 
 def question(expectation: LlmJudge, turn: Turn) -> str:
-    calls = [{"tool": call.name, "arguments": call.arguments, "result": call.result} for call in turn.calls]
+    calls = [
+        {"tool": call.name, "arguments": call.arguments, "result": call.result} for call in turn.own_calls
+    ]
     transcript = {"user": turn.message, "tool_calls": calls, "response": turn.response}
     criteria = "\n".join(expectation.criteria)
     return f"Criteria: {criteria}\n\nTranscript: {json.dumps(transcript, ensure_ascii=False)}"

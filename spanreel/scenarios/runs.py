@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from spanreel.jsontext import parsed
+from spanreel.scenarios.built_in_calls import SIGN_OF_ONE, built_in_calls
 from spanreel.scenarios.messages import are_messages, last_user_text, results_for
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import Json, Part, tool_calls_in
@@ -79,6 +80,8 @@ class ToolCall:
     raised: bool = False
     step: int | None = None
     """The session's step. None for a call that is known only from the model's request for it."""
+    built_in: bool = False
+    """Of a provider's own tool, or of an MCP server that the provider called."""
 
     @property
     def failed(self) -> bool:
@@ -100,6 +103,10 @@ class Turn:
     first_step: int = 0
     """The session's step at which it began."""
     finished: bool = True
+
+    @property
+    def own_calls(self) -> list[ToolCall]:
+        return [call for call in self.calls if not call.built_in]
 
 
 class Run:
@@ -252,12 +259,23 @@ class Run:
                 continue
             if unanswered and span.is_chat:
                 _take_results(unanswered, self._messages(span, attr.INPUT_MESSAGES))
+            calls += self._built_in_calls(span)
             if not self._traced_tools.issuperset(attributes.get(attr.TOOL_NAMES, ())):
                 asked = tool_calls_in(self._messages(span, attr.OUTPUT_MESSAGES)[:1])
                 made = [ToolCall(part["name"], part.get("arguments")) for part in asked]
                 calls += [call for call in made if call.name not in self._traced_tools]
                 unanswered += [(asked, made)] if asked else []
         return calls
+
+    def _built_in_calls(self, span: Span) -> list[ToolCall]:
+        if not SIGN_OF_ONE.search(str(span.attributes.get(attr.OUTPUT_MESSAGES))):
+            return []
+        return [
+            ToolCall(call.name, call.arguments, raised=call.failed, built_in=True)
+            for message in self._messages(span, attr.OUTPUT_MESSAGES)[:1]
+            for call in built_in_calls(message["parts"])
+            if call.name not in self._traced_tools
+        ]
 
 
 def runs_in(spans: Iterable[Span]) -> list[Run]:

@@ -32,7 +32,7 @@ class ToolCalled(AboutTool):
     tool: MostlyOne = spelled(f"{_TOOL} tools value", min_length=1)
     args: dict[str, Json] = spelled(_ARGS, {})
     position: int | None = Field(None, ge=1)
-    """Which of the turn's tool calls it has to be, from 1."""
+    """Which of the turn's calls of the agent's own tools it has to be, from 1."""
     main_field = "tool"
 
     def details(self) -> str:
@@ -40,7 +40,7 @@ class ToolCalled(AboutTool):
         return ", ".join(self.tool) + position + (f" with {as_text(self.args)}" if self.args else "")
 
     def problem(self, turn: Turn, helpers: Helpers) -> str | None:
-        calls = turn.calls[self.position - 1 : self.position] if self.position else turn.calls
+        calls = turn.own_calls[self.position - 1 : self.position] if self.position else turn.calls
         found = {call.name for call in calls if not self.args or _holds(call.arguments, self.args, False)}
         return None if found.issuperset(self.tool) else _called(turn.calls)
 
@@ -111,14 +111,14 @@ class ToolArgsContain(AboutTool):
 class ToolCallCount(AboutTool, Bounded):
     type: Literal["tool_call_count"]
     tool: Text | None = spelled(_TOOL, None)
-    """By default, all tools."""
+    """By default, all of the agent's own tools."""
     main_field = "exactly"
 
     def details(self) -> str:
         return f"{self.tool or ''} {self.bounds()}".strip()
 
     def problem(self, turn: Turn, helpers: Helpers) -> str | None:
-        count = len(self.calls(turn))
+        count = len(self.calls(turn) if self.tool else turn.own_calls)
         return None if self.admits(count) else f"it made {plural(count, 'call')}"
 
 
