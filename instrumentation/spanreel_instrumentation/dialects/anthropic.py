@@ -110,7 +110,12 @@ class _Messages(Dialect):
             if kind == "content_block_delta":
                 deltas[event.get("index", 0)].append(event.get("delta") or {})
             elif kind == "content_block_start":
-                blocks[event.get("index", 0)] = event.get("content_block") or {}
+                block = blocks[event.get("index", 0)] = event.get("content_block") or {}
+                if block.get("type") == "fallback":  # another model takes over, and is the one billed
+                    message |= pick(block.get("to") or {}, "model")
+            elif kind == "content_block_stop" and event.get("incomplete"):  # no part of the reply
+                blocks.pop(event.get("index", 0), None)
+                deltas.pop(event.get("index", 0), None)
             elif kind in ("message_start", "message_delta") or "content" in event:
                 news = event.get("message") or event.get("delta") or event
                 message |= rest(news)

@@ -268,3 +268,26 @@ def test_anthropic_inside_bedrock():
 def test_completions_and_embeddings(name, body):
     reply = reply_in(name, body)
     assert (reply.usage, reply.text) == (Usage(4), None if name.endswith("embeddings") else "a")
+
+
+def test_a_stream_that_falls_back_is_the_second_models_and_drops_what_was_cut():
+    def block(content, *deltas, **ending):
+        yield {"type": "content_block_start", "index": 0, "content_block": content}
+        yield from ({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": 0, **ending}
+
+    call = {"type": "tool_use", "id": "1", "name": "refund", "input": {}}
+    fallback = {"type": "fallback", "from": {"model": "first"}, "to": {"model": "second"}}
+    reply = reply_in(
+        "anthropic",
+        sse(
+            {"type": "message_start", "message": {"model": "first", "content": []}},
+            *block(call, {"type": "input_json_delta", "partial_json": '{"or'}, incomplete=True),
+            *block(fallback, incomplete=False),
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        ),
+    )
+    assert reply == reply_in(
+        "anthropic", {"model": "second", "content": [fallback], "stop_reason": "end_turn"}
+    )
+    assert (reply.model, reply.tool_calls) == ("second", [])
