@@ -17,7 +17,7 @@ _PARTS = 10**9  # use is summed in whole billionths, so that a run exactly at it
 _BILLED = re.compile(
     r"/(images|audio|videos|batches|rerank|ocr|invoke|runs|compact|decisions|interactions|sessions)\b"
     r"|/v1/(chat|complete|generate)$|:(predict|batchGen|rawPredict|streamRawPredict)"
-    r"|mistral\.ai/v1/conversations"
+    r"|/cachedContents$|mistral\.ai/v1/conversations"
 )
 # Their replies state a charge. It includes fees that no count shows, such as for reading a file.
 _CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
