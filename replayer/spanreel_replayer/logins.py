@@ -6,13 +6,22 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.patching import Patches
+from spanreel_instrumentation.payloads import request_headers
+from spanreel_instrumentation.span import Attributes
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.keys import GOOGLE_CREDENTIALS, placeholder_for
 
 _google, _entra = Patches(), Patches()
 _MODEL_SCOPES = ("https://cognitiveservices.azure.", "https://ai.azure.")
 _MACHINES_OWN = ("DefaultAzure", "ManagedIdentity", "AzureCli", "AzureDeveloperCli")
+
+
+def asks_metadata_server(call: Attributes) -> bool:
+    """Off the cloud such a request fails, and the next login is tried. Replay's placeholders make none."""
+    is_googles = request_headers(call).get("metadata-flavor") == "Google"
+    return is_googles or "/metadata/identity/oauth2/token" in call.get(attr.URL, "")
 
 
 def placeholder_logins(hosts: AllowedHosts) -> list[Patches]:

@@ -5,6 +5,7 @@ import time
 import openai
 import pytest
 from azure import identity
+from azure.core.credentials import AccessTokenInfo
 from azure.core.exceptions import ClientAuthenticationError
 from azure.identity import aio
 
@@ -42,6 +43,27 @@ async def test_replay_needs_no_login(chat, metadata_server, library, kind):
         assert await ask(azure_ad_token_provider=tokens) == "echo: hello"
         assert "placeholder" in (await done(credential.get_token("https://ai.azure.com/.default"))).token
     assert (len(chat.provider.requests), metadata_server.requests) == (1, [])
+
+
+@pytest.mark.filterwarnings("error::spanreel.SpanreelWarning")
+@pytest.mark.parametrize("is_in_the_cloud", [True, False])
+def test_a_login_made_while_recording_is_not_missed_in_replay(chat, monkeypatch, is_in_the_cloud):
+    def ask():
+        tokens = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), MODELS)
+        client = openai.AzureOpenAI(azure_endpoint=chat.url, api_version="1", azure_ad_token_provider=tokens)
+        return client.chat.completions.create(model="m", messages=HELLO).choices[0].message.content
+
+    if not is_in_the_cloud:
+        with ScriptedProvider() as gone:
+            monkeypatch.setenv("AZURE_POD_IDENTITY_AUTHORITY_HOST", gone.url)
+        token = AccessTokenInfo("from-az", int(time.time()) + 7200)
+        monkeypatch.setattr(identity.AzureCliCredential, "get_token_info", lambda *_, **__: token)
+    with chat.record(allow_hosts=[]) as run:
+        ask()
+    assert (run.calls[0].category, run.calls[0].status_code) == ("http", 200 if is_in_the_cloud else None)
+    with chat.replay(allow_hosts=[]) as run:
+        assert ask() == "echo: hello"
+    assert [call.outcome for call in run.report.calls] == ["replayed"]  # the launcher fails on a missing one
 
 
 def test_the_placeholder_does_not_outlast_the_session(chat):

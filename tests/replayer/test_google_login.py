@@ -7,9 +7,12 @@ import anthropic
 import google.auth
 import pytest
 from google import genai
+from google.auth.compute_engine import _metadata
+from google.auth.transport.requests import Request
 from google.oauth2.credentials import Credentials
 
 import spanreel
+from spanreel.scripted import ScriptedProvider
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +69,16 @@ def test_so_is_a_metadata_server_that_replay_may_reach(chat, monkeypatch):
     monkeypatch.setenv("GCE_METADATA_HOST", chat.url.removeprefix("http://"))
     with chat.replay(), pytest.raises(google.auth.exceptions.DefaultCredentialsError):
         google.auth.default()
+
+
+@pytest.mark.filterwarnings("error::spanreel.SpanreelWarning")
+def test_a_metadata_server_that_failed_while_recording_is_not_missed_in_replay(chat):
+    with ScriptedProvider() as gone:
+        url = gone.url
+    with chat.record(allow_hosts=[]) as run:
+        with pytest.raises(google.auth.exceptions.TransportError):
+            _metadata.get(Request(), "project/project-id", f"{url}/computeMetadata/v1/", retry_count=1)
+        gemini(chat.url, Credentials("dummy"))()
+    assert [call.status_code for call in run.calls] == [None, 200]
+    with chat.replay(allow_hosts=[]):
+        assert gemini(chat.url)() == "echo: hello"
