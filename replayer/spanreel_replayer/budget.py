@@ -6,6 +6,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import BudgetExceeded
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.unread_calls import is_billed_http
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recorded import label_of
 from spanreel_replayer.recording import Recording
@@ -13,12 +14,6 @@ from spanreel_replayer.report import BudgetUse
 
 LIMITS = ("max_cost_usd", "max_tokens", "max_latency_ms")
 _PARTS = 10**9  # use is summed in whole billionths, so that a run exactly at its limit passes
-# Where a provider's model works, though the call is stored as plain HTTP.
-_BILLED = re.compile(
-    r"/(images|audio|videos|batches|rerank|ocr|invoke|runs|compact|decisions|interactions|sessions)\b"
-    r"|/v1/(chat|complete|generate)$|:(predict|batchGen|rawPredict|streamRawPredict)"
-    r"|/cachedContents$|mistral\.ai/v1/conversations"
-)
 # Their replies state a charge. It includes fees that no count shows, such as for reading a file.
 _CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
 # In a reply: a tier that costs more than the listed price, and model turns that its token counts leave out.
@@ -44,11 +39,9 @@ class Budget:
                     self._ledger.note("understated", f"{left_out} of {label_of(span)}")
 
     def note_if_billed(self, http: Span) -> None:
-        get = http.attributes.get
-        is_answered = get(attr.PROVIDER) and get(attr.HTTP_METHOD) == "POST" and not _is_free(http)
         limits_use = self._limits.keys() != {"max_latency_ms"}
-        if is_answered and limits_use and _BILLED.search(label := label_of(http)):
-            self._ledger.note("uncounted", label)
+        if limits_use and is_billed_http(http) and not _is_free(http):
+            self._ledger.note("uncounted", label_of(http))
 
     def _used(self, name: str, span: Span, recording: Recording | None) -> float | None:
         attributes = span.attributes

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from spanreel.scenarios import judge
 from spanreel.scenarios.expectations import Base, LlmJudge, Sql
+from spanreel.scenarios.expectations.tools import AboutTool
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runs import COMPLETED, Evaluation, Run, Turn
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
+from spanreel_instrumentation.unread_calls import hides_a_reply
 
 if TYPE_CHECKING:
     from spanreel_replayer.session import Session
@@ -68,6 +71,7 @@ class Checker:
         if self.redactor.originals:
             run = Run(run.spans, {**self.redactor.originals, **run.originals})
         self._warn_of_typos(run)
+        self._mind_unread_replies(run)
         helpers, error = _Helpers(self, run, self._shared), run.error
         groups: list[tuple[int | None, Turn, list[tuple[Base, str]]]] = [
             (index, turn, expectations)
@@ -99,6 +103,20 @@ class Checker:
             for expectation in expectations:
                 for text in expectation.misspelled_tools(known):
                     warnings.warn(f"{expectation.type}: {text}", SpanreelWarning, stacklevel=4)
+
+    def _mind_unread_replies(self, run: Run) -> None:
+        """`tool_not_called` and `response_not_contains` would pass on what they can't see."""
+        if not (self._reads_payloads and (unread := list(filter(hides_a_reply, run.spans)))):
+            return
+        urls = dict.fromkeys(span.attributes.get(attr.URL, span.name).partition("?")[0] for span in unread)
+        problem = f"Spanreel can't read what the model answered to {', '.join(urls)}"
+        is_noted = any(attr.ANSWER in span.attributes for span in run.spans)
+        if not (is_noted or run.whole.response or run.whole.calls):
+            raise SpanreelError(
+                f"{problem}, so there is nothing to check. Note the answer on spanreel.agent()."
+            )
+        if not is_noted or any(isinstance(each, AboutTool) for each in all_expectations(self.checks)):
+            warnings.warn(f"{problem}, so the expectations leave that out.", SpanreelWarning, stacklevel=4)
 
     def database_for(self, run: Run) -> "_Database":
         return _Database([run], self._queries, self._options)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from decimal import Decimal
 from types import SimpleNamespace
 
+import httpx2
 import openai
 import pytest
 
@@ -358,3 +359,32 @@ def test_expect_never_passes_on_nothing(serve):
             spanreel.expect(run)
         with pytest.raises(spanreel.SpanreelError, match="Did you mean 'tool_called'"):
             spanreel.expect(run, tool_caled="a")
+
+
+def test_nor_on_a_reply_that_it_cannot_read(recwarn):
+    def post(url, reply, status=200):
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(status, json=reply))
+        httpx2.Client(transport=transport).post(
+            f"http://127.0.0.1:9{url}", json={"model": "m", "input": "Hi"}
+        )
+
+    def session():
+        return spanreel.session("unread", mode="passthrough", providers={"127.0.0.1:9": "openai"})
+
+    for url, reply in (("/v1/threads/1/runs", {}), ("/v1/responses", {"status": "queued", "output": []})):
+        with session() as run:
+            post(url, reply)
+            with pytest.raises(spanreel.SpanreelError, match=f"{url}, so there is nothing to check"):
+                spanreel.expect(run, response_not_contains="sorry")
+            spanreel.expect(run, latency_under="1m")
+            with spanreel.agent("support") as support:
+                support.note(answer="Done.")
+            spanreel.expect(run, response_not_contains="sorry")
+            assert not [each for each in recwarn if each.category is spanreel.SpanreelWarning]
+            with pytest.warns(spanreel.SpanreelWarning, match=url) as caught:
+                spanreel.expect(run, tool_not_called="refund")
+            assert caught[0].filename == __file__
+    with session() as run:
+        post("/v1/images/generations", {})
+        post("/v1/threads/1/runs", {}, 400)
+        spanreel.expect(run, "tool_not_called")
