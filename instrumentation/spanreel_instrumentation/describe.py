@@ -108,6 +108,18 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
         attributes[attr.RESPONSE_MODEL] = str(reply.model)
     if reply.error_type is not None:
         attributes[attr.ERROR_TYPE] = str(reply.error_type)
+    add_usage_attributes(attributes, reply)
+    if reply.finish_reasons:
+        attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
+    if reply.messages:
+        attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
+        if text := reply.text:
+            attributes[attr.OUTPUT_TEXT] = text
+        attributes[attr.TOOL_NAMES] = [str(call["name"]) for call in reply.tool_calls]
+        attributes[attr.REFUSED] = reply.messages[0].get("finish_reason") == "content_filter"
+
+
+def add_usage_attributes(attributes: Attributes, reply: Reply) -> None:
     usage = reply.usage
     counts = [
         (attr.INPUT_TOKENS, usage.input_tokens),
@@ -126,14 +138,6 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
             attributes[name] = int(count)
     if reply.charge and isinstance(reply.charge, (int, float)) and 0 < reply.charge < _MOST_TOKENS:
         attributes[attr.CHARGE] = float(reply.charge)
-    if reply.finish_reasons:
-        attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
-    if reply.messages:
-        attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        if text := reply.text:
-            attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = [str(call["name"]) for call in reply.tool_calls]
-        attributes[attr.REFUSED] = reply.messages[0].get("finish_reason") == "content_filter"
 
 
 def exchange_span(

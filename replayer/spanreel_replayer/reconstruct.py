@@ -3,7 +3,6 @@
 A request matches when its form equals the span's. Both forms hold only what the span's tool recorded.
 """
 
-from spanreel_exporter.foreign.conversation import USAGE
 from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, parsed
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import values
@@ -17,6 +16,11 @@ from spanreel_replayer.neutral_forms import asked_form, prompt_of, recorded_form
 
 __all__ = ["answer", "asked_form", "has_content", "recorded_form", "same_arguments"]
 
+_USAGE = (
+    *(attr.INPUT_TOKENS, attr.OUTPUT_TOKENS),
+    *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
+)
+"""The attribute for each field of `Usage`."""
 _NEEDED = {"text": "content", "tool_call": "name", "tool_call_response": "response"}
 _ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
 _REASONS = {
@@ -112,5 +116,5 @@ def _reply_of(attributes: Attributes) -> Reply:
         if reason not in ("length", "content_filter") and any(part["type"] == "tool_call" for part in parts):
             reason = "tool_call"
         messages.append({"role": "assistant", "parts": parts, "finish_reason": reason})
-    usage = Usage(*map(attributes.get, USAGE))
+    usage = Usage(*map(attributes.get, _USAGE))
     return Reply(messages, attributes.get(attr.RESPONSE_MODEL), attributes.get(attr.RESPONSE_ID), usage)

@@ -1,5 +1,6 @@
 """Replies whose bill is more than their input and output counts, from scripted providers."""
 
+import json
 from pathlib import Path
 
 import httpx2
@@ -125,3 +126,11 @@ def test_another_tools_span_has_reasoning_in_its_output(total, answered):
     given = {f"llm.token_count.{name}": count for name, count in counts.items()}
     theirs = span(extra={"openinference.span.kind": "LLM", "llm.model_name": "grok-4", **given})
     assert normalise(theirs).attributes[attr.OUTPUT_TOKENS] == answered
+
+
+def test_a_reply_that_openinference_kept_whole_is_priced_like_one_of_spanreels():
+    given = {"openinference.span.kind": "LLM", "output.value": json.dumps(responses(SEARCH)[1])}
+    theirs = span(extra={**given, "llm.model_name": "m"})
+    theirs.scope = {"name": "openinference.instrumentation.openai"}
+    Path("prices.toml").write_text(PRICES)
+    assert cost_of(normalise(theirs).attributes, theirs.start_ns, "prices.toml") == pytest.approx(1028)

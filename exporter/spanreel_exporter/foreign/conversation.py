@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
 
 from spanreel_exporter.foreign import flattened
 from spanreel_exporter.foreign.parts import tidy_messages, tidy_part, tidy_tool
 from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, first_of, parsed, parsed_or_text
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.describe import add_usage_attributes
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
 from spanreel_instrumentation.dialects.reading import take_parameters
 from spanreel_instrumentation.model import Json, Message, Prompt, Reply
@@ -24,12 +24,6 @@ PARAMETERS = {
     "choice_count": attr.CHOICE_COUNT,
 }
 """The attribute for each of the neutral model's plain parameters."""
-
-USAGE = (
-    *(attr.INPUT_TOKENS, attr.OUTPUT_TOKENS),
-    *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
-)
-"""The attribute for each field of `Usage`."""
 
 _Reader = Callable[[Attributes], Json]
 _READERS: dict[str, tuple[_Reader, Callable[[Json], Json]]] = {
@@ -126,9 +120,7 @@ def _read_bodies(span: Span, found: Attributes, content: dict[str, Json]) -> Non
     reply = dialect.read_events([body])
     content[attr.OUTPUT_MESSAGES] = reply.messages
     # In a long chat, the limit on the number of attributes drops those that hold the usage.
-    found |= {
-        name: count for name, count in zip(USAGE, astuple(reply.usage), strict=True) if count is not None
-    }
+    add_usage_attributes(found, reply)
     found[attr.FINISH_REASONS] = reply.finish_reasons
     if reply.id:
         found[attr.RESPONSE_ID] = reply.id
