@@ -232,3 +232,10 @@ def test_parallel_calls_get_mocks_and_changes_in_the_model_s_order(serve, scenar
     assert scenario("run", path, "--runs", 6).data["passed"] == 6
     cases = scenario("fuzz", path, "--mutations", "extreme_number").data["cases"]
     assert {case["call"]: case["hits"] for case in cases} == {1: 5, 2: 0, 3: 5}
+
+
+def test_an_embedding_is_no_turn(serve, scenario, own):
+    serve(lambda prompt: "17", other=embedding)
+    assert (
+        scenario("run", own("retrieves", steps=[step("Hi", "tool_not_called")]), "--max-turns", 1).code == 0
+    )

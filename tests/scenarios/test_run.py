@@ -12,6 +12,7 @@ from spanreel.scenarios import store
 from spanreel.scenarios.results import wilson
 from spanreel_instrumentation.dialects import DIALECTS
 from spanreel_instrumentation.dialects.framing import json_response
+from spanreel_instrumentation.model import reply_of, tool_call_part
 from spanreel_instrumentation.options import load_options
 from tests.scenarios.planted import call, faulty, result, said, sound, step, system, tool, write
 
@@ -246,3 +247,14 @@ def test_a_secret_in_a_scenario_is_not_stored(serve, scenario):
     assert key not in str(
         spanreel.connect().execute("select attributes, payloads, events from spans").fetchall()
     )
+
+
+def test_a_failed_attempt_is_no_turn(serve, scenario):
+    serve([DIALECTS["ollama_chat"].write_error("server_error", "Busy."), "Hello."])
+    assert scenario("run", write(steps=[step("Hi", "tool_not_called")]), "--max-turns", 1).code == 0
+
+
+def test_no_mock_answers_a_call_whose_arguments_are_no_object(serve, scenario):
+    serve([reply_of(tool_call_part("count_items", ["lamp"])), "Sorry."])
+    path = write(agent={"provider": "openai"}, steps=[step("Hi", "no_tool_errors")])
+    assert scenario("run", path).data["runs"][0]["failures"] == ["step 1: no_tool_errors: count_items failed"]
