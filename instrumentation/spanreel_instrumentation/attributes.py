@@ -34,6 +34,7 @@ RARE_COUNTS = {
 }
 UNBILLED_COUNTS = frozenset(name for kind, name in RARE_COUNTS.items() if kind.startswith("unbilled"))
 CHARGE = "spanreel.usage.charge"  # what the reply says that the call cost, in the provider's currency
+TIER = "spanreel.usage.tier"  # unless it is the standard one
 TOKEN_TYPE = "gen_ai.token.type"
 AGENT_NAME = "gen_ai.agent.name"  # on an agent's span and on everything inside it
 TOOL_NAME = "gen_ai.tool.name"

@@ -16,7 +16,7 @@ from spanreel_instrumentation.providers import PROVIDERS
 from spanreel_instrumentation.rates import DAY_SECONDS, Rates, Rule
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ConditionalPrice, ModelInfo
 
 _CACHE_LAYOUT = 3
 _GATEWAY_SDKS = (None, "openai", "anthropic")  # whose clients are pointed at any vendor's models
@@ -45,7 +45,7 @@ _BUNDLED_RATES = {
 
 
 @lru_cache(maxsize=4096)
-def bundled_rules(provider: str | None, model: str) -> tuple[Rule, ...]:
+def bundled_rules(provider: str | None, model: str, service_tier: str | None = None) -> tuple[Rule, ...]:
     """Kept on disk, because genai-prices takes seconds to load."""
     price_id = PROVIDERS[provider].price_id if provider in PROVIDERS else _PRICED_AS.get(provider, provider)
     # A name with a tag, such as deepseek-r1:7b, is a local copy that its vendor doesn't bill.
@@ -53,12 +53,12 @@ def bundled_rules(provider: str | None, model: str) -> tuple[Rule, ...]:
     places = [price_id] * bool(price_id) + ["litellm"] * any_vendor  # "litellm" goes by the model's name
     if not places:
         return ()
-    key = hashlib.sha256(json.dumps([places, model]).encode()).hexdigest()[:32]
+    key = hashlib.sha256(json.dumps([places, model, service_tier]).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError, TypeError):
         entries = json.loads((_cache_folder() / key).read_bytes())
         return tuple(Rule(Rates(*rates), *conditions) for rates, *conditions in entries)
     found = next(filter(None, (_find_model(place, model) for place in places)), None)
-    rules = tuple(_rules_of(found)) if found else ()
+    rules = tuple(_rules_of(found, service_tier)) if found else ()
     with suppress(OSError):  # a torn entry doesn't parse, and is written again
         _cache_folder().mkdir(parents=True, exist_ok=True)
         (_cache_folder() / key).write_text(json.dumps(list(map(astuple, rules))))
@@ -85,10 +85,27 @@ def _find_model(price_id: str | None, model: str) -> "ModelInfo | None":
     return None
 
 
-def _rules_of(model: "ModelInfo") -> Iterator[Rule]:
-    from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+def _periods_of(model: "ModelInfo", service_tier: str | None) -> "list[ConditionalPrice]":
+    from genai_prices.types import ConditionalPrice, StartDateConstraint
 
     periods = model.prices if isinstance(model.prices, list) else [ConditionalPrice(prices=model.prices)]
+    if not (service_tier and model.price_variants):
+        return periods
+    changes = [*(each.constraint for each in periods), *(each.constraint for each in model.price_variants)]
+    days = {date.min, *(each.start_date for each in changes if isinstance(each, StartDateConstraint))}
+    context = dict.fromkeys(("service_tier", "speed"), service_tier)
+    return [
+        ConditionalPrice(
+            StartDateConstraint(day), prices=model.get_prices(datetime.combine(day, time(), UTC), context)
+        )
+        for day in sorted(days)
+    ]
+
+
+def _rules_of(model: "ModelInfo", service_tier: str | None) -> Iterator[Rule]:
+    from genai_prices.types import StartDateConstraint, TieredPrices, TimeOfDateConstraint
+
+    periods = _periods_of(model, service_tier)
     for period in periods:
         when: dict[str, int] = {}
         match period.constraint if period is not periods[0] else None:

@@ -18,6 +18,7 @@ from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes, Span, json_bytes, payload_digest
 
 _MOST_TOKENS = 2**31
+_STANDARD_TIERS = frozenset({"", "default", "standard", "auto", "on_demand", "unspecified"})
 _PARAMETERS = {
     name: attr.REQUEST_PARAMETER_PREFIX + name
     for name in (
@@ -138,6 +139,8 @@ def add_usage_attributes(attributes: Attributes, reply: Reply) -> None:
             attributes[name] = int(count)
     if reply.charge and isinstance(reply.charge, (int, float)) and 0 < reply.charge < _MOST_TOKENS:
         attributes[attr.CHARGE] = float(reply.charge)
+    if isinstance(reply.tier, str) and reply.tier.lower() not in _STANDARD_TIERS:
+        attributes[attr.TIER] = reply.tier.lower().removeprefix("on_demand_")  # Vertex AI's spelling
 
 
 def exchange_span(

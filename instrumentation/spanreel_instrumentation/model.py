@@ -63,6 +63,8 @@ class Reply:
     """By the keys of `attributes.RARE_COUNTS`. They are read for their price, and never written."""
     charge: Json = field(default=None, compare=False)
     """What the reply says that the call cost."""
+    tier: Json = field(default=None, compare=False)
+    """The provider's word for the service that the call got, such as `priority`."""
 
     @property
     def parts(self) -> list[Part]:

@@ -32,7 +32,11 @@ class PriceBook:
             self._file = read_price_file(Path(prices).expanduser())
 
     def rules(
-        self, provider: str | None, request_model: str | None, response_model: str | None
+        self,
+        provider: str | None,
+        request_model: str | None,
+        response_model: str | None,
+        tier: str | None = None,
     ) -> list[Rule]:
         """The model that answered sets the price. If it has none, the model that was asked for does."""
         models = [model for model in (response_model, request_model) if model]
@@ -44,7 +48,7 @@ class PriceBook:
         own = self._file.rules(provider, models) if self._file else []
         if any(rule.applies(0, 0, 0) for rule in own):
             return own
-        return [*next(filter(None, (bundled_rules(provider, model) for model in models)), ()), *own]
+        return [*next(filter(None, (bundled_rules(provider, model, tier) for model in models)), ()), *own]
 
     def estimate(self, call: Call) -> float | None:
         if self.estimator is None:
@@ -58,7 +62,9 @@ class PriceBook:
         return None if cost is None else float(cost)
 
 
-def cost_of(attributes: Mapping[str, Any], at_ns: int, prices: Prices = None) -> float | None:
+def cost_of(
+    attributes: Mapping[str, Any], at_ns: int, prices: Prices = None, tier: str | None = None
+) -> float | None:
     """An LLM span's `cost_usd`: None if its usage or its price is unknown, and 0 for an injected fault."""
     if attributes.get(attr.FAULT) not in (None, "latency_jitter"):  # which only delays a real reply
         return 0.0
@@ -73,7 +79,7 @@ def cost_of(attributes: Mapping[str, Any], at_ns: int, prices: Prices = None) ->
     call, book = Call(*values), PriceBook(prices)
     if (estimate := book.estimate(call)) is not None:
         return estimate
-    rules = book.rules(call.provider, call.request_model, call.response_model)
+    rules = book.rules(call.provider, call.request_model, call.response_model, tier)
     rates = rates_at(rules, at_ns, at_ns // 10**9 % DAY_SECONDS, call.input_tokens)
     rare = {kind: int(attributes.get(name) or 0) for kind, name in attr.RARE_COUNTS.items()}
     return rates.cost(call, rare) if rates else None

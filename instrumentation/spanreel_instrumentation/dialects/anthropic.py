@@ -145,6 +145,7 @@ class _Messages(Dialect):
                 "web_search": usage.get("server_tool_use", {}).get("web_search_requests"),
                 **_uncounted_turns(usage),
             },
+            tier="fast" if usage.get("speed") == "fast" else usage.get("service_tier"),
         )
 
     def is_last(self, event: Fields) -> bool:

@@ -82,6 +82,7 @@ class BedrockConverse(Dialect):
             ),
             finish_reasons=[reason] if reason else [],
             rare_counts={"cache_write_1h": total(*for_an_hour)},
+            tier=(whole.get("serviceTier") or {}).get("type"),
         )
 
     def is_last(self, event: Fields) -> bool:

@@ -156,6 +156,7 @@ class Gemini(WritingDialect):
             reasoning_tokens=usage.get("thoughtsTokenCount"),
         )
         reply.rare_counts = media_counts(usage, _DETAILS, "tokenCount") | searches(len(queries), reply.model)
+        reply.tier = usage.get("serviceTier") or usage.get("trafficType")
         return reply
 
     def is_last(self, event: Fields) -> bool:

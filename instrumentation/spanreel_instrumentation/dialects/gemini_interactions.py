@@ -129,6 +129,7 @@ class GeminiInteractions(WritingDialect):
             [status] if status else [],
             rare_counts=media_counts(usage, _DETAILS, "tokens")
             | searches(_queries(usage), whole.get("model")),
+            tier=whole.get("service_tier"),
         )
 
     def failure_in(self, event: Fields) -> Fields | None:

@@ -88,7 +88,8 @@ class _Completions(Dialect):
             messages.append(choice_of(_parts_of(deltas[index]), reasons.get(index), _REASONS))
             if index in reasons:
                 finish_reasons.append(reasons[index])
-        return add_usage(Reply(messages, model, reply_id, finish_reasons=finish_reasons), usage)
+        tier = events and (events[-1].get("service_tier") or events[0].get("service_tier"))
+        return add_usage(Reply(messages, model, reply_id, finish_reasons=finish_reasons, tier=tier), usage)
 
     def failure_in(self, event: Fields) -> Fields | None:
         if event.get("error") or event.get("object") == "error":

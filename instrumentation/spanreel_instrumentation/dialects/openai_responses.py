@@ -91,7 +91,7 @@ class OpenAIResponses(WritingDialect):
             reason = None  # the stream was cut, so this is only how it began
         parts = [part for item in items for part in _read_item(_without_bookkeeping(item))]
         reply = Reply([choice_of(parts, reason, _REASONS)], latest.get("model") or None, latest.get("id"))
-        reply.finish_reasons = [reason] if reason else []
+        reply.finish_reasons, reply.tier = [reason] if reason else [], latest.get("service_tier")
         counts = add_usage(reply, latest.get("usage")).rare_counts
         counts["web_search"] = counts.get("web_search") or _searches(latest, items)
         return reply

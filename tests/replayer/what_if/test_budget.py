@@ -147,7 +147,9 @@ def test_replay_is_priced_at_the_recordings_time(shop, monkeypatch):
     with shop.session(max_cost_usd=1) as recording:
         shop.ask("a")
     asked_at = []
-    monkeypatch.setattr("spanreel_instrumentation.prices.cost_of", lambda _, at, __: asked_at.append(at) or 0)
+    monkeypatch.setattr(
+        "spanreel_instrumentation.prices.cost_of", lambda _, at, *__: asked_at.append(at) or 0
+    )
     with shop.session(max_cost_usd=1):
         shop.ask("a")
     assert asked_at[0] <= recording.calls[0].span.start_ns

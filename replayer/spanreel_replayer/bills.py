@@ -1,0 +1,53 @@
+"""What one model call is billed for. It is more than reports show where the reply gives cause."""
+
+import re
+from typing import TYPE_CHECKING
+
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.span import Attributes, without
+
+if TYPE_CHECKING:
+    from spanreel_instrumentation.prices import Prices
+
+# Their replies state a charge. It includes fees that no count shows, such as for reading a file.
+_CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
+_PREMIUM_TIERS = ("priority", "fast", "ultrafast")
+# An older recording has these in the reply only.
+_PREMIUM = re.compile(rf'"(?:service_tier|serviceTier|speed)": ?"({"|".join(_PREMIUM_TIERS)})"')
+_UNCOUNTED_TURN = re.compile(r'"iterations": ?\[.*?"type": ?"(compaction|advisor_message)"', re.S)
+
+
+class Bill:
+    def __init__(self, call: Attributes, at_ns: int, prices: "Prices") -> None:
+        """`call` has its usage."""
+        tokens_in = call[attr.INPUT_TOKENS] + call.get(attr.ADDED_TOKENS, 0)
+        self._call = without(call, frozenset({attr.FAULT})) | {attr.INPUT_TOKENS: tokens_in}
+        self._at_ns, self._prices = at_ns, prices
+        self._premium_tier = tier if (tier := call.get(attr.TIER)) in _PREMIUM_TIERS else None
+        self._beyond_the_counts = sum(max(-int(call.get(name, 0)), 0) for name in attr.UNBILLED_COUNTS)
+
+    def tokens(self) -> int:
+        counted = self._call[attr.INPUT_TOKENS] + self._call.get(attr.OUTPUT_TOKENS, 0)
+        return int(counted) + self._beyond_the_counts
+
+    def cost_usd(self) -> float | None:
+        cost, call = self._cost_in(self._premium_tier), self._call
+        charge = call.get(attr.CHARGE, 0) if call.get(attr.PROVIDER) in _CHARGE_IN_USD else 0
+        return None if cost is None else max(cost, float(charge))
+
+    def _cost_in(self, tier: str | None) -> float | None:
+        from spanreel_instrumentation.prices import cost_of
+
+        return cost_of(self._call, self._at_ns, self._prices, tier)
+
+    def left_out(self, *, of_cost: bool) -> str | None:
+        reply = self._call.get(attr.RESPONSE_BODY, "")
+        turn = _UNCOUNTED_TURN.search(reply)
+        if turn and not self._beyond_the_counts:
+            return f"the {turn[1]} tokens"
+        if not of_cost:
+            return None
+        tier = self._premium_tier or ((found := _PREMIUM.search(reply)) and found[1])
+        if tier and self.cost_usd() == self._cost_in(None):
+            return f"the premium for the {tier} tier"
+        return "the premium for the advisor" if turn and turn[1] == "advisor_message" else None
