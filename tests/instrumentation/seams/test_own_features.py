@@ -1,0 +1,114 @@
+"""What an HTTP library offers besides plain requests still works in a session."""
+
+import gzip
+import io
+from pathlib import Path
+
+import aiohttp
+import pytest
+import requests
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from requests.adapters import BaseAdapter
+
+import spanreel
+from spanreel.scripted import ScriptedProvider
+from spanreel_instrumentation.exchange import Response
+from tests.instrumentation.seams.clients import EVERY, GENERAL
+from tests.instrumentation.seams.test_libraries import ASK, CHAT, NOTHING_ALLOWED, answering
+from tests.support.recording import RECORDING, recorded_and_replayed
+
+
+def marking(mark):
+    async def middleware(request, send):
+        request.url = request.url.update_query(mark=mark)
+        return await send(request)
+
+    return (middleware,)
+
+
+@pytest.mark.parametrize(("own", "query"), [(None, "mark=session"), (marking("call"), "mark=call"), ((), "")])
+async def test_aiohttp_runs_the_applications_middlewares_first(own, query):
+    async def get():
+        async with aiohttp.ClientSession(middlewares=marking("session")) as client:
+            return (await client.get(f"{server.url}/items", middlewares=own)).status
+
+    server = answering(Response(200))
+    _, run = await recorded_and_replayed(server, get, **NOTHING_ALLOWED)
+    assert run.spans[-1].attributes["url.full"].partition("?")[2] == query
+
+
+async def test_aiohttp_keeps_its_cookies_and_leaves_a_body_packed_if_asked():
+    async def get():
+        async with aiohttp.ClientSession() as client, client.get(server.url, auto_decompress=False) as reply:
+            return list(reply.cookies), gzip.decompress(await reply.read())
+
+    headers = [("set-cookie", "basket=1"), ("content-encoding", "gzip")]
+    server = answering(Response(200, headers, [gzip.compress(b"packed")]))
+    assert (await recorded_and_replayed(server, get, **NOTHING_ALLOWED))[0] == (["basket"], b"packed")
+
+
+async def test_a_websocket_passes_unrecorded():
+    async def greet(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.send_str("Hello.")
+        return socket
+
+    app = web.Application()
+    app.router.add_get("/", greet)
+    async with TestServer(app) as server, aiohttp.ClientSession() as client:
+        with spanreel.session(RECORDING, "record", **NOTHING_ALLOWED) as run:
+            async with client.ws_connect(server.make_url("/")) as socket:
+                assert await socket.receive_str() == "Hello."
+    assert not run.calls
+
+
+class Local(BaseAdapter):
+    def send(self, request, **settings):
+        response = requests.Response()
+        response.status_code, response.raw = 200, io.BytesIO(b"local")
+        return response
+
+
+@pytest.mark.parametrize(
+    ("kind", "url"), [("FileAdapter", "file:///a"), ("WSGIAdapter", "http://localhost/a")]
+)
+def test_what_requests_answers_in_process_is_not_recorded(kind, url):
+    client = requests.Session()
+    client.mount(url, type(kind, (Local,), {})())
+    with spanreel.session(RECORDING, "replay", **NOTHING_ALLOWED) as run:
+        assert client.get(url).content == b"local"
+    assert not run.calls
+
+
+def test_requests_sends_a_file_whole_and_another_file_misses():
+    def upload(content):
+        Path("upload").write_bytes(content)
+        with Path("upload").open("rb") as file:
+            requests.put(f"{server.url}/files", data=file)
+
+    with answering(Response(200)) as server, spanreel.session(RECORDING, **NOTHING_ALLOWED):
+        upload(b"one\ntwo")
+    assert server.requests[0].body == b"one\ntwo"
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session(RECORDING, **NOTHING_ALLOWED):
+        upload(b"one\nthree")
+
+
+@pytest.mark.parametrize("recorder", [GENERAL[0], GENERAL[-2]], ids=lambda client: client.name)
+async def test_a_failure_that_one_library_recorded_is_raised_as_each_others_own(recorder):
+    with ScriptedProvider() as closed:
+        url = closed.url + CHAT
+    with spanreel.session(RECORDING, record_errors=True):
+        await recorder.fetch(url, ASK)
+    for client in EVERY:
+        live = await client.fetch(url, ASK)
+        with spanreel.session(RECORDING, "replay"):
+            assert await client.fetch(url, ASK) == live
+
+
+async def test_a_fault_of_spanreels_own_never_sends_a_replayed_call(monkeypatch):
+    monkeypatch.delenv("SPANREEL_RAISE_INTERNAL", raising=False)
+    monkeypatch.setattr("spanreel_instrumentation.seams.driver.find_dialect", lambda *_: 1 / 0)
+    with answering(Response(200)) as server, spanreel.session(RECORDING, "replay"):
+        assert (await GENERAL[-1].fetch(server.url + CHAT, ASK))[-1] is ZeroDivisionError
+    assert not server.requests
