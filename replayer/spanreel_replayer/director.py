@@ -29,7 +29,7 @@ from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.journal import Journal
 from spanreel_replayer.keys import placeholder_keys, refuse_placeholder
 from spanreel_replayer.ledger import Ledger
-from spanreel_replayer.logins import placeholder_logins
+from spanreel_replayer.logins import placeholder_logins, provider_logins
 from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
@@ -123,7 +123,8 @@ class Director:
             needs_no_key = not calls_own_provider or "provider" in options.override
             if self.player and self.brief.activity != "extend" and needs_no_key:
                 stack.enter_context(placeholder_keys)
-            if self.brief.activity == "replay" and not options.live:
+            stack.enter_context(provider_logins.applied())
+            if self.calls_nothing_live:
                 for login in placeholder_logins(self.hosts):
                     stack.enter_context(login.applied())
             self._stalls = stack.enter_context(closing(StallWatch(self._has_call_under_way)))
@@ -134,6 +135,10 @@ class Director:
                 for call in list(self._under_way):
                     call.abandon()
                 self.is_open = False
+
+    @property
+    def calls_nothing_live(self) -> bool:
+        return self.brief.activity == "replay" and not self.brief.options.live
 
     def _has_call_under_way(self) -> bool:
         return any(isinstance(each, Call) for each in list(self._under_way))

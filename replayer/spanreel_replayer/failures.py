@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.span import Attributes, Span
-from spanreel_replayer.logins import asks_metadata_server
+from spanreel_replayer.logins import is_login
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import label_of
 
@@ -33,7 +33,7 @@ def passing_failures(spans: Iterable[Span]) -> dict[object, str]:
         call: f"{_named(span)} ended in {ending}"
         for call, span in last.items()
         if attr.REPLAYED not in span.attributes and (ending := _passing_failure(span.attributes))
-        if not asks_metadata_server(span.attributes)
+        if not is_login(span.attributes)
     }
 
 

@@ -1,6 +1,7 @@
-"""Placeholders for the cloud logins that Vertex AI and Azure OpenAI take in place of a key."""
+"""Placeholders for the logins that providers take in place of a key."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -9,19 +10,29 @@ from typing import Any
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.payloads import request_headers
+from spanreel_instrumentation.seams.driver import sending
 from spanreel_instrumentation.span import Attributes
+from spanreel_replayer import registry
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.keys import GOOGLE_CREDENTIALS, placeholder_for
 
 _google, _entra = Patches(), Patches()
+provider_logins = Patches()
+"""For every session. Anthropic's SDK saves a grant in the user's profile, so none is ever replayed."""
+_TOKEN_URLS = (
+    "/metadata/identity/oauth2/token",
+    "//api.anthropic.com/v1/oauth/token",
+    "//auth.openai.com/oauth/token",
+)
+_ANTHROPICS = "anthropic.lib.credentials"
 _MODEL_SCOPES = ("https://cognitiveservices.azure.", "https://ai.azure.")
 _MACHINES_OWN = ("DefaultAzure", "ManagedIdentity", "AzureCli", "AzureDeveloperCli")
 
 
-def asks_metadata_server(call: Attributes) -> bool:
-    """Off the cloud such a request fails, and the next login is tried. Replay's placeholders make none."""
+def is_login(call: Attributes) -> bool:
+    """Replay's placeholders make no such request. Off the cloud one fails, and the next login is tried."""
     is_googles = request_headers(call).get("metadata-flavor") == "Google"
-    return is_googles or "/metadata/identity/oauth2/token" in call.get(attr.URL, "")
+    return is_googles or any(part in call.get(attr.URL, "") for part in _TOKEN_URLS)
 
 
 def placeholder_logins(hosts: AllowedHosts) -> list[Patches]:
@@ -31,6 +42,28 @@ def placeholder_logins(hosts: AllowedHosts) -> list[Patches]:
         _entra: os.environ.get("AZURE_POD_IDENTITY_AUTHORITY_HOST", "http://169.254.169.254"),
     }
     return [login for login, server in servers.items() if not hosts.exempts(server, None)]
+
+
+def _log_in(placeholder: Callable[[str], Any], wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    sessions = registry.possible_sessions()
+    if sessions and all(session.calls_nothing_live for session in sessions):
+        return placeholder(placeholder_for("LOGIN"))
+    unseen = sending.set("captured")  # so that no seam takes it
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        sending.reset(unseen)
+
+
+def _expired_for_anthropic(token: str) -> Any:
+    """So that no client keeps it for a call after the session."""
+    return import_module(_ANTHROPICS).AccessToken(token, expires_at=0)
+
+
+provider_logins.wrap(
+    _ANTHROPICS, "CredentialsFile.__call__", "WorkloadIdentityCredentials.__call__", optional=True
+)(partial(_log_in, _expired_for_anthropic))
+provider_logins.wrap("openai.auth", "WorkloadIdentityAuth.get_token", optional=True)(partial(_log_in, str))
 
 
 @_google.wrap("google.auth", "default")

@@ -6,7 +6,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import BudgetExceeded, ReplayMismatch, SpanreelError
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.director import Director
-from spanreel_replayer.logins import asks_metadata_server
+from spanreel_replayer.logins import is_login
 from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded, label_of
 from spanreel_replayer.report import CallResult, Drift, FiredFault, Miss, Outcome, Report
@@ -37,7 +37,7 @@ def unused(director: Director) -> list[Recorded]:
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
             if not director.player.recording.is_optional(entry, ledger.claims)
-            if not (entry.category == "http" and asks_metadata_server(entry.attributes))
+            if not (entry.category == "http" and is_login(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
         ]
 
