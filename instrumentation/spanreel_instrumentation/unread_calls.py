@@ -6,7 +6,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.span import Span
 
 _CONVERSATION = re.compile(
-    r"/(invoke|runs|interactions|sessions)\b|/v1/(chat|complete|generate)$"
+    r"/(runs|interactions|sessions)\b|/(invoke|invoke-with-response-stream|v1/(chat|complete|generate))$"
     r"|:(rawPredict|streamRawPredict)|mistral\.ai/v1/conversations"
 )
 _OTHER_WORK = re.compile(

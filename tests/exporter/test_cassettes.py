@@ -20,6 +20,7 @@ from spanreel.scripted import ScriptedProvider
 from spanreel_exporter.importing import import_files
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.dates import from_ns
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import Options
@@ -159,6 +160,30 @@ def cassette(body, status=None, **headers):
     response = {"status": status or {"code": 200}, "headers": headers, "body": {"string": body}}
     Path("c.yaml").write_text(yaml.safe_dump({"interactions": [{"request": request, "response": response}]}))
     return "c.yaml"
+
+
+@pytest.mark.parametrize(
+    ("key", "dates", "order"),
+    [
+        ("recorded_at", ["2026-03-02T10:00:00Z", "2026-03-01T10:00:00Z"], ["/1", "/0"]),
+        ("date", ["Mon, 02 Mar 2026 10:00:00 GMT", "Sun, 01 Mar 2026 10:00:00 GMT"], ["/0", "/1"]),
+        ("date", ["Thu, 01 Jan 1970 00:00:01 GMT", "Sun, 01 Mar 2026 10:00:00 GMT"], ["/0", "/1"]),
+    ],
+    ids=["sorted by URL", "in the order of the file", "a scrubbed date"],
+)
+def test_calls_keep_their_order_and_their_day(key, dates, order):
+    interactions = [
+        {
+            "request": {"method": "GET", "uri": f"http://shop.test/{number}", "body": None},
+            "response": {"status": {"code": 200}, "headers": {key: date}, "body": {"string": ""}},
+            key: date,
+        }
+        for number, date in enumerate(dates)
+    ]
+    Path("c.yaml").write_text(yaml.safe_dump({"interactions": interactions}))
+    spans = read_spans(imported("c.yaml"))
+    assert [urlsplit(span.attributes[attr.URL]).path for span in spans] == order
+    assert {f"{from_ns(span.start_ns):%Y-%m}" for span in spans} == {"2026-03"}
 
 
 def test_an_error_keeps_the_servers_words():

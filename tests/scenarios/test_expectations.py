@@ -386,5 +386,6 @@ def test_nor_on_a_reply_that_it_cannot_read(recwarn):
             assert caught[0].filename == __file__
     with session() as run:
         post("/v1/images/generations", {})
+        post("/workspaces/1/invoke/v1/messages/count_tokens", {})
         post("/v1/threads/1/runs", {}, 400)
         spanreel.expect(run, "tool_not_called")
