@@ -164,3 +164,28 @@ def test_a_tool_in_bedrocks_or_googles_spelling_is_read(declared):
     assert json.loads(normalise(call).attributes[attr.TOOL_DEFINITIONS]) == [
         {"type": "function", "name": "weather", "parameters": {"type": "object", "minProperties": 1}}
     ]
+
+
+@pytest.mark.parametrize(("given", "whole"), [(5, 105), (100, 100), (105, 105)])
+def test_input_that_is_less_than_its_cache_has_left_the_cache_out(given, whole):
+    counts = {attr.INPUT_TOKENS: given, attr.CACHE_READ_TOKENS: 70, attr.CACHE_CREATION_TOKENS: 30}
+    theirs = made_by("acme", "chat", {attr.OPERATION: "chat", attr.REQUEST_MODEL: "m", **counts})
+    assert normalise(theirs).attributes[attr.INPUT_TOKENS] == whole
+
+
+BLOCKS = {"anthropic.tool_result.content": '[{"type": "text", "text": "17"}]'}
+
+
+@pytest.mark.parametrize(
+    ("given", "result"),
+    [
+        ({"output.value": '{"count": 17}'}, '{"count": 17}'),
+        ({"output.value": '{"count": 1'}, None),
+        ({"output.value": "17", "output.mime_type": "text/plain"}, '"17"'),
+        (BLOCKS, "17"),
+        ({**BLOCKS, "anthropic.content.truncated": True}, None),
+    ],
+)
+def test_a_tools_result_is_kept_only_if_it_is_whole(given, result):
+    theirs = made_by("acme", "count", {"openinference.span.kind": "TOOL", **given})
+    assert normalise(theirs).attributes.get(attr.TOOL_RESULT) == result
