@@ -3,13 +3,13 @@
 import os
 import re
 import string
-import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from spanreel_instrumentation import secrets
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.secrets import FIELD_PREFIX, PLACEHOLDER, REDACTED
 from spanreel_instrumentation.splice import NAME, NESTED, NUMBER, Edit, Path, needle
@@ -50,6 +50,7 @@ _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|he
 _CREDENTIAL_FIELD_HINTS = (b"token", b"secret", b"verifier", b"password", b"key", b"authorization")
 _AMBIGUOUS_FIELDS = ("token", "secret", "authorization")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|(?=\D*\d)\S{20,}")
+_lock = fork_safe_lock()
 
 
 class Scrubber:
@@ -59,7 +60,6 @@ class Scrubber:
         self._email, self._card = "email" in patterns, "card" in patterns
         self._patterns = [_compiled(pattern) for pattern in patterns if pattern not in ("email", "card")]
         self._key_needles = [needle(key).lower() for key in keys]
-        self._lock = threading.Lock()
         self._environment: tuple[str | bytes | None, ...] = ()
         self._learned: dict[str, None] = {}
         self._needles: set[bytes] = set()
@@ -70,7 +70,7 @@ class Scrubber:
         """Call before each piece of work, so that no credential is forgotten in the middle of one."""
         environment = secrets.environment_keys()
         if environment != self._environment or len(self._learned) > _MAX_CREDENTIALS:
-            with self._lock:
+            with _lock:
                 self._environment = environment
                 self._learned = dict.fromkeys(list(self._learned)[-_MAX_CREDENTIALS:])
                 self._index_credentials()
@@ -78,7 +78,7 @@ class Scrubber:
     def learn(self, credential: str) -> None:
         """From now on this value is scrubbed wherever it appears."""
         if len(credential) >= secrets.MIN_CREDENTIAL_LENGTH and REDACTED not in credential:
-            with self._lock:
+            with _lock:
                 self._learned[credential] = self._learned.pop(credential, None)
                 if credential not in self.credentials:
                     self._index_credentials()
@@ -91,7 +91,7 @@ class Scrubber:
 
     def placeholder(self, kind: str, value: str) -> str:
         placeholder = secrets.placeholder(kind, value)
-        with self._lock:
+        with _lock:
             self.originals[placeholder] = value
             if len(self.originals) > _MAX_ORIGINALS:
                 del self.originals[next(iter(self.originals))]

@@ -1,3 +1,4 @@
+import signal
 import socket
 
 import pytest
@@ -60,8 +61,10 @@ def test_static_files_stay_in_their_folder(tab):
 
 
 def test_ui_names_a_bad_path_or_a_port_in_use(cli):
+    handler = signal.getsignal(signal.SIGTERM)
     missing = cli("ui", "nowhere.duckdb", "--no-open")
     assert missing.code == 2 and "nowhere.duckdb does not exist" in missing.err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = cli("ui", "--no-open", "--port", taken.getsockname()[1])
     assert busy.code == 2 and "--port 0" in busy.err
+    assert signal.getsignal(signal.SIGTERM) is handler  # or a pool that is forked later may never end

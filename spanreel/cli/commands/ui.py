@@ -1,5 +1,5 @@
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -37,8 +37,11 @@ def ui(
             os.chdir(project)
             path = None
     # The server raises its signal again once it has stopped. This way, running jobs are ended first.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), web.listen(port) as listener, web.opened(path) as state:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
+        listener, state = stack.enter_context(web.listen(port)), stack.enter_context(web.opened(path))
         guard = Guard(listener.getsockname()[1])
         print(f"Spanreel is at {guard.url}", flush=True)
         print_text("Press Ctrl-C to stop.", err=True)
