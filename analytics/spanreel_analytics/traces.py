@@ -4,7 +4,6 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ from spanreel_exporter.listing import Source, has_traces
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.prices import PriceBook, Prices
 from spanreel_instrumentation.span import Span

@@ -1,7 +1,6 @@
 """Wrappers that are in place only while someone needs them."""
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 import wrapt
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.locks import fork_safe_lock
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 _INHERITED = object()
@@ -25,7 +25,7 @@ class Patches:
         self._awaited: set[str] = set()
         self._users: Any = []
         """One item for each. As a list it can tell wrapt, without a call, whether the wrappers are on."""
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def wrap(self, module: str, *names: str, optional: bool = False) -> Callable[[Wrapper], Wrapper]:
         """Unless the names are `optional`, a version of the library that lacks one is an error."""

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 from opentelemetry import trace
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options, load_options
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.sinks import SCOPE_NAME

@@ -208,8 +208,16 @@ def _system(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
 
 
+@children.wrap("os", "fork", optional=True)
+def _fork(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Ahead of every fork hook. A child could not finish an import that another thread had begun."""
+    import_module("filelock")
+    _before_fork()
+    return wrapped(*args, **kwargs)
+
+
 def _before_fork() -> None:
-    for director in registry.opened:
+    for director in registry.opened[:]:
         share(director)
 
 

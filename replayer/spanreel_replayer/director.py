@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,7 @@ from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError, logger
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.seams import seams
 from spanreel_instrumentation.settings import Settings, process_settings

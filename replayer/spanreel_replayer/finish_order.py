@@ -2,9 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from functools import cached_property
 
 from spanreel_instrumentation import timing
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recorded import Recorded

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
@@ -22,6 +21,7 @@ from spanreel_instrumentation.canonical import (
 from spanreel_instrumentation.dialects.base import Dialect
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Request
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_headers, request_of

@@ -69,6 +69,10 @@ class Ledger:
             self._write(self._log, "notes", topic, item)
         self.notes[topic].append(item)
 
+    @property
+    def is_shared(self) -> bool:
+        return self._log is not None
+
     def share(self, log: Path) -> None:
         with self.lock:
             if self._log is None:
@@ -119,6 +123,10 @@ def _line(change: tuple[Any, ...]) -> bytes:
 
 def _after_fork() -> None:
     for ledger in _ledgers:
+        if ledger._depth and ledger._log:  # another thread was amid a change, so the log is read again
+            ledger._offset = 0
+            for table in (ledger.claims, ledger.counters, ledger.notes):
+                table.clear()
         ledger._reset_locks()
 
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor

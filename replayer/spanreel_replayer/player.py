@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes

@@ -1,7 +1,7 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from spanreel_instrumentation.describe import as_model_call
 from spanreel_instrumentation.dialects import DIALECTS, Dialect, is_model_url
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.exchange import PlainReply, raw_headers
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.payloads import request_headers, response_of
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.bulk import in_bulk

@@ -3,13 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_instrumentation.waiting import CANCELLATIONS
 from spanreel_replayer.recorded import Recorded, read_recorded

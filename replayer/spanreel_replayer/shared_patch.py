@@ -1,8 +1,9 @@
 """A change to the process that several sessions may need at once."""
 
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+
+from spanreel_instrumentation.locks import fork_safe_lock
 
 
 class SharedPatch:
@@ -10,7 +11,7 @@ class SharedPatch:
 
     def __init__(self, apply: Callable[[ExitStack], None]) -> None:
         self._apply, self._undo = apply, ExitStack()
-        self._holders, self._lock = 0, threading.RLock()
+        self._holders, self._lock = 0, fork_safe_lock()
 
     def __enter__(self) -> None:
         with self._lock:

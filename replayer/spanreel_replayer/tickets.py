@@ -22,20 +22,34 @@ from spanreel_replayer.recording import Recording
 
 _COPY = "recording.jsonl"
 _SMALL_BYTES = 100_000
+_RETRY_S = 0.01
 
 
-def share(director: Director) -> Path:
-    """From now on the session's state is on disk too. Returns its folder.
+def share(director: Director) -> None:
+    """From now on an open session's state is on disk too, in its journal's folder.
 
-    It runs during a fork, so it must not be the first to import a library with fork hooks of its own.
+    It may run during a fork, so it must not be the first to import a library with fork hooks of its own.
+    Nor may it wait for a ledger that is shared: filelock holds up its other threads until the fork is over.
     """
-    folder = director.journal.folder
-    with director.ledger.lock:
-        if director.journal.is_owner and not (path := folder / "brief.json").exists():
-            brief = replace(director.brief, path=director.brief.path.absolute())
-            path.write_text(json.dumps({**vars(brief), "options": _portable(brief.options)}, default=str))
-            director.ledger.share(folder / "ledger.log")
-    return folder
+    ledger = director.ledger
+
+    def is_due() -> bool:
+        return director.is_open and director.journal.is_owner and not ledger.is_shared
+
+    while is_due():
+        if ledger.lock.acquire(timeout=_RETRY_S):
+            try:
+                if is_due():
+                    _write_down(director, director.journal.folder)
+            finally:
+                ledger.lock.release()
+
+
+def _write_down(director: Director, folder: Path) -> None:
+    brief = replace(director.brief, path=director.brief.path.absolute())
+    text = json.dumps({**vars(brief), "options": _portable(brief.options)}, default=str)
+    (folder / "brief.json").write_text(text)
+    director.ledger.share(folder / "ledger.log")
 
 
 def _copy_as_text(director: Director, copy: Path) -> None:
@@ -67,7 +81,8 @@ def _portable(options: Options) -> dict[str, Any]:
 def ticket_for(director: Director) -> str:
     scope = current_scope.get()
     scope = scope if scope and scope.session is director else director.root
-    frozen_at, folder = clock.frozen_at(), share(director)
+    share(director)
+    frozen_at, folder = clock.frozen_at(), director.journal.folder
     _copy_as_text(director, folder / _COPY)
     return json.dumps(
         {

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from spanreel.jsontext import parsed
 from spanreel.scenarios.built_in_calls import SIGN_OF_ONE, built_in_calls
 from spanreel.scenarios.messages import are_messages, last_user_text, results_for
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json, Part, tool_calls_in
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 

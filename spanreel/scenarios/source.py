@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from spanreel.scenarios.files import load_scenario
 from spanreel.scenarios.model import Scenario
+from spanreel_instrumentation.locks import cached_property
 
 
 @dataclass

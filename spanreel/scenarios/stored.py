@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from spanreel.scenarios.source import Source
 from spanreel.scenarios.store import ResultFile, find_runs, read_runs, result_files, results_folder
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 
