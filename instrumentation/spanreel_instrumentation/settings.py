@@ -101,7 +101,7 @@ def settings_for(provider: str) -> Settings | None:
 
 def process_settings() -> Settings:
     """For spans that belong to no provider and no session."""
-    return next(reversed(instrumented.values()), None) or _default_settings()
+    return next(reversed(instrumented.copy().values()), None) or _default_settings()
 
 
 @cache

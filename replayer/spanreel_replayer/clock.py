@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeVar, cast
 from zoneinfo import ZoneInfo
 
+from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_replayer import sleeping
 from spanreel_replayer.shared_patch import SharedPatch
@@ -67,15 +68,13 @@ def _take_over_wall_clock(undo: ExitStack) -> None:
 
     def now_ns() -> int:
         if _sees_real_time.get():
-            return time_machine.escape_hatch.time.time_ns()
+            return timing.now_ns()
         if freezes := _visible():
             return freezes[-1].now_ns
         return underlying_ns() + sleeping.skipped_ns()
 
     travelling = time_machine.escape_hatch.is_travelling()
-    underlying_ns = (
-        time_machine.traveller_stack[-1].time_ns if travelling else time_machine.escape_hatch.time.time_ns
-    )
+    underlying_ns = time_machine.traveller_stack[-1].time_ns if travelling else timing.now_ns
     traveller = undo.enter_context(time_machine.travel(time.time()))
     traveller.time_ns = now_ns  # type: ignore[method-assign]
     undo.enter_context(signing.applied())

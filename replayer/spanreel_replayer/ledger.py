@@ -32,23 +32,29 @@ class Ledger:
         self._depth = 0
         self._file_lock: Any = None
         self._holds_file = False
+        self._is_in_between = False
+        """While the file is being taken or given back. A finalizer may end a span just then."""
 
     def __enter__(self) -> "Ledger":
         self.lock.acquire()
         self._depth += 1
         if self._log and self._depth == 1:
+            self._is_in_between = True
             try:
                 self._catch_up(self._log)
             except BaseException:
                 self.__exit__()
                 raise
+            finally:
+                self._is_in_between = False
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._holds_file and not self._depth:
-            self._holds_file = False
+        if self._holds_file and self._depth == 1:
+            self._holds_file, self._is_in_between = False, True
             self._file_lock.release()
+            self._is_in_between = False
+        self._depth -= 1
         self.lock.release()
 
     def claim(self, position: int, step: int | None) -> None:
@@ -90,7 +96,9 @@ class Ledger:
 
     def _write(self, path: Path, *change: Any) -> None:
         with path.open("ab") as log:
-            self._offset += log.write(_line(change))
+            size = log.write(_line(change))
+        if not self._is_in_between:  # or else other processes' lines may lie before this one, unread
+            self._offset += size
 
     def _apply(self, table: str, key: Any, value: Any) -> None:
         if table == "notes":
