@@ -1,8 +1,10 @@
 """An append-only file of spans, written by one process. It is the recovery log."""
 
+import errno
 import os
 import threading
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
@@ -15,7 +17,7 @@ def new_spool_path(folder: Path) -> Path:
 class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.size = 0
+        self.size, self._pid = 0, os.getpid()
         self._lock = threading.RLock()  # a finalizer may end a span while its thread writes another
         self._file = open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         try:
@@ -28,6 +30,8 @@ class Spool:
     def append(self, lines: bytes | bytearray) -> None:
         """Writes all or nothing. What is written survives the process; after `sync`, the machine too."""
         with self._lock:
+            if self._file.closed:
+                raise OSError(errno.EBADF, "The spool is closed", str(self.path))
             try:
                 written = self._file.write(lines)
                 while written < len(lines):
@@ -41,4 +45,6 @@ class Spool:
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._file.close()
+        """Waits for a write, which would else land in whichever file gets this one's descriptor next."""
+        with self._lock if self._pid == os.getpid() else nullcontext():  # a forked child has no writer
+            self._file.close()

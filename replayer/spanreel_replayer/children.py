@@ -33,10 +33,9 @@ _environ_lock = threading.RLock()
 
 
 def child_environment(director: Director, base: Mapping[Any, Any] | None = None) -> dict[str, str]:
-    given = {
-        os.fsdecode(name): os.fsdecode(value)
-        for name, value in (os.environ if base is None else base).items()
-    }
+    if base is None:  # another thread's session may be taking its placeholders out
+        base = {name: value for name in os.environ if (value := os.environ.get(name)) is not None}
+    given = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
     search = [
         entry for entry in given.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _BOOTSTRAP)
     ]

@@ -1,5 +1,6 @@
 """What another thread, or a finalizer, may do at the worst moment."""
 
+import os
 import sys
 import threading
 import time
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 import time_machine
 
+import spanreel
+from spanreel_exporter.spool import Spool
 from spanreel_instrumentation import settings
+from spanreel_replayer.children import child_environment
 from spanreel_replayer.clock import skip_sleep
 from spanreel_replayer.ledger import Ledger
 
@@ -53,3 +57,23 @@ def test_a_finalizer_may_count_while_the_ledger_gives_its_file_back():
     for ledger in (ours, theirs):
         with ledger:
             assert (ledger.counters["max_tokens"], ledger.notes["errors"]) == (7, ["another process's"])
+
+
+def test_a_spool_is_not_closed_under_a_write_and_takes_none_afterwards():
+    spool, file = Spool(Path("a.spool")), Path("a.spool")
+    closer = threading.Thread(target=spool.close)
+    with spool._lock:  # as a write holds it
+        closer.start()
+        closer.join(0.05)
+        spool.append(b"late\n")
+    closer.join()
+    with pytest.raises(OSError, match="closed"):
+        spool.append(b"too late\n")
+    assert file.read_bytes().endswith(b"}\nlate\n")
+
+
+def test_a_variable_may_vanish_while_a_childs_environment_is_made(monkeypatch):
+    names = type(os.environ).__iter__
+    with spanreel.session("run.jsonl") as run, monkeypatch.context() as patch:
+        patch.setattr(type(os.environ), "__iter__", lambda self: iter([*names(self), "GONE"]))
+        assert child_environment(run.director).keys() & {"GONE", "PATH"} == {"PATH"}
