@@ -40,10 +40,8 @@ class PriceBook:
     ) -> list[Rule]:
         """The model that answered sets the price. If it has none, the model that was asked for does."""
         models = [model for model in (response_model, request_model) if model]
-        if (
-            provider == "openrouter"
-            and len({model.partition("/")[0] for model in models if "/" in model}) > 1
-        ):
+        vendors = {model.partition("/")[0] for model in models if "/" in model}
+        if provider == "openrouter" and len(vendors) > 1:
             del models[1]  # it fell back to another vendor's model, perhaps from a free one
         own = self._file.rules(provider, models) if self._file else []
         if any(rule.applies(0, 0, 0) for rule in own):

@@ -67,7 +67,7 @@ _ERROR_TYPES = {
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 _OWN_BLOCKS = ("_tool_use", "_tool_result", "redacted_thinking", "search_result", "document", "compaction")
 """How the types end of the blocks that only Anthropic knows."""
-
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _UNCOUNTED_TURNS = ("compaction", "advisor_message")
 _BILLED_AS = {
     "unbilled_input": ("input_tokens", "cache_creation_input_tokens"),
@@ -119,7 +119,9 @@ class _Messages(Dialect):
             elif kind in ("message_start", "message_delta") or "content" in event:
                 news = event.get("message") or event.get("delta") or event
                 message |= rest(news)
-                usage |= rest(event.get("usage") or news.get("usage") or {})
+                counts = event.get("usage") or news.get("usage") or {}
+                has_input = any(map(counts.get, _INPUT_COUNTS))  # some servers end with zeros for them
+                usage |= rest(counts, *(() if has_input else usage.keys() & _INPUT_COUNTS))
         if not message and not blocks:
             return Reply()
         content = [*message.get("content", ()), *(_with_deltas(blocks[i], deltas[i]) for i in blocks)]

@@ -291,3 +291,23 @@ def test_a_stream_that_falls_back_is_the_second_models_and_drops_what_was_cut():
         "anthropic", {"model": "second", "content": [fallback], "stop_reason": "end_turn"}
     )
     assert (reply.model, reply.tool_calls) == ("second", [])
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "whole"),
+    [
+        ({"input_tokens": 9}, {"input_tokens": 0}, 9),
+        ({"input_tokens": 0}, {"input_tokens": 9}, 9),
+        ({"input_tokens": 9}, {"input_tokens": 0, "cache_read_input_tokens": 8}, 8),
+        ({}, {"input_tokens": 0}, 0),
+    ],
+)
+def test_a_streams_last_input_count_holds_unless_it_is_all_zeros(first, last, whole):
+    start = {"type": "message_start", "message": {"content": [], "usage": first}}
+    end = {
+        "type": "message_delta",
+        "delta": {"stop_reason": "end_turn"},
+        "usage": {**last, "output_tokens": 2},
+    }
+    usage = reply_in("anthropic", sse(start, end)).usage
+    assert (usage.input_tokens, usage.output_tokens) == (whole, 2)
