@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from spanreel_instrumentation.patching import Patches, Wrapper
-from spanreel_instrumentation.seams.driver import is_telemetry, sending
+from spanreel_instrumentation.seams.driver import is_telemetry, sending, sent_as
 from spanreel_replayer import registry
 from spanreel_replayer.hosts import is_loopback
 
@@ -110,11 +110,8 @@ def _send(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
 @guard.wrap("socket", "socketpair")
 def _socketpair(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Every event loop makes one, and Windows makes it by connecting to itself."""
-    token = sending.set("exempt")
-    try:
+    with sent_as("exempt"):
         return wrapped(*args, **kwargs)
-    finally:
-        sending.reset(token)
 
 
 def _for_proactor(check_socket: Wrapper, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.payloads import request_headers
-from spanreel_instrumentation.seams.driver import sending
+from spanreel_instrumentation.seams.driver import sent_as
 from spanreel_instrumentation.span import Attributes
 from spanreel_replayer import registry
 from spanreel_replayer.hosts import AllowedHosts
@@ -48,11 +48,8 @@ def _log_in(placeholder: Callable[[str], Any], wrapped: Any, _: Any, args: Any, 
     sessions = registry.possible_sessions()
     if sessions and all(session.calls_nothing_live for session in sessions):
         return placeholder(placeholder_for("LOGIN"))
-    unseen = sending.set("captured")  # so that no seam takes it
-    try:
+    with sent_as("captured"):
         return wrapped(*args, **kwargs)
-    finally:
-        sending.reset(unseen)
 
 
 def _expired_for_anthropic(token: str) -> Any:

@@ -6,6 +6,7 @@ It is written once, as a coroutine. A sync adapter never suspends, so `run_sync`
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from http.client import responses
@@ -108,6 +109,16 @@ def run_sync(steps: Coroutine[Any, Any, Any]) -> Any:
     except StopIteration as done:
         return done.value
     raise RuntimeError("A sync seam tried to suspend.")
+
+
+@contextmanager
+def sent_as(state: Sending) -> Iterator[None]:
+    """The offline guard lets the block's connections through, and under "captured" so does every seam."""
+    token = sending.set(state)
+    try:
+        yield
+    finally:
+        sending.reset(token)
 
 
 def is_telemetry() -> bool:
