@@ -37,6 +37,7 @@ from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
 from spanreel_replayer.stalls import StallWatch
 from spanreel_replayer.steps import Steps
+from spanreel_replayer.unseen import unseen_clients
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
 _LOST_CHANGE = (
@@ -116,6 +117,7 @@ class Director:
         with ExitStack() as stack:
             stack.enter_context(seams.applied())
             stack.enter_context(children.applied())
+            stack.enter_context(unseen_clients.applied())
             if self.player or self.injector:
                 stack.enter_context(clock.skip_backoff())
             if self.player:

@@ -67,6 +67,11 @@ def doubts(director: Director) -> Iterator[str]:
 
 def caveats(director: Director) -> Iterator[str]:
     """What was let through unchecked."""
+    if unseen := ", ".join(dict.fromkeys(director.ledger.notes["unseen"])):
+        yield (
+            f"Model calls through {unseen} can't be recorded, and replay blocks them. "
+            "Make them inside a @spanreel.tool."
+        )
     if uncounted := ", ".join(dict.fromkeys(director.ledger.notes["uncounted"])):
         yield f"The budget leaves out calls that are billed, but whose usage Spanreel can't read: {uncounted}"
     if understated := ", ".join(dict.fromkeys(director.ledger.notes["understated"])):
