@@ -44,6 +44,12 @@ def test_an_example_runs(example):
     assert run(example).strip()
 
 
+def test_pythons_development_mode_has_no_complaint():
+    command = [sys.executable, "-X", "dev", "-X", "warn_default_encoding", ROOT / "examples/agent_tools.py"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=True)
+    assert not [line for line in done.stderr.splitlines() if re.search(r"spanreel[_/\\]", line)]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=named)
 def test_a_pages_code_runs(page):
     Path("test_page.py").write_text(code := code_of(page), "utf-8")

@@ -21,7 +21,7 @@ def private_folder(folder: Path) -> Path:
         folder.mkdir(0o700, parents=True)
     except FileExistsError:
         return folder
-    (folder / ".gitignore").write_text("*\n")
+    (folder / ".gitignore").write_text("*\n", "utf-8")
     return folder
 
 

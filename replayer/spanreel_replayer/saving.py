@@ -1,5 +1,6 @@
 """What becomes of a session's spans: a recording, an unsaved run in the private store, and history."""
 
+import atexit
 import hashlib
 import os
 from collections import Counter
@@ -115,8 +116,13 @@ def add_to_history(folder: Path, spans: list[Span]) -> None:
     key = os.getpid(), folder
     with suppress(OSError):
         if key not in _history or not _history[key].path.exists():
-            for stale in _history.values():
-                stale.close()
-            _history.clear()
+            _close_history()
             _history[key] = Spool(new_spool_path(private_folder(folder)))
         _history[key].append(b"".join([encode(span.without_payloads()) for span in spans]))
+
+
+@atexit.register
+def _close_history() -> None:
+    for spool in list(_history.values()):
+        spool.close()
+    _history.clear()

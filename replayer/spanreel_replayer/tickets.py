@@ -48,7 +48,7 @@ def share(director: Director) -> None:
 def _write_down(director: Director, folder: Path) -> None:
     brief = replace(director.brief, path=director.brief.path.absolute())
     text = json.dumps({**vars(brief), "options": _portable(brief.options)}, default=str)
-    (folder / "brief.json").write_text(text)
+    (folder / "brief.json").write_text(text, "utf-8")
     director.ledger.share(folder / "ledger.log")
 
 
@@ -110,7 +110,7 @@ def redeem(ticket: str) -> tuple[Director, OpenSpan, str | None]:
 
 @lru_cache(maxsize=4)
 def _director_at(folder: Path) -> Director:
-    given = json.loads((folder / "brief.json").read_text())
+    given = json.loads((folder / "brief.json").read_bytes())
     brief = Brief(**given | {"path": Path(given["path"]), "options": Options(**given["options"])})
     director = Director(brief, Ledger(folder / "ledger.log"), Journal(brief.name, False, folder))
     if director.player and (folder / _COPY).exists():

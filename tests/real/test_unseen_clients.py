@@ -1,4 +1,4 @@
-"""No model call goes live unnoticed in replay, also if it is made outside Python. The provider is scripted."""
+"""Model calls that are made outside Python don't go live in replay. The provider is scripted."""
 
 import pytest
 

@@ -110,7 +110,7 @@ def write(content: dict[str, Any], path: Path) -> None:
             indent=2,
             default=lambda value: value.isoformat() if isinstance(value, datetime) else str(value),
         )
-        draft.write_text(text + "\n")
+        draft.write_text(text + "\n", "utf-8")
 
 
 def keep(content: dict[str, Any], shelf: str, started_at: datetime) -> Path | None:
