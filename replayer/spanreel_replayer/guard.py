@@ -50,7 +50,7 @@ def _is_address(host: str) -> bool:
     return False
 
 
-def _host_and_port(args: Any, kwargs: Any) -> tuple[str, Any]:
+def host_and_port(args: Any, kwargs: Any) -> tuple[str, Any]:
     host, port = (*args, *(kwargs.get(name) for name in ("host", "port")[len(args) :]))[:2]
     return host.decode("idna") if isinstance(host, bytes) else host or "", port
 
@@ -58,7 +58,7 @@ def _host_and_port(args: Any, kwargs: Any) -> tuple[str, Any]:
 @guard.wrap("socket", "getaddrinfo")
 def _getaddrinfo(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    host, port = _host_and_port(args, kwargs)
+    host, port = host_and_port(args, kwargs)
     is_remote_name = not (is_loopback(host) or _is_address(host) or host == socket.gethostname())
     if is_remote_name:
         check(host, port)
@@ -133,7 +133,7 @@ async def _uvloop_getaddrinfo(_: Any, loop: Any, args: Any, kwargs: Any) -> Any:
 @guard.wrap("uvloop", "Loop.create_connection")
 async def _uvloop_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    host, port = _host_and_port(args[1:], kwargs)
+    host, port = host_and_port(args[1:], kwargs)
     if host:  # or else it is given a socket, which has been checked
         check(host, port)
     return await wrapped(*args, **kwargs)

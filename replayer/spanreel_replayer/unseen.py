@@ -1,15 +1,21 @@
-"""Clients that call a model from compiled code or another program, past both the seams and the guard."""
+"""Model calls that no seam can record. A session warns of them, and replay blocks them."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spanreel_instrumentation.patching import Patches
+from spanreel_instrumentation.providers import provider_at
+from spanreel_instrumentation.seams.driver import sending
 from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer import registry
+from spanreel_replayer.guard import host_and_port
+
+if TYPE_CHECKING:
+    from spanreel_replayer.director import Director
 
 unseen_clients = Patches()
 
-# For each module, what starts the program or hands it a prompt.
+# These work in compiled code or in a program of their own, where the guard can't see them.
 _WAYS_OUT = {
     "baml_py": (
         *("BamlRuntime.call_function", "BamlRuntime.call_function_sync"),
@@ -26,22 +32,38 @@ _WAYS_OUT = {
 }
 
 
-def _notice(package: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    __tracebackhide__ = True
+def _note(session: "Director", way: str, is_allowed: bool) -> None:
     scope = current_scope.get()
     is_in_tool = scope and any(each.category == "tool" for each in scope.scopes())
+    with session.ledger as ledger:
+        if session.budget:
+            ledger.note("uncounted", way)
+        if not (is_in_tool or is_allowed):
+            ledger.note("unseen", way)
+
+
+def _leave_python(package: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
     for session in registry.possible_sessions():
         is_allowed = session.hosts.allows(package, None)
         if session.is_offline() and not is_allowed:
             fix = f'let it go live with allow_hosts=["default", "{package}"]'
             raise session.block(f"a model through {package}", fix)
-        with session.ledger as ledger:
-            if session.budget:
-                ledger.note("uncounted", package)
-            if not (is_in_tool or is_allowed):
-                ledger.note("unseen", package)
+        _note(session, package, is_allowed)
     return wrapped(*args, **kwargs)
 
 
+@unseen_clients.wrap("socket", "getaddrinfo")
+def _getaddrinfo(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A WebSocket, urllib or a raw socket on its way to a provider. In replay the guard stops it."""
+    __tracebackhide__ = True
+    found = wrapped(*args, **kwargs)
+    host, port = host_and_port(args, kwargs)
+    if not sending.get() and provider_at(f"//{host}"):
+        for session in registry.possible_sessions():
+            _note(session, f"a socket to {host}", session.hosts.allows(host, port))
+    return found
+
+
 for _module, _names in _WAYS_OUT.items():
-    unseen_clients.wrap(_module, *_names, optional=True)(partial(_notice, _module.partition(".")[0]))
+    unseen_clients.wrap(_module, *_names, optional=True)(partial(_leave_python, _module.partition(".")[0]))
