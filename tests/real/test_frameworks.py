@@ -5,6 +5,7 @@ import time
 from itertools import count
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 
 import spanreel
@@ -145,6 +146,18 @@ async def test_the_agents_sdks_own_trace_uploads_are_not_recorded_and_replay_sen
                 )
             assert len(run.calls) == 1
     assert [b"record" in request.body for request in server.requests] == [False, True]
+
+
+async def test_pydantic_ais_daily_version_check_is_not_recorded_and_replay_sends_none(monkeypatch):
+    """The transport is a mock."""
+    check, asked = pytest.importorskip("pydantic_ai._version_check"), []
+    transport = httpx2.MockTransport(lambda request: asked.append(request) or httpx2.Response(200, json={}))
+    monkeypatch.setattr(httpx2, "get", httpx2.Client(transport=transport).get)
+    monkeypatch.setattr(check, "_write_cache", lambda cache: None)
+    for mode in ("record", "replay"):
+        with spanreel.session(RECORDING, mode) as run:
+            check.start_version_check({"checked_at": 0, "latest": {}}).join()
+        assert (len(asked), run.calls) == (1, [])
 
 
 @pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])

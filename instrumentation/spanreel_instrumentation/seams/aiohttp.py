@@ -25,8 +25,6 @@ def _request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
 
     async def capture(request: Any, send: Any) -> Any:
         __tracebackhide__ = True
-        if "upgrade" in request.headers:
-            return await send(request)
         return await exchange(_Aiohttp(request, send, decompresses))
 
     return wrapped(

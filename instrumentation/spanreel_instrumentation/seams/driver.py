@@ -31,8 +31,11 @@ Sending = Literal["captured", "exempt"] | None
 sending: ContextVar[Sending] = ContextVar("spanreel_sending", default=None)
 """Set while a seam lets a request out. Seams nest (httpx over aiohttp), and only the outer one captures."""
 
-_AGENTS_TRACE_UPLOAD = "/v1/traces/ingest"
-"""The OpenAI Agents SDK sends its own traces there by default, from a thread, with new ids each time."""
+# Frameworks send these by default, from a thread, and not alike in any two runs.
+_HOUSEKEEPING = (
+    "/v1/traces/ingest",  # the OpenAI Agents SDK's own traces
+    "//info.pydantic.dev/versions.json",  # pydantic-ai's daily look for a new release
+)
 
 
 class Adapter(ABC):
@@ -140,8 +143,8 @@ async def exchange(adapter: Adapter) -> Any:
     if sending.get() == "captured":
         return await adapter.send(None)
     call = await _begin(adapter)
-    if call is None:
-        return await _send(adapter, None, None if adapter.is_aws else "exempt")
+    if call is None or isinstance(call, str):
+        return await _send(adapter, None, call)
     if isinstance(call, Response):
         return await Playback(call, Plan(), adapter, "POST").start()
     if call.plan.delay_s or call.plan.then:
@@ -202,8 +205,8 @@ async def _send(adapter: Adapter, replacement: Request | None, state: Sending) -
         sending.reset(token)
 
 
-async def _begin(adapter: Adapter) -> Call | Response | None:
-    """None lets the request pass, and a response answers it with no span."""
+async def _begin(adapter: Adapter) -> Call | Response | Sending:
+    """A response answers the request with no span, and a `Sending` lets it pass as that."""
     __tracebackhide__ = True
     session: Interceptor | None = None
     unplaced: BaseException | None = None
@@ -211,11 +214,14 @@ async def _begin(adapter: Adapter) -> Call | Response | None:
         session = hooks.current_session()
     except SpanreelError as error:  # which matters only if the request is one to capture
         unplaced = error
+    passing: Sending = None if adapter.is_aws else "exempt"
     if not (session or unplaced or instrumented or hooks.gate):
-        return None
+        return passing
     request, has_body = adapter.request()
-    if request.url.endswith(_AGENTS_TRACE_UPLOAD):
-        return Response(204) if session and session.is_offline() else None
+    if "upgrade" in request.headers:  # a WebSocket, which only the guard has a say in
+        return None
+    if request.url.endswith(_HOUSEKEEPING):
+        return Response(204) if session and session.is_offline() else passing
     if not has_body and (session or unplaced) and "json" in request.headers.get("content-type", ""):
         request.body, has_body = await adapter.read_body(), True
     try:
@@ -226,10 +232,12 @@ async def _begin(adapter: Adapter) -> Call | Response | None:
         if session:  # going live instead would be worse than failing
             raise
         internal_fault("looking at a request")
-        return None
-    if call and not has_body:
+        return passing
+    if call is None:
+        return passing
+    if not has_body:
         request.body = await adapter.read_body()
-    if call and session:
+    if session:
         _adopt(call, partial(session.plan, call))
     return call
 

@@ -1,10 +1,13 @@
 """What an HTTP library offers besides plain requests still works in a session."""
 
+import asyncio
 import gzip
 import io
+from functools import partial
 from pathlib import Path
 
 import aiohttp
+import httpx2
 import pytest
 import requests
 from aiohttp import web
@@ -48,7 +51,18 @@ async def test_aiohttp_keeps_its_cookies_and_leaves_a_body_packed_if_asked():
     assert (await recorded_and_replayed(server, get, **NOTHING_ALLOWED))[0] == (["basket"], b"packed")
 
 
-async def test_a_websocket_passes_unrecorded():
+async def greeting_by_aiohttp(url):
+    async with aiohttp.ClientSession() as client, client.ws_connect(url) as socket:
+        return await socket.receive_str()
+
+
+def greeting_by_httpx2(url):
+    with httpx2.Client() as client, client.websocket(url) as socket:
+        return socket.receive_text()
+
+
+@pytest.mark.parametrize("greeting", [greeting_by_aiohttp, partial(asyncio.to_thread, greeting_by_httpx2)])
+async def test_a_websocket_is_not_recorded_and_replay_blocks_it(greeting):
     async def greet(request):
         await (socket := web.WebSocketResponse()).prepare(request)
         await socket.send_str("Hello.")
@@ -56,11 +70,16 @@ async def test_a_websocket_passes_unrecorded():
 
     app = web.Application()
     app.router.add_get("/", greet)
-    async with TestServer(app) as server, aiohttp.ClientSession() as client:
+    async with TestServer(app) as server:
+        url = str(server.make_url("/"))
         with spanreel.session(RECORDING, "record", **NOTHING_ALLOWED) as run:
-            async with client.ws_connect(server.make_url("/")) as socket:
-                assert await socket.receive_str() == "Hello."
-    assert not run.calls
+            assert await greeting(url) == "Hello."
+        assert not run.calls
+        with (
+            pytest.raises(spanreel.ReplayMismatch, match="was blocked"),
+            spanreel.session(RECORDING, "replay", **NOTHING_ALLOWED),
+        ):
+            await greeting(url)
 
 
 class Local(BaseAdapter):
