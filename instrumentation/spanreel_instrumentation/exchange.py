@@ -1,6 +1,8 @@
 """One HTTP attempt, free of any client library."""
 
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
@@ -9,6 +11,8 @@ FailureKind = Literal["connect", "timeout", "broken", "abandoned"]
 RawHeaders = tuple[tuple[bytes, bytes], ...]
 PlainReply = tuple[RawHeaders, tuple[bytes, ...]]
 """The headers and chunks of a whole reply with status 200. The garbage collector skips such tuples."""
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_MOST_UNPACKED_BYTES = 64 << 20
 
 
 @dataclass(slots=True)
@@ -20,6 +24,17 @@ class Request:
     body: bytes = b""
     timeout_s: float | None = field(default=None, compare=False)
     """How long the client would wait for a reply, where that is known."""
+
+    def unpack(self) -> None:
+        """A packed body could be neither read nor scrubbed, and gzip writes the time into it."""
+        if self.headers.get("content-encoding") not in ("gzip", "deflate"):
+            return
+        with suppress(zlib.error):  # it stays as it is, as does one that is cut or too large
+            body = (inflater := zlib.decompressobj(_GZIP_OR_ZLIB)).decompress(self.body, _MOST_UNPACKED_BYTES)
+            if inflater.eof and not inflater.unused_data:
+                self.body = body
+                del self.headers["content-encoding"]
+                self.headers.pop("content-length", None)
 
 
 @dataclass(slots=True)

@@ -71,7 +71,9 @@ class Asked:
             return cls(
                 entry.route, Request("POST", entry.url or "", {}, (entry.content or "").encode()), dialect
             )
-        return cls.of_request(request_of(entry.attributes), None, attr.PROVIDER in entry.attributes)
+        request = request_of(entry.attributes)
+        request.unpack()  # an older recording holds it as it was sent
+        return cls.of_request(request, None, attr.PROVIDER in entry.attributes)
 
     @property
     def category(self) -> str:

@@ -224,6 +224,7 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
         return Response(204) if session and session.is_offline() else passing
     if not has_body and (session or unplaced) and "json" in request.headers.get("content-type", ""):
         request.body, has_body = await adapter.read_body(), True
+    request.unpack()
     try:
         call = _call_for(request, adapter, session, unplaced)
     except SpanreelError:
@@ -237,6 +238,7 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
         return passing
     if not has_body:
         request.body = await adapter.read_body()
+        request.unpack()
     if session:
         _adopt(call, partial(session.plan, call))
     return call
