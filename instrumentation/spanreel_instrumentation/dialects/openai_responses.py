@@ -1,6 +1,7 @@
 """OpenAI's Responses API. Its flat list of items is grouped into messages."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from spanreel_instrumentation.dialects import openai_common as common
@@ -35,13 +36,16 @@ from spanreel_instrumentation.dialects.writing import (
     write_each,
 )
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Json, Message, Part, Prompt, Reply, tool_call_part
+from spanreel_instrumentation.model import Json, Message, Part, Prompt, Reply, Usage, tool_call_part
 
 _PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "max_output_tokens": "max_tokens"}
 _REASONS = {"completed": "stop", "max_output_tokens": "length", "failed": "error"}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _SPEECH = ("text", "refusal")
+# Every real usage has these, so applications read them without a check. One that is not known is written
+# as 0, and named in a field of the reply.
+_DETAILS, _UNKNOWN = ("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"), "spanreel_unknown"
 # For each kind of delta: the item's list that it adds to (if any), the type of the entry there, and its key.
 _DELTAS = {
     "response.output_text.delta": ("content", "output_text", "text"),
@@ -94,6 +98,8 @@ class OpenAIResponses(WritingDialect):
         reply.finish_reasons, reply.tier = [reason] if reason else [], latest.get("service_tier")
         counts = add_usage(reply, latest.get("usage")).rare_counts
         counts["web_search"] = counts.get("web_search") or _searches(latest, items)
+        if unknown := latest.get(_UNKNOWN):
+            reply.usage = replace(reply.usage, **{name: None for name in _DETAILS if name in unknown})
         return reply
 
     def failure_in(self, event: Fields) -> Fields | None:
@@ -139,7 +145,7 @@ class OpenAIResponses(WritingDialect):
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
-            "usage": write_usage(reply.usage, "input_tokens", "output_tokens") or None,
+            **_usage_fields(reply.usage),
         }
         if not prompt.stream:
             return json_response(response)
@@ -158,6 +164,14 @@ def _searches(response: Fields, items: list[Fields]) -> Json:
         item for item in items if item.get("type") == "web_search_call" and item.get("status") != "failed"
     ]
     return sum((call.get("action") or {}).get("type", "search") == "search" for call in calls)
+
+
+def _usage_fields(usage: Usage) -> Fields:
+    if usage == Usage():
+        return {"usage": None}
+    unknown = [name for name in _DETAILS if getattr(usage, name) is None]
+    written = write_usage(replace(usage, **dict.fromkeys(unknown, 0)), "input_tokens", "output_tokens")
+    return rest({"usage": written, _UNKNOWN: unknown or None})
 
 
 def _add_item(messages: list[Message], item: Fields) -> None:

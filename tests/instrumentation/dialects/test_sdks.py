@@ -186,3 +186,23 @@ def test_ollama_generate(stream):
     with ScriptedProvider() as provider:
         result = ollama.Client(provider.url, verify=NO_TRUST).generate("m", "one two", stream=stream)
         assert "".join(chunk.response for chunk in (result if stream else [result])) == "echo: one two"
+
+
+@both_forms
+@pytest.mark.parametrize("usage", [Usage(3, 4), Usage(3, 4, 2), Usage(9, 4, 2, 1, 1)], ids=str)
+@pytest.mark.parametrize("name", ["openai_chat", "openai_responses", "anthropic"])
+def test_a_reply_has_every_field_that_the_sdks_types_require(name, usage, stream):
+    dialect, reply = DIALECTS[name], reply_of(text_part(TEXT), tool_call_part("weather", ARGUMENTS))
+    reply.usage = usage
+    written = dialect.write_response(reply, dialect.write_request(Prompt("m", stream=stream), BASE_URL))
+    with ScriptedProvider([written]) as provider:
+        client = (anthropic_client if name == "anthropic" else openai_client)(provider.url)
+        client._strict_response_validation = True
+        if name == "anthropic":
+            answer = client.messages.create(model="m", max_tokens=9, messages=MESSAGES, stream=stream)
+        elif name == "openai_chat":
+            answer = client.chat.completions.create(model="m", messages=MESSAGES, stream=stream)
+        else:
+            answer = client.responses.create(model="m", input=MESSAGES, stream=stream)
+        assert list(answer)
+    assert dialect.read_response(written).usage == usage
