@@ -16,7 +16,7 @@ from spanreel_instrumentation.model import reply_of, tool_call_part
 from tests import test_manual as manual
 from tests.instrumentation.sdks import CHAT, KEY, in_memory_openai, openai_client
 from tests.real import framework_agents as agents
-from tests.support.recording import RECORDING
+from tests.support.recording import RECORDING, recorded_and_replayed
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")  # frameworks keep their connections
 
@@ -173,6 +173,24 @@ async def test_the_agents_sdk_replays_as_it_talks_to_openais_own_host(api):
             await sdk.Runner.run(agent, "Hello?", run_config=config)
         keys.add(run.calls[0].request["prompt_cache_key"])
     assert (len(keys), run.report.replayed) == (2, 1)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "stream"])
+async def test_openrouters_own_sdk_takes_written_replies_and_replays_them(stream):
+    sdk = pytest.importorskip("openrouter")
+    server = ScriptedProvider(lambda prompt: ANSWER)
+
+    def ask():
+        client = sdk.OpenRouter(api_key=KEY, server_url=f"{server.url}/v1")
+        replies = (
+            client.chat.send(**CHAT, stream=stream),
+            client.responses.send(model="m", input="Well?", stream=stream),
+        )
+        return [repr(list(reply)) for reply in replies]
+
+    replies, run = await recorded_and_replayed(server, ask)
+    assert all("Oslo" in reply for reply in replies)
+    assert [call.output_text for call in run.calls] == [ANSWER] * 2
 
 
 async def test_the_langchain_example_runs():

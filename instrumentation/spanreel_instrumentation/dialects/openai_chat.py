@@ -157,7 +157,8 @@ class OpenAIChat(_Completions, WritingDialect):
         head = {"id": reply.id, "object": "chat.completion", "created": CREATED, "model": reply.model}
         if not prompt.stream:
             tail = {"usage": usage} if usage or provider == "mistral_ai" else {}
-            return json_response({**head, "choices": choices, **tail})
+            # OpenRouter's SDK refuses a reply with no fingerprint field.
+            return json_response({**head, "choices": choices, **tail, "system_fingerprint": None})
         head["object"] = "chat.completion.chunk"
         events: list[Fields] = [{**head, "choices": [step]} for choice in choices for step in _steps(choice)]
         if usage and provider in ("groq", "mistral_ai", "deepseek", "openrouter"):  # they always send it

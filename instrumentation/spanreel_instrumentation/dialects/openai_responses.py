@@ -46,6 +46,10 @@ _SPEECH = ("text", "refusal")
 # Every real usage has these, so applications read them without a check. One that is not known is written
 # as 0, and named in a field of the reply.
 _DETAILS, _UNKNOWN = ("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"), "spanreel_unknown"
+_NULLABLE = (  # OpenRouter's SDK refuses a reply without them
+    *("completed_at", "instructions", "metadata"),
+    *("temperature", "top_p", "presence_penalty", "frequency_penalty"),
+)
 # For each kind of delta: the item's list that it adds to (if any), the type of the entry there, and its key.
 _DELTAS = {
     "response.output_text.delta": ("content", "output_text", "text"),
@@ -145,6 +149,7 @@ class OpenAIResponses(WritingDialect):
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
+            **dict.fromkeys(_NULLABLE),
             **_usage_fields(reply.usage),
         }
         if not prompt.stream:
