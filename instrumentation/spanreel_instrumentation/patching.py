@@ -14,6 +14,8 @@ from spanreel_instrumentation.locks import fork_safe_lock
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 _INHERITED = object()
+_LEFT_ALONE = "_guarded_getaddrinfo"
+"""pytest-socket's. It refuses every call, and under a wrapper it would stay for all later tests."""
 
 
 class Patches:
@@ -86,6 +88,8 @@ class Patches:
                     )
                 current = vars(owner).get(attribute, _INHERITED)
                 if (applied := self._applied.get((owner, attribute))) and _wraps(current, applied[1]):
+                    continue
+                if getattr(current, "__name__", None) == _LEFT_ALONE:
                     continue
                 ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)
                 self._applied[owner, attribute] = current, ours
