@@ -39,7 +39,9 @@ _connections: WeakSet[Connection] = WeakSet()
 def new_connection(**settings: Any) -> Connection:
     """An in-memory instance that never downloads an extension."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
-    connection.execute(f"SET enable_progress_bar = false; {_PREPARE_CHECK}")
+    with suppress(duckdb.InvalidInputException):  # in a notebook with no ipywidgets it is off for good
+        connection.execute("SET enable_progress_bar = false")
+    connection.execute(_PREPARE_CHECK)
     _connections.add(connection)
     return connection
 
