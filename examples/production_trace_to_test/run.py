@@ -59,6 +59,8 @@ def ask(port, question):
 
 
 def main():
+    if Path("support-service").exists():
+        sys.exit("The folder support-service exists already. Move or delete it, and run this again.")
     shutil.copytree(
         Path(__file__).parent, "support-service", ignore=shutil.ignore_patterns("run.py", "support-service")
     )
