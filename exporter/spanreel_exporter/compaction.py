@@ -1,6 +1,5 @@
 """Moves finished spools into a store's files. A kill at any point leaves each span in a spool or a file."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from spanreel_exporter.files import make_private, put_in_place
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, encode, read_lines
 from spanreel_exporter.schema import rows_sql
@@ -108,10 +108,8 @@ def _drafting(store: Store, target: Path) -> Iterator[Path]:
     try:
         yield draft
         if draft.exists():
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
-            draft.chmod(target.stat().st_mode if target.exists() else 0o600)
-            draft.replace(target)
+            make_private(draft)
+            put_in_place(draft, target)
             sync_folder(target.parent)
     finally:
         clear()

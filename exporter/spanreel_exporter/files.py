@@ -35,13 +35,23 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f"{_DRAFT_PREFIX}{uuid.uuid4().hex}.tmp")
     try:
         yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """The draft gets the mode of the file that it replaces, if there is one."""
+    with draft.open("r+b") as written:
+        os.fsync(written.fileno())
+    with suppress(OSError):  # as in `make_private`
+        shutil.copymode(path, draft)
+    draft.replace(path)
+
+
+def make_private(path: Path) -> None:
+    with suppress(OSError):  # a network share or a mounted bucket may have fixed modes
+        path.chmod(0o600)
 
 
 def _clear_stale_drafts(folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Adds the spans in OTLP files, cassettes and trace files to a trace file: all of them, or none."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -14,6 +13,7 @@ from filelock import FileLock
 from spanreel_exporter.compaction import check_target
 from spanreel_exporter.database import attached, lines_sql, new_connection, write_table
 from spanreel_exporter.exporting import count_rows, spans_in
+from spanreel_exporter.files import put_in_place
 from spanreel_exporter.incoming import Reader
 from spanreel_exporter.lines import HEADER, encode, read_lines
 from spanreel_exporter.schema import rows_sql
@@ -105,10 +105,6 @@ def _merge(batches: list[Path], target: Path, scratch: Path) -> int:
                 draft = scratch / "text.tmp"
                 with draft.open("wb") as text:
                     text.writelines(chain([HEADER], map(encode, spans_in(connection, table))))
-    with draft.open("r+b") as written:
-        os.fsync(written.fileno())
-    if exists:
-        shutil.copymode(target, draft)
-    draft.replace(target)
+    put_in_place(draft, target)
     sync_folder(target.parent)
     return added

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from spanreel_exporter.files import LOCAL_STORE, private_folder
+from spanreel_exporter.files import LOCAL_STORE, make_private, private_folder
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX, encode
 from spanreel_exporter.spool import Spool, new_spool_path
 from spanreel_exporter.tracefile import read_spans, write_spans
@@ -102,7 +102,7 @@ def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:
     path = folder.with_name(f"{folder.name}.duckdb")
     with suppress(TraceFileError):
         save(path, spans)
-        path.chmod(0o600)
+        make_private(path)
         return path
     return (
         folder

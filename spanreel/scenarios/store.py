@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from spanreel.scenarios import SCENARIO_SUFFIXES
 from spanreel.scenarios.results import ScenarioResult
 from spanreel.scenarios.runs import Run, runs_in
-from spanreel_exporter.files import private_folder
+from spanreel_exporter.files import make_private, private_folder
 from spanreel_exporter.lines import SPOOL_SUFFIX, encode
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.spool import Spool
@@ -77,7 +77,7 @@ class ResultFile:
         self._spool.close()
         if self._spans:
             write_spans(self.path, self._spans)
-            self.path.chmod(0o600)
+            make_private(self.path)
         self._spool.path.unlink()
 
 
