@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import httpx2
 import pytest
+import requests
+from requests.adapters import BaseAdapter
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
@@ -158,6 +160,31 @@ async def test_pydantic_ais_daily_version_check_is_not_recorded_and_replay_sends
         with spanreel.session(RECORDING, mode) as run:
             check.start_version_check({"checked_at": 0, "latest": {}}).join()
         assert (len(asked), run.calls) == (1, [])
+
+
+async def test_langsmiths_uploads_are_not_recorded_and_replay_sends_none(caplog):
+    """The adapter is a mock."""
+    langsmith, asked = pytest.importorskip("langsmith"), []
+
+    class Mock(BaseAdapter):
+        def send(self, request, **settings):
+            asked.append(request.url.rpartition("/")[2])
+            response = requests.Response()
+            response.status_code, response._content = 200, b"{}"
+            return response
+
+        def close(self):
+            pass
+
+    for mode in ("record", "replay"):
+        (connections := requests.Session()).mount("https://api.smith.langchain.com", Mock())
+        with spanreel.session(RECORDING, mode) as run:
+            client = langsmith.Client("https://api.smith.langchain.com", api_key=KEY, session=connections)
+            with langsmith.tracing_context(enabled=True, client=client):
+                langsmith.traceable(spanreel.tool(name="one")(lambda: 1))()
+            client.flush()
+        assert (asked, [call.category for call in run.calls]) == (["info", "multipart"], ["tool"])
+    assert not [record for record in caplog.records if "compression" not in record.message]
 
 
 @pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])

@@ -23,6 +23,7 @@ from spanreel_instrumentation.exchange import Failure, FailureKind, Request, Res
 from spanreel_instrumentation.hooks import Interceptor, Plan, Shortcut
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import provider_name
+from spanreel_instrumentation.seams.housekeeping import is_housekeeping, stand_in
 from spanreel_instrumentation.settings import instrumented, process_settings, settings_for
 from spanreel_instrumentation.waiting import await_cancellation, await_out, wait_out
 
@@ -30,12 +31,6 @@ seams = Patches()
 Sending = Literal["captured", "exempt"] | None
 sending: ContextVar[Sending] = ContextVar("spanreel_sending", default=None)
 """Set while a seam lets a request out. Seams nest (httpx over aiohttp), and only the outer one captures."""
-
-# Frameworks send these by default, from a thread, and not alike in any two runs.
-_HOUSEKEEPING = (
-    "/v1/traces/ingest",  # the OpenAI Agents SDK's own traces
-    "//info.pydantic.dev/versions.json",  # pydantic-ai's daily look for a new release
-)
 
 
 class Adapter(ABC):
@@ -220,8 +215,8 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
     request, has_body = adapter.request()
     if "upgrade" in request.headers:  # a WebSocket, which only the guard has a say in
         return None
-    if request.url.endswith(_HOUSEKEEPING):
-        return Response(204) if session and session.is_offline() else passing
+    if is_housekeeping(request.url):
+        return stand_in(request.url, session) or passing
     if not has_body and (session or unplaced) and "json" in request.headers.get("content-type", ""):
         request.body, has_body = await adapter.read_body(), True
     request.unpack()
