@@ -139,6 +139,12 @@ def test_different_answers_to_the_same_request(changes):
     assert changes(asked("a"), asked("b"))["other answers to 10 of 10 same requests"]["verdict"] == "differs"
 
 
+@pytest.mark.parametrize("ending", [{"complete": False}, {"error_type": "overloaded"}])
+def test_the_start_of_an_answer_that_broke_off_is_no_other_answer(ending, changes):
+    whole, cut = llm(request_hash="1", answer="Paris"), llm(request_hash="1", answer="Par", **ending)
+    assert not [row for row in changes([whole], [cut]).values() if row["check"] == "answers"]
+
+
 def test_an_answer_in_a_tool_calls_arguments_counts_and_its_id_does_not(changes):
     def labelled(label, id):
         reply = json.dumps([{"role": "assistant", "parts": [tool_call_part("result", {"label": label}, id)]}])

@@ -54,3 +54,23 @@ def test_the_shown_sql_gives_the_report(cli, rows):
     save("t.jsonl", [llm(), llm("o3")])
     shown = cli("latency", "--show-sql", "--only", "calls", "--by", "day").out
     assert rows("sql", shown, "t.jsonl") == rows("latency", "t.jsonl", "--by", "day")
+
+
+def test_the_longest_runs_are_live_ones_with_a_model_call(rows):
+    runs = [
+        *(span for ms in (100, 300, 200) for span in session(f"live-{ms}", llm(ms=ms))),
+        *session("partly replayed", llm(ms=900), llm(replayed=True)),
+        *session("tools", tool(ms=900)),
+    ]
+    found = rows("latency", save("t.jsonl", runs), "--only", "runs", "--top", 2)
+    assert [row["recording"] for row in found] == ["live-300", "live-200"]
+
+
+def test_model_calls_inside_a_longer_one_add_no_time(rows):
+    save("t.jsonl", session("a", llm(ms=5000), llm(at=1, ms=100), llm(at=2, ms=100)))
+    assert rows("latency", "t.jsonl", "--only", "runs")[0]["model_ms"] == 5000
+
+
+def test_a_call_with_no_usage_or_no_duration_leaves_the_token_rate_alone(rows):
+    save("t.jsonl", [llm(tokens=(1, 50), ms=1000), llm(tokens=None, ms=1000), llm(tokens=(1, 50), ms=0)])
+    assert rows("latency", "t.jsonl")[0]["tokens_per_second"] == 50
