@@ -46,6 +46,10 @@ def test_a_position_is_that_of_the_passing_runs():
     assert {"type": "tool_order", "tools": ["a", "b"]} in broken
 
 
+def test_a_run_that_never_calls_the_later_tool_keeps_the_order():
+    assert not of_type("tool_order", mined([tool("a"), tool("b", at=1)], [tool("a")])[1])
+
+
 def test_an_argument_that_varies_or_is_scrubbed_gives_a_type_but_no_value():
     calls = [tool("a", {"n": n, "key": "REDACTED-field-0", "unit": "km", "note": None}, at=n) for n in (1, 2)]
     found = of_type("tool_args_contain", mined(calls)[0])

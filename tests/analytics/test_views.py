@@ -1,5 +1,7 @@
 """What the views' columns mean, where a call is replayed, fails, or is reported twice."""
 
+from pathlib import Path
+
 import pytest
 
 import spanreel
@@ -7,8 +9,8 @@ from spanreel_analytics.library import stats_sql
 from tests.support.spans import llm, save, session, span, tool
 
 
-def select(query, *spans):
-    with spanreel.connect(save("t.jsonl", spans)) as traces:
+def select(query, *spans, prices=None):
+    with spanreel.connect(save("t.jsonl", spans), prices=prices) as traces:
         return traces.sql(query).fetchall()
 
 
@@ -73,6 +75,66 @@ def test_a_tool_that_runs_an_agent_is_no_copy_of_that_agents_tool():
     agent = span("agent", parent=outer)
     inner = tool("search", source="framework", parent=agent)
     assert len(select("from tool_calls", outer, agent, inner)) == 2
+
+
+def test_a_span_that_spanreels_own_names_as_its_cover_is_that_call():
+    cover = llm("o3", (7, 7), source="sdk")
+    own = llm(at=5, trace=cover.trace_id, covered_by=cover.span_id)
+    assert select("select source from llm_calls", cover, own) == [(None,)]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"model": "o3", "tokens": (7, 7), "ms": 5000},
+        {"tokens": (100, 7), "ms": 1500},
+        {"tokens": (7, 7), "at": 3, "ms": 0},
+    ],
+    ids=["another model around it", "other usage, ending amid it", "a later one that takes no time"],
+)
+def test_another_tools_call_in_the_same_trace_is_a_call_of_its_own(other):
+    own = llm(at=1, ms=1000, complete=True)
+    assert len(select("from llm_calls", own, llm(source="sdk", trace=own.trace_id, **other))) == 2
+
+
+def test_calls_with_no_usage_count_as_unpriced_unless_they_failed(rows):
+    calls = llm(), llm(tokens=None), llm(tokens=None, status_code=400), llm(tokens=None, status_code=400)
+    assert select("select unpriced_calls from runs", *session("a", *calls)) == [(1,)]
+    [row] = rows("cost", "t.jsonl")
+    assert (row["calls"], row["no_usage_calls"], row["unpriced_calls"]) == (4, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "cached",
+    [
+        {"cache_read_tokens": 400, "cache_write_tokens": 300},
+        {"cache_write_tokens": 300, "cache_write_1h_count": 200},
+        {"cache_read_tokens": 400, "audio_cache_read_count": 200},
+        {"cache_read_tokens": 400, "image_cache_read_count": 200},
+    ],
+    ids=str,
+)
+def test_the_caches_saving_is_what_the_call_would_cost_more_without_it(cached):
+    rates = {"input": 2, "output": 8, "cache_read": 0.2, "cache_write": 2.5, "cache_write_1h": 4}
+    rates |= {"audio_input": 30, "audio_cache_read": 3, "image_input": 10, "image_cache_read": 1}
+    lines = [f"{name} = {rate}" for name, rate in rates.items()]
+    Path("prices.toml").write_text("\n".join(["[[price]]", 'model = "m"', *lines]), "utf-8")
+    media = {"audio_input_count": 250, "image_input_count": 250}
+    calls = llm("m", (1000, 10), **media), llm("m", (1000, 10), at=1, **media, **cached)
+    query = "select cost_usd, cache_saved_usd from llm_calls order by start_ns"
+    [(uncached, _), (cost, saved)] = select(query, *calls, prices="prices.toml")
+    assert saved == pytest.approx(uncached - cost)
+
+
+def test_an_estimator_prices_each_usage_apart_and_leaves_the_saving_unknown():
+    def estimate(call):
+        return call.input_tokens + call.output_tokens / 10 + call.cache_read_tokens / 100
+
+    calls = llm(tokens=(5, 1)), llm(tokens=(5, 2)), llm(tokens=(5, 2), cache_read_tokens=3)
+    found = select(
+        "select round(cost_usd, 2), cache_saved_usd from llm_calls order by 1", *calls, prices=estimate
+    )
+    assert found == [(5.1, None), (5.2, None), (5.23, None)]
 
 
 def test_a_call_takes_an_attribute_of_its_trace_only_if_that_has_one_value(rows):
