@@ -91,3 +91,15 @@ def test_a_child_gets_the_change_that_another_thread_was_making():
     forked.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_child_leaves_its_parent_the_ledgers_lock():
+    import fcntl
+
+    (ledger := Ledger()).share(Path("ledger.log"))
+    with ledger, Path("ledger.log.lock").open("rb") as lock:
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
