@@ -5,6 +5,8 @@ from __future__ import annotations  # older versions of pytest lack some of thes
 import shlex
 import sysconfig
 from collections.abc import Generator
+from functools import partial
+from os import PathLike
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -18,6 +20,7 @@ from spanreel_instrumentation.errors import Halt, SpanreelError
 from spanreel_replayer import verdict
 from spanreel_replayer.pytest_names import folder_beside, name_of_test
 from spanreel_replayer.pytest_summary import Summary
+from spanreel_replayer.read_ahead import ReadAhead
 from spanreel_replayer.session import Session
 
 SESSION = pytest.StashKey[Session]()
@@ -40,6 +43,7 @@ class Runs:
         self._waiting: pytest.Item | None = None
         self._open: Session | None = None
         self._outcomes: dict[str, str] = {}
+        self._ahead: ReadAhead[pytest.Item] | None = None
 
     def _new_session(self, item: pytest.Item) -> Session:
         names: list[str] = []
@@ -50,8 +54,8 @@ class Runs:
             names += map(str, marker.args)
             options |= marker.kwargs
         options |= item.stash.get(EXTRA_OPTIONS, {})
-        if options.get("dir"):
-            options["dir"] = item.path.parent / Path(options["dir"]).expanduser()
+        if (folder := options.get("dir")) and isinstance(folder, str | PathLike):
+            options["dir"] = item.path.parent / Path(folder).expanduser()
         name = names[-1] if names else name_of_test(item)
         if name.endswith(SUFFIXES):
             name = str(item.path.parent / Path(name).expanduser())
@@ -59,23 +63,42 @@ class Runs:
         file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
         test = "::".join([file.as_posix(), *item.nodeid.split("::", 1)[1:]])
         command = shlex.join(["pytest", test, "--spanreel-mode=record"])
-        session = self._kind(name, options, record_command=command)
+        named = partial(self._kind, defaults={"dir": folder_beside(item.path)}, record_command=command)
+        session = named(name, options)
         if not names and session.options.dir != folder_beside(item.path):  # other modules share that folder
             module = (
                 item.path.stem if options.get("dir") else Path(item.nodeid.split("::")[0]).with_suffix("")
             )
-            session = self._kind(f"{Path(module).as_posix()}/{name}", options, record_command=command)
+            session = named(f"{Path(module).as_posix()}/{name}", options)
         return session
+
+    def _replayed_by(self, item: pytest.Item) -> Path | None:
+        session = self._new_session(item)
+        return None if session.options.mode in ("record", "passthrough") else session.path
+
+    def _read_ahead(self, item: pytest.Item) -> None:
+        if self._ahead is None:
+            self._ahead = ReadAhead(list(filter(wants_session, item.session.items)), self._replayed_by)
+        self._ahead.starts(item)
 
     def session_for(self, item: pytest.Item) -> Session:
         __tracebackhide__ = True
         if self._open is None:
+            self._read_ahead(item)
             session = self._new_session(item)
             session.open()
             self._waiting = None
             self._open = item.stash[SESSION] = session
             item.addfinalizer(session.stop)
         return self._open
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:  # pytest keeps every item to the end, and a session holds all its payloads
+            if SESSION in item.stash:
+                del item.stash[SESSION]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -93,7 +116,7 @@ class Runs:
         if self._waiting and request.scope == "function":
             try:
                 self.session_for(self._waiting)
-            except SpanreelError as error:  # pytest expects a fixture's failure in its cache
+            except Exception as error:  # pytest expects a fixture's failure in its cache
                 fixturedef.cached_result = None, fixturedef.cache_key(request), (error, error.__traceback__)  # type: ignore[arg-type]
                 raise
 
@@ -143,7 +166,7 @@ class Runs:
         self._waiting = None
         try:
             self._summary.note_recording(self._new_session(item).path)
-        except SpanreelError:  # the test's report has said so
+        except Exception:  # the test's report has said so
             self._summary.note_recording(folder_beside(item.path) / f"{name_of_test(item)}.duckdb")
 
     def _conclude(self, session: Session) -> BaseException | None:
@@ -152,8 +175,8 @@ class Runs:
         session.stop()
         try:
             problem = session.conclude(failed)
-        except Warning as turned_into_error:
-            problem = turned_into_error
+        except Exception as error:  # such as a warning made an error. Raised here, it would end pytest's run
+            problem = error
         return None if failed else problem
 
     def pytest_sessionfinish(self) -> None:

@@ -12,12 +12,13 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_instrumentation.waiting import CANCELLATIONS
-from spanreel_replayer.recorded import Recorded, read_recorded
+from spanreel_replayer.read_ahead import entries_of
+from spanreel_replayer.recorded import Recorded
 
 
 class Recording:
     def __init__(self, path: Path | None) -> None:
-        self.entries = read_recorded(path) if path else []
+        self.entries = entries_of(path) if path else []
         self.calls = self._calls()
         for position, entry in enumerate(self.calls):
             entry.position = position

@@ -56,6 +56,10 @@ class Session(Block):
         self._resolve()
 
     def _resolve(self) -> None:
+        try:
+            Path.cwd()
+        except FileNotFoundError:
+            raise SpanreelError("The working folder has been deleted. Change to one that exists.") from None
         self.options: Options = ambient.runner.options(*self._sources)
         self.path = recording_path(self._given, self.options)
 

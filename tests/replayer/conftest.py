@@ -1,6 +1,9 @@
 import pytest
 
 from tests.support.chat import Chat
+from tests.support.project import project
+
+__all__ = ["project"]
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import os
 import sys
-import textwrap
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,51 +9,7 @@ from spanreel import pytest_plugin
 from spanreel_exporter import database
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.options import Options
-
-ONLY_OURS = ("--disable-plugin-autoload", "-p", "spanreel.pytest_plugin")
-HEADER = """
-import os, contextlib, pytest, spanreel
-from tests.support.child import ask as ask_at
-
-def ask(text="hello"):
-    return ask_at(os.environ["PROVIDER"], text)
-"""
-
-
-@pytest.fixture
-def project(pytester, chat, monkeypatch):
-    """`project.run(...)` gives pytest's result, with the number of live calls as `live`."""
-    monkeypatch.setenv("PROVIDER", chat.url)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    pytester.makepyprojecttoml("[tool.pytest.ini_options]\nasyncio_default_fixture_loop_scope = 'function'")
-    # Modules stay loaded between runs, as compiled ones can't be imported twice.
-    monkeypatch.setattr(
-        "_pytest.pytester.SysModulesSnapshot.restore", lambda self: forget_tests(pytester.path)
-    )
-
-    class Project:
-        def write(self, source, name="test_agent"):
-            pytester.makepyfile(**{name: HEADER + textwrap.dedent(source)})
-
-        def run(self, *arguments, apart=False):
-            before = len(chat.provider.requests)
-            run = pytester.runpytest_subprocess if apart else pytester.runpytest_inprocess
-            result = run("-p", "no:cacheprovider", "-p", "no:timeout", *arguments)
-            result.live, result.text = len(chat.provider.requests) - before, result.stdout.str()
-            return result
-
-        def recordings(self):
-            files = [path for path in Path("recordings").rglob("*") if path.is_file()]
-            return sorted(path.relative_to("recordings").as_posix() for path in files)
-
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    return Project()
-
-
-def forget_tests(folder):
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__") or "").startswith(str(folder)):
-            del sys.modules[name]
+from tests.support.project import HEADER, ONLY_OURS
 
 
 def test_every_option_has_a_flag():
@@ -436,3 +391,26 @@ def test_next():
     result = project.run()
     assert (result.ret, result.parseoutcomes()["passed"], result.live) == (1, 1, 0)
     assert "{+another+}" in result.text and "Empty" not in result.text
+
+
+@pytest.mark.parametrize("fixture", ["", ", tmp_path"])
+def test_whatever_keeps_a_session_from_opening_or_closing_fails_only_that_test(project, fixture):
+    project.write(f"""
+        @pytest.mark.spanreel(dir=5)
+        def test_number(request{fixture}): pass
+
+        @pytest.mark.spanreel(dir="d" * 5000)
+        def test_too_long(request{fixture}): pass
+
+        def test_closing(spanreel_session):
+            spanreel_session.conclude = Mock(side_effect=OSError("no more files"))
+
+        @pytest.mark.spanreel
+        def test_next(request{fixture}): ask()
+
+        from unittest.mock import Mock
+    """)
+    result = project.run(*ONLY_OURS)
+    result.assert_outcomes(passed=2, errors=3)
+    assert "Bad dir 5 in an argument" in result.text
+    assert "OSError: no more files" in result.text

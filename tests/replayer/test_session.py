@@ -17,7 +17,7 @@ from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.options import load_options
-from tests.support.systems import IS_POSIX
+from tests.support.systems import IS_POSIX, posix_only
 
 FILE = Path(".spanreel/recordings/run.duckdb")
 
@@ -386,3 +386,12 @@ def test_settings_that_are_no_table_are_refused(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[[tool.spanreel]]\nmode = "replay"\n')
     with pytest.raises(spanreel.SpanreelError, match="one table"):
         load_options(project=tmp_path)
+
+
+@posix_only
+def test_a_deleted_working_folder_is_named_as_the_cause(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(spanreel.SpanreelError, match="working folder has been deleted"):
+        spanreel.session(tmp_path / "run.duckdb")
