@@ -16,6 +16,7 @@ from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes
 
 Made = TypeVar("Made")
+_MOST_PROVIDERS = 16
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
@@ -66,6 +67,8 @@ def once_per_provider(make: Callable[[Any], Made]) -> Callable[[Any], Made]:
 
     def get(provider: Any) -> Made:
         if (found := made.get(id(provider))) is None:
+            if len(made) >= _MOST_PROVIDERS:  # a test suite may make one for each test, full of its spans
+                made.clear()
             found = made[id(provider)] = provider, make(provider)  # held, so that its id stays its own
         return found[1]
 

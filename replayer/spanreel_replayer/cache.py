@@ -22,6 +22,9 @@ from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, saving
 
+_Index = dict[str, list[Span]]
+"""The latest first. Every other span is there too, under its id, so that saving loses none."""
+
 
 def cached(
     name: str | None = None, *, ttl: float | str | None = None, version: str | None = None, **options: Any
@@ -73,6 +76,7 @@ class _Shelf:
     def __init__(self, name: str, settings: Settings) -> None:
         self.settings, self._name, self._options = settings, name, settings.options
         self._path = recording_path(name, self._options)
+        self._results = _results_in(self._path.absolute())
         self.keeps_tools = self._options.mode != "passthrough"
         if ambient.runner.on_cache:
             ambient.runner.on_cache(self._path)
@@ -82,7 +86,7 @@ class _Shelf:
         mode, ttl = self._options.mode, self._options.ttl
         if mode in ("record", "passthrough"):
             return None
-        span = _answer_to(run, self._stored())
+        span = self._results.answer_to(run)
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
@@ -105,34 +109,52 @@ class _Shelf:
         ):
             return
         span.attributes[attr.RECORDING] = self._name
-        with saving.lock_for(self._path):
-            outdated = _answer_to(run, stored := self._stored())
-            others = [each for spans in stored.values() for each in spans if each is not outdated]
-            saving.save(self._path, [*others, span])
+        self._results.add(run, span)
 
-    def _stored(self) -> dict[str, list[Span]]:
+
+class _Results:
+    """One file's results, read again only when another process has changed it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._known: tuple[object, _Index] = None, {}
+
+    def answer_to(self, run: ToolRun) -> Span | None:
+        alike = self._index().get(_key(run.tool.name, run.arguments_text), ())
+        return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
+
+    def add(self, run: ToolRun, span: Span) -> None:
+        with saving.lock_for(self._path):
+            outdated, key = self.answer_to(run), _key_of(span)
+            index = self._index().copy()
+            index[key] = [span, *(each for each in index.get(key, ()) if each is not outdated)]
+            saving.save(self._path, [each for spans in index.values() for each in spans])
+            self._known = self._version(), index
+
+    def _index(self) -> _Index:
+        known_version, index = self._known
+        if (version := self._version()) != known_version:
+            index = {}
+            for span in reversed(read_spans(self._path)) if version else ():
+                index.setdefault(_key_of(span), []).append(span)
+            self._known = version, index
+        return index
+
+    def _version(self) -> tuple[int, int, int] | None:
         with suppress(FileNotFoundError):
             status = self._path.stat()
-            return _index(self._path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size)
-        return {}
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
 
 
-def _answer_to(run: ToolRun, stored: dict[str, list[Span]]) -> Span | None:
-    alike = stored.get(_key(run.tool.name, run.arguments_text), ())
-    return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
+_results_in = lru_cache(maxsize=32)(_Results)
 
 
 def _key(tool: str, arguments: str) -> str:
     return tool + canonical_text(parse_json(arguments))
 
 
-@lru_cache(maxsize=32)
-def _index(path: Path, *version: int) -> dict[str, list[Span]]:
-    """The latest first. Every other span is there too, under its id, so that saving loses none."""
-    index: dict[str, list[Span]] = {}
-    for span in reversed(read_spans(path)):
-        found = span.attributes
-        is_usable = attr.TOOL_RESULT in found and found.get(attr.DIGEST) == payload_digest(found)
-        key = _key(found[attr.TOOL_NAME], found[attr.TOOL_ARGUMENTS]) if is_usable else span.span_id
-        index.setdefault(key, []).append(span)
-    return index
+def _key_of(span: Span) -> str:
+    found = span.attributes
+    is_usable = attr.TOOL_RESULT in found and found.get(attr.DIGEST) == payload_digest(found)
+    return _key(found[attr.TOOL_NAME], found[attr.TOOL_ARGUMENTS]) if is_usable else span.span_id

@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import threading
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -388,6 +389,20 @@ def test_a_fault_inside_is_logged_once_and_breaks_no_call(host, ask, monkeypatch
     with caplog.at_level(logging.ERROR, "spanreel"):
         assert [ask(), ask()] == [untraced, untraced]
     assert len(caplog.records) == 1
+
+
+def test_the_providers_of_a_long_test_suite_are_not_all_kept(ask):
+    exporters = weakref.WeakSet()
+    for _ in range(40):
+        provider = TracerProvider(shutdown_on_exit=False)
+        provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+        exporters.add(exporter)
+        spanreel.instrument(tracer_provider=provider)
+        ask()
+        spanreel.uninstrument()
+        assert len(exporter.get_finished_spans()) == 1
+    gc.collect()
+    assert len(exporters) < 20
 
 
 def test_payloads_are_freed_without_the_garbage_collector(host, ask):

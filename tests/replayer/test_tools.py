@@ -1,4 +1,4 @@
-"""`@spanreel.tool` in replay, and `@spanreel.cached`."""
+"""`@spanreel.tool` in replay."""
 
 import base64
 import functools
@@ -196,75 +196,6 @@ def test_a_partial_is_a_tool_too(chat):
     for session in (chat.record(), chat.replay()):
         with session:
             assert scale((1, 2)).y == 4
-
-
-def cached_counter(runs, **options):
-    @spanreel.cached("reports", **options)
-    def report(month):
-        runs.append(month)
-        return month, len(runs)
-
-    return report
-
-
-def test_cached_runs_once_for_each_set_of_arguments_until_version_or_ttl_says_otherwise():
-    runs = []
-    report = cached_counter(runs)
-    assert [report(1), report(2), report(month=1)] == [(1, 1), (2, 2), (1, 1)]
-    assert cached_counter(runs, ttl="1h")(2) == (2, 2)
-    assert cached_counter(runs, version="v2")(2) == (2, 3)
-    assert cached_counter(runs, ttl=1e-6)(1) == (1, 4)
-    assert report(1) == (1, 4)
-
-
-def test_cached_obeys_the_mode(monkeypatch):
-    runs = []
-    report = cached_counter(runs)
-    report(1)
-    for mode, expected in (("passthrough", 2), ("replay", 1), ("record", 3), ("auto", 3)):
-        monkeypatch.setenv("SPANREEL_MODE", mode)
-        assert report(1) == (1, expected)
-    monkeypatch.setenv("SPANREEL_MODE", "replay")
-    with pytest.raises(spanreel.ReplayMismatch, match="no recording"):
-        report(2)
-    with pytest.raises(spanreel.ReplayMismatch, match="stale"):
-        cached_counter(runs, ttl=1e-6)(1)
-
-
-async def test_cached_is_async_too_and_keeps_no_failure():
-    outcomes = [KeyError(), "fine"]
-
-    @spanreel.cached
-    async def flaky():
-        if isinstance(outcome := outcomes.pop(0), Exception):
-            raise outcome
-        return outcome
-
-    with pytest.raises(KeyError):
-        await flaky()
-    assert [await flaky(), await flaky()] == ["fine", "fine"]
-
-
-def test_cached_keeps_namesakes_and_objects_with_private_state_apart():
-    class Account:
-        def __init__(self, owner):
-            self._owner = owner
-
-        @spanreel.cached("accounts")
-        def owner(self):
-            return self._owner
-
-        @staticmethod
-        @spanreel.cached
-        def table():
-            return "accounts"
-
-    @spanreel.cached
-    def table():
-        return "other"
-
-    assert [Account("ann").owner(), Account("bob").owner()] == ["ann", "bob"]
-    assert [Account.table(), table()] == ["accounts", "other"]
 
 
 class Slotted:
@@ -556,22 +487,6 @@ def test_plain_data_matches_any_class_and_the_order_of_keys_is_free(chat):
             perform(one)
         with chat.replay():
             assert perform(other) == "done"
-
-
-def test_cached_serves_no_edited_or_unfinished_result():
-    runs = []
-    report = cached_counter(runs, recording_format="jsonl")
-    report("May")
-    path = Path(".spanreel/recordings/reports.jsonl")
-    path.write_text(path.read_text().replace('[\\"May\\",1]', '[\\"May\\",9]'))
-    assert report("May") == ("May", 2)
-
-    @spanreel.cached
-    def months():
-        yield from ("May", "June")
-
-    next(months())
-    assert list(months()) == ["May", "June"]
 
 
 @pytest.mark.parametrize(
