@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate
 
 from spanreel_instrumentation.exchange import Response
@@ -204,6 +205,7 @@ def searchable(body: bytes) -> Iterator[bytes]:
     yield b"\n".join([b"".join(pieces) for pieces in texts.values() if pieces.count(pieces[0]) < len(pieces)])
 
 
+@lru_cache(maxsize=16384)  # replay looks for all of a run's values in each reply
 def needle(value: str) -> bytes:
     """The longest part of a value that no escaping changes."""
     return max(re.findall("[A-Za-z0-9]+", value), key=len, default="").encode()
@@ -225,9 +227,8 @@ def with_chunks(response: Response, chunks: list[bytes]) -> Response:
 
 def replace_in_response(response: Response, replacements: Mapping[str, str]) -> Response:
     """Replaces all the values at once, wherever the body has them. The same response if it has none."""
-    views = list(searchable(response.body))
-    present = [old for old, new in replacements.items() if old and old != new]
-    present = [old for old in present if any(needle(old) in view for view in views)]
+    text = b"\n".join(searchable(response.body))
+    present = [old for old, new in replacements.items() if needle(old) in text and old and old != new]
     if not present:
         return response
     pattern = _any_of(present)

@@ -2,7 +2,7 @@
 reconstructed from another tool's span, rewording. Call it while holding the ledger."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -99,18 +99,16 @@ class Matcher:
 
         Calls that differ only in a header, such as parts of one download, are told apart where they can be.
         """
-        used = second_best = None
-        for match in self.equals(asked):
-            if match.entry.position in self.claims:
-                used = match
-            elif asked.request and match.entry.header_changes(asked.request.headers, asked.dialect):
-                second_best = second_best or match
-            else:
+        second_best = None
+        for match in self.equals(asked, lambda entry: entry.position not in self.claims):
+            if not (asked.request and match.entry.header_changes(asked.request.headers, asked.dialect)):
                 return match
-        if second_best:
+            second_best = second_best or match
+        if second_best or not (self.options.allow_repeats or self.options.semantic):
             return second_best
+        used = list(self.equals(asked, lambda entry: entry.position in self.claims))
         if used and self.options.allow_repeats:
-            return used
+            return used[-1]
         if used or not (self.options.semantic and asked.dialect):
             return None
         threshold = self.options.semantic_threshold
@@ -146,31 +144,30 @@ class Matcher:
 
     def callers_own(self, asked: Asked, caller: int) -> Match | None:
         """None once it has had an answer: a worker that asks again takes whatever is next in its queue."""
-        for match in self.equals(asked, self.recording.by_caller[caller]):
+        for match in self.equals(asked, self.recording.by_caller[caller].__contains__):
             if match.entry.position not in self.claims:
                 return match
             if not match.entry.error_type:
                 break
         return None
 
-    def equals(self, asked: Asked, among: Container[Recorded] | None = None) -> Iterator[Match]:
-        """Every recorded call that is the same as `asked`, claimed or not, closest first."""
+    def equals(self, asked: Asked, wanted: Callable[[Recorded], bool] | None = None) -> Iterator[Match]:
+        """The recorded calls that are the same as `asked`, closest first."""
         route, text = self.forms.key(asked)
         blanked, values = self.volatile.split(text)
         entries: Iterable[Recorded] = self._index(asked.category, blanked=False).get((route, text), ())
         if values:
             others = self._index(asked.category, blanked=True).get((route, blanked), ())
             entries = dict.fromkeys(chain(entries, others))
-        for entry in entries if among is None else filter(among.__contains__, entries):
+        for entry in filter(wanted, entries):
             if self.forms.other_classes(entry, asked):
                 continue
             old_values = self.volatile.split(self.keys(asked.category)[entry][1])[1] if values else []
             pairs = self.volatile.pairs(old_values, values)
             if pairs is not None and not (pairs and self._changes_model(entry, pairs)):
                 yield Match(entry, pairs=pairs)
-        may_be_rebuilt = among is None and asked.dialect and self.reconstructable and asked.prompt
-        rebuilt = self.reconstructable if may_be_rebuilt else ()
-        for entry in sorted(rebuilt, key=lambda entry: entry.position in self.claims):
+        may_be_rebuilt = asked.dialect and self.reconstructable and asked.prompt
+        for entry in filter(wanted, self.reconstructable) if may_be_rebuilt else ():
             old, new = (self.volatile.split(canonical_text(form)) for form in self.compared(entry, asked))
             pairs = self.volatile.pairs(old[1], new[1]) if old[0] == new[0] else None
             if pairs is not None and not self._changes_model(entry, pairs):

@@ -50,6 +50,7 @@ class Volatile:
         self._ledger = ledger
         self._new_of: Pairs = {}
         self._old_of: Pairs = {}
+        self._replacements: Pairs = {}
         self._notes_read = 0
 
     def split(self, text: str) -> tuple[str, list[str]]:
@@ -82,12 +83,12 @@ class Volatile:
     def pin(self, reply: str) -> None:
         """A value that a reply brings in is not the application's to change."""
         self._catch_up()
-        known = self._new_of.keys() | self._old_of.keys()
-        self.bind({value: value for value in self.split(reply)[1] if value not in known})
+        values = self.split(reply)[1]
+        self.bind({each: each for each in values if each not in self._new_of and each not in self._old_of})
 
     def replacements(self) -> Pairs:
         self._catch_up()
-        return {_unescaped(old): _unescaped(new) for old, new in self._new_of.items() if old != new}
+        return self._replacements
 
     def renewed(self, form: Json) -> Json:
         """A recorded form with this run's values in it."""
@@ -101,4 +102,7 @@ class Volatile:
         for pairs in notes[self._notes_read :]:
             self._new_of |= pairs
             self._old_of |= {new: old for old, new in pairs.items()}
+            self._replacements |= {
+                _unescaped(old): _unescaped(new) for old, new in pairs.items() if old != new
+            }
         self._notes_read = len(notes)

@@ -1,7 +1,9 @@
 """The shortcut and large recordings give just what the plain way gives."""
 
+import uuid
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import openai
@@ -11,6 +13,7 @@ import spanreel
 from spanreel.scripted import tool_call
 from spanreel_exporter.tracefile import read_spans
 from spanreel_replayer.shortcut import Shortcut
+from spanreel_replayer.volatile import Volatile
 
 FILE = Path(".spanreel/recordings/run.duckdb")
 
@@ -128,3 +131,16 @@ def test_a_damaged_span_in_a_large_recording_fails_the_session(chat, large, cate
     failing = pytest.raises(spanreel.SpanreelError, match="damaged span")
     with failing, chat.replay(allow_unused=True), suppress(Exception):  # as an agent's loop would
         chat.ask(), weather("Oslo")
+
+
+def test_a_call_that_was_served_is_not_compared_again(chat, monkeypatch):
+    def poll():
+        return [chat.ask(f"Is job {uuid.uuid4()} done?") for _ in range(30)]
+
+    with chat.record():
+        poll()
+    compared = Mock(wraps=Volatile.pairs)
+    monkeypatch.setattr(Volatile, "pairs", lambda *arguments: compared(*arguments))
+    with chat.replay(volatile=["uuid"]):
+        assert len(set(poll())) == 30
+    assert compared.call_count == 30
