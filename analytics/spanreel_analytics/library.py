@@ -9,15 +9,15 @@ from pathlib import Path
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_analytics.traces import Traces
 from spanreel_analytics.tree import Node, span_tree
+from spanreel_exporter.files import LOCAL_STORE
 from spanreel_exporter.listing import Source, has_traces
-from spanreel_exporter.recordings import HISTORY, find_recording, name_of, recording_path
+from spanreel_exporter.recordings import find_recording, name_of, recording_path
 from spanreel_exporter.schema import COLUMNS, LINE_COLUMNS, quote, rows_sql
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.prices import Prices
 from spanreel_instrumentation.span import Span, payload_digest, run_digest
 from spanreel_instrumentation.timing import now_s
 
@@ -96,9 +96,7 @@ def load_run(name: str, options: Options, stores: Sequence[Source] = ()) -> list
     if not stores and (path := recording_path(name, options)).exists():
         return read_spans(path)
     if re.fullmatch(r"[0-9a-fA-F-]{6,64}", name):
-        usual = [
-            path for path in (options.traces, options.dir, HISTORY.parent / "unsaved") if has_traces(path)
-        ]
+        usual = [path for path in (options.traces, options.dir, LOCAL_STORE / "unsaved") if has_traces(path)]
         with Traces(stores or usual) as traces:
             if spans := run_spans(traces, name):
                 return spans
@@ -182,11 +180,6 @@ def _rows_at_odds(path: Path) -> int:
                 f"SELECT {copies} FROM {table} EXCEPT SELECT {copies} FROM ({derived})"
             ).fetchall()
         )
-
-
-def history(prices: Prices = None) -> Traces:
-    """Every session that has run in this folder."""
-    return Traces([HISTORY] if HISTORY.is_dir() else [], prices=prices, payloads=False)
 
 
 def stats_sql(names: Iterable[str] = ()) -> str:

@@ -6,14 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from spanreel_exporter.files import LOCAL_STORE
 from spanreel_exporter.tracefile import SUFFIXES, read_rows, read_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import run_digest, sum_digests
-
-HISTORY = LOCAL_STORE / "history"
-"""Spools of every session's spans, without payloads."""
 
 _MAX_NAME_BYTES = 240
 

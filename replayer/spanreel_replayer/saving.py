@@ -1,6 +1,5 @@
-"""What becomes of a session's spans: a recording, an unsaved run in the private store, and history."""
+"""What becomes of a session's spans: a recording, or an unsaved run in the private store."""
 
-import atexit
 import hashlib
 import os
 from collections import Counter
@@ -10,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spanreel_exporter.files import LOCAL_STORE, make_private, private_folder
-from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX, encode
-from spanreel_exporter.spool import Spool, new_spool_path
+from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
@@ -20,7 +18,6 @@ from spanreel_replayer.failures import call_of, passing_failures
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
-_history: dict[tuple[int, Path], Spool] = {}
 
 
 def without_faults(spans: Iterable[Span]) -> list[Span]:
@@ -109,20 +106,3 @@ def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:
         if any(spool.stat().st_size > len(HEADER) for spool in folder.glob(f"*{SPOOL_SUFFIX}"))
         else None
     )
-
-
-def add_to_history(folder: Path, spans: list[Span]) -> None:
-    """Best effort, so that replay works in a read-only checkout."""
-    key = os.getpid(), folder
-    with suppress(OSError):
-        if key not in _history or not _history[key].path.exists():
-            _close_history()
-            _history[key] = Spool(new_spool_path(private_folder(folder)))
-        _history[key].append(b"".join([encode(span.without_payloads()) for span in spans]))
-
-
-@atexit.register
-def _close_history() -> None:
-    for spool in list(_history.values()):
-        spool.close()
-    _history.clear()

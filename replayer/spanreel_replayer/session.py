@@ -10,7 +10,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from spanreel_exporter.recordings import HISTORY, recording_path
+from spanreel_exporter.history import HISTORY, add_to_history
+from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.blocks import Block
@@ -168,7 +169,7 @@ class Session(Block):
         spans = director.journal.spans()
         calls = [span for span in spans if span.category in CALL_CATEGORIES]
         if calls and director.brief.activity != "passthrough":
-            saving.add_to_history(self._history, spans)
+            add_to_history(self._history, spans)
         try:
             if calls and (director.keeps_tools or self.options.live):
                 self._store(

@@ -14,6 +14,7 @@ from spanreel import freeze_time
 from spanreel.scripted import ScriptedProvider
 from spanreel_analytics.comparison import compare_runs
 from spanreel_analytics.tree import flow
+from spanreel_exporter import history
 from spanreel_exporter.tracefile import read_spans
 from tests.support.spans import llm, save, session, span, tool
 from tests.support.systems import IS_POSIX, posix_only
@@ -149,6 +150,26 @@ def test_stats_count_live_and_replayed_calls(cli, rows, refusal):
     if IS_POSIX:  # Windows keeps the file, which this process has open
         cli("clear", "--history", "--yes")
         assert rows("stats") == []
+
+
+@pytest.mark.parametrize("limit", ["_MANY_SPOOLS", "_MANY_BYTES"])
+def test_idle_history_is_compacted_and_still_counted(cli, rows, monkeypatch, limit):
+    def run_as_a_new_process():
+        history._close()
+        run_agent("a")
+        return sorted(path.suffix for path in history.history_files())
+
+    monkeypatch.setattr(history, limit, 2 if limit == "_MANY_SPOOLS" else 5000)
+    for _ in range(3):
+        suffixes = run_as_a_new_process()
+    assert suffixes == [".spool"] * 3  # their processes may still be running
+    for path in history.history_files()[:2]:
+        os.utime(path, (0, 0))
+    assert run_as_a_new_process() == [".duckdb", ".spool", ".spool"]
+    assert [(row["runs"], row["replayed_calls"]) for row in rows("stats")] == [(4, 6)]
+    history._close()
+    cli("clear", "--history", "--yes")
+    assert rows("stats") == []
 
 
 def test_a_clock_that_is_set_ahead_expires_no_recording(rows):

@@ -111,7 +111,8 @@ def clear(
 ) -> None:
     """Delete one recording, the expired ones, or all."""
     from spanreel_analytics.library import is_expired
-    from spanreel_exporter.recordings import HISTORY, all_recordings, find_recording
+    from spanreel_exporter.history import history_files
+    from spanreel_exporter.recordings import all_recordings, find_recording
     from spanreel_exporter.tracefile import SUFFIXES
 
     options, has_skipped = reading.options_of(dir=dir, ttl=ttl), False
@@ -120,7 +121,7 @@ def clear(
     if expired and not options.ttl:
         raise SpanreelError("No ttl is set, so nothing expires. Give --ttl, such as --ttl 30d.")
     if history:
-        doomed = sorted(HISTORY.glob("*.spool"))
+        doomed = history_files()
     elif name is not None:
         doomed = [find_recording(name, options)]
         if name.endswith(SUFFIXES):
@@ -148,7 +149,7 @@ def stats(
     """Count the live and replayed calls of sessions here, and the money spent and saved."""
     from spanreel_analytics.library import replay_stats
     from spanreel_analytics.selection import ALL_TIME
-    from spanreel_exporter.recordings import HISTORY
+    from spanreel_exporter.history import HISTORY
 
     with reading.opened([HISTORY] * HISTORY.is_dir(), ALL_TIME, prices) as traces:
         rows = replay_stats(traces, name, reading.options_of(dir=dir))
