@@ -15,6 +15,7 @@ def slowest_sql(window: Window = ALL_TIME, limit: int | None = 5) -> str:
 
 
 def run_split_sql(window: Window = ALL_TIME, limit: int | None = 5) -> str:
+    """The longest runs, each split into model time, tool time and the rest."""
     return sql_file("reports/run_split", window=window.sql, limit=_limit(limit))
 
 
@@ -24,11 +25,6 @@ def latency_report(engine: Engine, by: Sequence[str] = ("model",), window: Windo
 
 def slowest_calls(engine: Engine, window: Window = ALL_TIME, limit: int | None = 5) -> Rows:
     return engine.query(slowest_sql(window, limit))
-
-
-def run_split(engine: Engine, window: Window = ALL_TIME, limit: int | None = 5) -> Rows:
-    """The longest runs, each split into model time, tool time and the rest."""
-    return engine.query(run_split_sql(window, limit))
 
 
 def _limit(limit: int | None) -> str:

@@ -1,16 +1,12 @@
 """Undoes the content encoding of a cassette's bodies, within the limits of an import."""
 
-import gzip
 import io
-import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from importlib import import_module
 
-from spanreel_exporter.documents import GZIP_MAGIC, PIECE_BYTES, check_expansion, check_size
-from spanreel_instrumentation.errors import SpanreelError, needs_extra
+from spanreel_exporter.documents import GZIP_MAGIC, check_expansion, check_size
+from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.unpacking import UNPACKERS
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _WITH_MAGIC = ("gzip", "zstd")
@@ -26,10 +22,10 @@ class Bodies:
         """Many recorders store the body as the client unpacked it, and leave the headers as they came."""
         if not (encoding := _likely_encoding(body, headers.get("content-encoding", "").lower())):
             return body
-        if encoding not in _UNPACKERS:
+        if encoding not in UNPACKERS:
             raise SpanreelError(f"its body is compressed with {encoding}, which Spanreel doesn't read.")
         try:
-            return self._joined(_UNPACKERS[encoding](body), len(body))
+            return self._joined(UNPACKERS[encoding](body), len(body))
         except (SpanreelError, MemoryError):
             raise
         except Exception as error:  # each library has its own
@@ -62,37 +58,3 @@ def _is_text(body: bytes) -> bool:
         body.decode()
         return True
     return False
-
-
-def _gzip_pieces(packed: bytes) -> Iterator[bytes]:
-    return iter(partial(gzip.open(io.BytesIO(packed)).read, PIECE_BYTES), b"")
-
-
-def _zstd_pieces(packed: bytes) -> Iterator[bytes]:
-    with needs_extra("compression"):
-        zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-    return iter(partial(zstd.open(io.BytesIO(packed)).read, PIECE_BYTES), b"")
-
-
-def _deflate_pieces(packed: bytes) -> Iterator[bytes]:
-    inflater, stream = zlib.decompressobj(), io.BytesIO(packed)
-    while not inflater.eof:
-        if not (piece := stream.read(1024)):  # deflate grows a thousandfold at most
-            raise EOFError("it ends early.")
-        yield inflater.decompress(piece)
-
-
-def _brotli_pieces(packed: bytes) -> Iterator[bytes]:
-    with needs_extra("compression"):
-        import brotli
-    decoder = brotli.Decompressor()
-    if not hasattr(decoder, "can_accept_more_data"):  # an older one can't limit its output
-        raise SpanreelError("Spanreel needs brotli 1.2 or newer to unpack its body.")
-    while piece := decoder.process(packed, output_buffer_limit=PIECE_BYTES):
-        packed = b""
-        yield piece
-    if not decoder.is_finished():
-        raise EOFError("it ends early.")
-
-
-_UNPACKERS = {"gzip": _gzip_pieces, "zstd": _zstd_pieces, "deflate": _deflate_pieces, "br": _brotli_pieces}

@@ -1,6 +1,5 @@
 """One HTTP attempt, free of any client library."""
 
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +10,6 @@ FailureKind = Literal["connect", "timeout", "broken", "abandoned"]
 RawHeaders = tuple[tuple[bytes, bytes], ...]
 PlainReply = tuple[RawHeaders, tuple[bytes, ...]]
 """The headers and chunks of a whole reply with status 200. The garbage collector skips such tuples."""
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _MOST_UNPACKED_BYTES = 64 << 20
 
 
@@ -27,12 +25,18 @@ class Request:
 
     def unpack(self) -> None:
         """A packed body could be neither read nor scrubbed, and gzip writes the time into it."""
-        if self.headers.get("content-encoding") not in ("gzip", "deflate"):
+        if (encoding := self.headers.get("content-encoding")) is None:
             return
-        with suppress(zlib.error):  # it stays as it is, as does one that is cut or too large
-            body = (inflater := zlib.decompressobj(_GZIP_OR_ZLIB)).decompress(self.body, _MOST_UNPACKED_BYTES)
-            if inflater.eof and not inflater.unused_data:
-                self.body = body
+        from spanreel_instrumentation.unpacking import UNPACKERS
+
+        body = bytearray()
+        with suppress(Exception):  # one that can't be unpacked stays as it is, as does one that is too large
+            for piece in UNPACKERS[encoding.lower()](self.body):
+                body += piece
+                if len(body) > _MOST_UNPACKED_BYTES:
+                    return
+            if body:  # or else it may be a stream that is still to be read
+                self.body = bytes(body)
                 del self.headers["content-encoding"]
                 self.headers.pop("content-length", None)
 

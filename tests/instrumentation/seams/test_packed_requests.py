@@ -4,6 +4,7 @@ import gzip
 import zlib
 from pathlib import Path
 
+import brotli
 import pytest
 
 import spanreel
@@ -13,6 +14,7 @@ from spanreel_instrumentation.exchange import Request
 from tests.instrumentation.seams.clients import GENERAL, JSON
 from tests.instrumentation.seams.test_libraries import ASK, CHAT, NOTHING_ALLOWED, answering, general
 from tests.support.recording import RECORDING
+from tests.support.zstd import zstd
 
 GZIP = JSON | {"content-encoding": "gzip"}
 SEARCH = b'{"query": "lamp", "password": "correct horse"}'
@@ -54,15 +56,16 @@ async def test_a_recording_that_holds_the_packed_body_still_replays(server, monk
 
 
 @pytest.mark.parametrize(
-    ("body", "read_as"),
-    [
-        (zlib.compress(b"abc"), b"abc"),
-        *[(odd, odd) for odd in (b"abc", gzip.compress(b"abc")[:-3], gzip.compress(b"abc") * 2)],
-        (large := gzip.compress(bytes(101)), large),
-    ],
-    ids=["deflate", "not packed", "cut", "two members", "past the limit"],
+    ("encoding", "pack"),
+    [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd.compress), ("BR", brotli.compress)],
 )
-def test_only_a_whole_body_within_the_limit_is_unpacked(body, read_as, monkeypatch):
+def test_only_a_whole_body_within_the_limit_is_unpacked(encoding, pack, monkeypatch):
+    def read(body, encoding=encoding):
+        (request := Request("POST", "http://shop.example", {"content-encoding": encoding}, body)).unpack()
+        return request.body, request.headers.get("content-encoding")
+
     monkeypatch.setattr(exchange, "_MOST_UNPACKED_BYTES", 100)
-    (request := Request("POST", "http://shop.example", dict(GZIP), body)).unpack()
-    assert (request.body, "content-encoding" in request.headers) == (read_as, body == read_as)
+    assert read(pack(SEARCH)) == (SEARCH, None)
+    for odd in (b"", SEARCH, pack(SEARCH)[:-3], pack(bytes(101))):
+        assert read(odd) == (odd, encoding)
+    assert read(pack(SEARCH), "lz4") == (pack(SEARCH), "lz4")
