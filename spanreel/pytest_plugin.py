@@ -170,13 +170,13 @@ def pytest_runtest_teardown() -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
     """A fixture that many modules share keeps its recordings beside its own file, whichever test is first."""
-    if fixturedef.scope not in ("session", "package"):
+    __tracebackhide__ = True
+    is_shared = fixturedef.scope in ("session", "package")
+    module = getattr(inspect.unwrap(fixturedef.func), "__globals__", {}) if is_shared else {}
+    if "__file__" not in module:  # a partial has no module either
         return (yield)
     defaults = ambient.runner.defaults
-    outer, defaults["dir"] = (
-        defaults.get("dir"),
-        folder_beside(Path(inspect.getfile(inspect.unwrap(fixturedef.func)))),
-    )
+    outer, defaults["dir"] = defaults.get("dir"), folder_beside(Path(module["__file__"]))
     try:
         return (yield)
     finally:

@@ -135,6 +135,7 @@ class Runs:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None]:
+        __tracebackhide__ = True
         if self._open:
             self._open.director.root.attributes[attr.RUN_TEARDOWN] = timing.now_ns()
         yield

@@ -1,5 +1,6 @@
 """The import, export and extract commands."""
 
+import contextlib
 import gzip
 import json
 import math
@@ -49,6 +50,7 @@ def application(url):
 def recorded(tmp_path_factory):
     path = tmp_path_factory.mktemp("recorded") / "shop.duckdb"
     with (
+        contextlib.chdir(path.parent),
         ScriptedProvider(other=lambda _: Response(200, [], [bytes(range(256))])) as provider,
         spanreel.session(path, mode="record", allow_hosts=[]),
     ):

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -366,6 +367,38 @@ def test_an_unrelated_run_loads_nothing_heavy_and_sees_no_placeholder(pytester, 
     result = pytester.runpytest_subprocess(*ONLY_OURS)
     result.assert_outcomes(passed=1)
     assert "replayed" not in result.stdout.str()
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_other_failures_read_as_they_do_without_the_plugin(project, pytester, marked):
+    pytester.makeconftest("""
+        import functools, pytest
+
+        @pytest.fixture(params=["setup", "teardown"])
+        def broken(request):
+            assert request.param != "setup"
+            yield
+            raise ValueError("teardown")
+
+        @pytest.fixture(scope="session")
+        def wide(): raise ValueError("wide")
+
+        made = functools.partial(lambda number: number, 1)
+        made.__name__ = "made"
+        made = pytest.fixture(made, scope="session")
+    """)
+    project.write(f"""
+        pytestmark = [pytest.mark.spanreel] * {marked}
+        def test_broken(broken): pass
+        def test_wide(wide): pass
+        def test_made(made): assert made == 2
+    """)
+
+    def failures(*flags):
+        text = project.run(*flags, "-W", "ignore").text
+        return re.search(r"= ERRORS =.*= FAILURES =.*?AssertionError", text, re.S)[0]
+
+    assert failures(*ONLY_OURS) == failures("--disable-plugin-autoload")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Only a signal ends a wait.")
