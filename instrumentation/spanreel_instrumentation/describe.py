@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import body_form, http_form, request_hash, route_of
@@ -12,7 +11,7 @@ from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json, Prompt, Reply
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
-from spanreel_instrumentation.providers import provider_name
+from spanreel_instrumentation.providers import address_of, provider_name
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
 from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes, Span, json_bytes, payload_digest
@@ -55,11 +54,8 @@ def describe(
 @lru_cache(maxsize=256)
 def endpoint_attributes(url: str, dialect: Dialect | None, provider: str | None) -> Attributes:
     """What is known before the call, for samplers. The result is shared: copy it."""
-    parts = urlsplit(url)
-    attributes: Attributes = {
-        attr.SERVER_ADDRESS: parts.hostname or "",
-        attr.SERVER_PORT: parts.port or (443 if parts.scheme == "https" else 80),
-    }
+    host, port = address_of(url)
+    attributes: Attributes = {attr.SERVER_ADDRESS: host, attr.SERVER_PORT: port or 80}
     if provider:
         attributes[attr.PROVIDER] = provider
     if dialect:

@@ -147,7 +147,8 @@ def provider_named(name: str) -> Provider:
 
 
 @lru_cache(maxsize=1024)
-def _address(url: str) -> tuple[str, int | None]:
+def address_of(url: str) -> tuple[str, int | None]:
+    """The host and port. What is wrong with a URL is for the client to say."""
     try:
         parts = urlsplit(url)
         return (parts.hostname or "").rstrip("."), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
@@ -158,7 +159,7 @@ def _address(url: str) -> tuple[str, int | None]:
 @lru_cache(maxsize=1024)
 def provider_at(url: str) -> Provider | None:
     """The provider whose API is at this URL's host."""
-    host, port = _address(url)
+    host, port = address_of(url)
     if port == _OLLAMA_PORT:
         return PROVIDERS["ollama"]
     return next((row for row in _TABLE if any(fnmatchcase(host, pattern) for pattern in row.hosts)), None)
@@ -179,7 +180,7 @@ def provider_name(
 ) -> str | None:
     """None when nothing says that this is provider traffic. `custom` maps a host, or host:port, to a name."""
     if custom:
-        host, port = _address(url)
+        host, port = address_of(url)
         names = {address.lower(): name for address, name in custom.items()}
         if name := names.get(f"{host}:{port}") or names.get(host):
             return _ALIASES.get(name, name)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from urllib.parse import urlsplit
 
-from spanreel_instrumentation.providers import provider_at
+from spanreel_instrumentation.providers import address_of, provider_at
 
 DEFAULT_HOSTS = (
     "loopback",
@@ -44,8 +43,7 @@ class AllowedHosts:
 
     def exempts(self, url: str, provider: str | None) -> bool:
         """A provider's other endpoints are stored like its model calls, also on loopback."""
-        parts = urlsplit(url)
-        host = parts.hostname or ""
+        host, port = address_of(url)
         if provider and (is_loopback(host) or provider_at(url)):
             return False
-        return self.allows(host, parts.port or (443 if parts.scheme == "https" else 80))
+        return self.allows(host, port)

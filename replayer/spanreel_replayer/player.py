@@ -29,7 +29,7 @@ from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
-from spanreel_replayer.volatile import replaced
+from spanreel_replayer.volatile import links_in, replaced
 
 if TYPE_CHECKING:
     from spanreel_replayer.misses import Explainer
@@ -206,12 +206,7 @@ class Player:
             for change in entry.header_changes(scrubbed.headers, call.dialect):
                 self._ledger.note("headers", (called(call.category, entry.label, step), *change))
         if volatile.is_declared:
-            reply = (
-                (attr.OUTPUT_MESSAGES, attr.TOOL_RESULT)
-                if entry.category != "http"
-                else (attr.RESPONSE_BODY,)
-            )
-            volatile.pin(" ".join(entry.attributes.get(name, "") for name in reply))
+            volatile.pin(_brought_in_by(entry))
         for where, old, new in match.reworded.changes if match.reworded else ():
             from spanreel_instrumentation.diffs import word_diff
 
@@ -238,6 +233,7 @@ class Player:
         if not call.dialect:
             response = jsonrpc.readdressed(response, attributes, call.request)
         if replacements := self._replacements(entry):
+            response = self.matcher.volatile.with_renewed_links(response)
             response = replace_in_response(response, replacements)
         elif match.identical and not entry.header_changes(call.request.headers, call.dialect):
             plan.known = of_the_call(entry)
@@ -270,6 +266,13 @@ class Player:
         renewed = self.matcher.volatile.replacements()
         restored = dict(originals) if attr.REDACTIONS in entry.attributes or entry.category == "tool" else {}
         return restored | {old: originals.get(new) or new for old, new in renewed.items()}
+
+
+def _brought_in_by(entry: Recorded) -> str:
+    get = entry.attributes.get
+    if entry.category == "http":
+        return f"{get(attr.RESPONSE_BODY, '')} {links_in(response_of(entry.attributes))}"
+    return f"{get(attr.OUTPUT_MESSAGES, '')} {get(attr.TOOL_RESULT, '')}"
 
 
 def of_the_call(entry: Recorded) -> Attributes:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
@@ -23,11 +24,16 @@ PRESETS = {
     rf"|(?:tmp|T|[Tt]emp){_SLASH}tmp[a-z0-9_]{{8}}(?!\w))",
 }
 Pairs = dict[str, str]
+_LINK_HEADERS = ("location", "link", "url")
 
 
 def replaced(json_text: str, replacements: Pairs) -> str:
     document = Response(200, chunks=[f"[{json_text}]".encode("utf-8", "replace")])
     return replace_in_response(document, replacements).body.decode()[1:-1]
+
+
+def links_in(response: Response) -> str:
+    return " ".join(value for name, value in response.headers if name.endswith(_LINK_HEADERS))
 
 
 def _unescaped(value: str) -> str:
@@ -89,6 +95,21 @@ class Volatile:
     def replacements(self) -> Pairs:
         self._catch_up()
         return self._replacements
+
+    def with_renewed_links(self, response: Response) -> Response:
+        """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
+        if not (self.is_declared and links_in(response) and (replacements := self.replacements())):
+            return response
+        headers = [
+            (
+                name,
+                json.loads(replaced(json.dumps(value), replacements))
+                if name.endswith(_LINK_HEADERS)
+                else value,
+            )
+            for name, value in response.headers
+        ]
+        return replace(response, headers=headers)
 
     def renewed(self, form: Json) -> Json:
         """A recorded form with this run's values in it."""

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import spanreel
 from spanreel_instrumentation.canonical import canonical_text, parse_json
+from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import reply_of, text_of, tool_call_part
 from tests.support.systems import posix_only
 
@@ -231,6 +232,23 @@ def test_volatile_values_must_map_one_to_one(chat):
         assert agent(2, 1, 2) == ["echo: a T-2", "echo: b T-1", "echo: c T-2"]
     chat.miss(lambda: agent(7, 7, 7), volatile=[r"T-\d+"])
     chat.miss(lambda: agent(7, 8, 9), volatile=[r"T-\d+"])
+
+
+def test_a_volatile_value_in_a_link_is_renewed_if_the_applications_and_fixed_if_the_servers(chat):
+    def answer(request):
+        place = f"{request.url}/tries/{uuid.UUID(int=7)}"
+        return Response(202, [("operation-location", place)]) if request.method == "PUT" else Response(200)
+
+    def start_and_ask(change=str):
+        place = httpx.put(f"{chat.url}/jobs/{uuid.uuid4()}").headers["operation-location"]
+        assert httpx.get(change(place)).status_code == 200
+
+    chat.other, options = answer, {"volatile": ["uuid"], "allow_hosts": []}
+    with chat.record(**options):
+        start_and_ask()
+    with chat.replay(**options):
+        start_and_ask()
+    chat.miss(lambda: start_and_ask(lambda place: place[:-1] + "8"), **options)
 
 
 def test_a_timestamp_may_be_volatile(chat):

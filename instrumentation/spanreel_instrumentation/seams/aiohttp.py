@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import io
 from collections.abc import AsyncIterator, Callable
 from functools import cache
 from types import SimpleNamespace
@@ -47,9 +48,17 @@ class _Aiohttp(Adapter):
         return Request(native.method, str(native.url), headers, body if has_body else b""), has_body
 
     async def read_body(self) -> bytes:
-        body = bytes(await self._request.body.as_bytes())
-        await self._request.update_body(body)
-        return body
+        """As it would be written. `as_bytes` leaves out a part's encoding, and some payloads lack it."""
+        body, stated = io.BytesIO(), self._request.headers.get("content-length", "")
+
+        async def write(chunk: bytes = b"") -> None:
+            body.write(chunk)
+
+        writer = SimpleNamespace(write=write, write_eof=write, drain=write)
+        await self._request.body.write_with_length(writer, int(stated) if stated.isdecimal() else None)
+        body.seek(0)
+        await self._request.update_body(body)  # aiohttp warns of large plain bytes
+        return body.getvalue()
 
     async def send(self, replacement: Request | None) -> Any:
         request = self._request

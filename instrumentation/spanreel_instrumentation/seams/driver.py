@@ -5,7 +5,7 @@ It is written once, as a coroutine. A sync adapter never suspends, so `run_sync`
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -97,6 +97,8 @@ class Adapter(ABC):
                 yield chunk
         except BaseException as error:
             call.finish(self.failure(error))
+            if isinstance(chunks, AsyncGenerator):  # as the client would close it, were this not in between
+                await chunks.aclose()
             raise
         call.finish()
 

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,66 @@ async def test_aiohttp_keeps_its_cookies_and_leaves_a_body_packed_if_asked():
     headers = [("set-cookie", "basket=1"), ("content-encoding", "gzip")]
     server = answering(Response(200, headers, [gzip.compress(b"packed")]))
     assert (await recorded_and_replayed(server, get, **NOTHING_ALLOWED))[0] == (["basket"], b"packed")
+
+
+def encoded_parts():
+    parts = aiohttp.MultipartWriter(boundary="cut")
+    parts.append(b"\xff\x00", {"content-transfer-encoding": "base64"})
+    parts.append("Packed.", {"content-encoding": "deflate"})
+    return {"data": parts}
+
+
+async def letters():
+    yield b"abc"
+    yield b"def"
+
+
+@pytest.mark.filterwarnings("error::ResourceWarning")
+@pytest.mark.parametrize(
+    "upload",
+    [
+        encoded_parts,
+        lambda: {"data": io.BytesIO(bytes(2 << 20))},
+        lambda: {"data": letters(), "headers": {"content-length": "4"}},
+    ],
+    ids=["encoded parts", "large", "cut to its length"],
+)
+async def test_aiohttp_uploads_the_same_bytes_in_a_session(upload):
+    async def post():
+        async with aiohttp.ClientSession() as client, client.post(server.url, **upload()) as reply:
+            return reply.status
+
+    await recorded_and_replayed(server := answering(Response(200)), post, **NOTHING_ALLOWED)
+    untraced, recorded = server.requests
+    assert (recorded.body, recorded.headers["content-type"]) == (
+        untraced.body,
+        untraced.headers["content-type"],
+    )
+
+
+async def test_a_transports_stream_is_closed_as_soon_as_its_reader_leaves():
+    closed = []
+
+    class Body(httpx2.AsyncByteStream):
+        async def __aiter__(self):
+            try:
+                yield b"first"
+            finally:
+                closed.append(True)
+
+    client = httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, stream=Body())))
+    with spanreel.session(RECORDING, **NOTHING_ALLOWED):
+        async with client.stream("GET", "http://127.0.0.1/") as reply, aclosing(reply.aiter_raw()) as chunks:
+            await anext(chunks)
+        assert closed
+
+
+def test_a_port_out_of_range_is_for_the_client_to_refuse():
+    def refuse(request):
+        raise httpx2.ConnectError("No such port.")
+
+    with pytest.raises(httpx2.ConnectError), spanreel.session(RECORDING):
+        httpx2.Client(transport=httpx2.MockTransport(refuse)).get("http://127.0.0.1:123456/")
 
 
 async def greeting_by_aiohttp(url):
