@@ -11,11 +11,15 @@ from typing_extensions import Format
 
 from spanreel_instrumentation.errors import SpanreelError
 
+loaded: set[str] = set()
+"""The references whose modules have run in this process."""
+
 
 def load_function(reference: str, folder: Path | None = None) -> Callable[..., Any]:
     """Imports `module:function`, looking in `folder` (by default the working one) too."""
     if (place := str(folder or Path.cwd())) not in sys.path:
         sys.path.append(place)
+    loaded.add(reference)
     try:
         function = pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from spanreel_instrumentation.errors import Halt, SpanreelError
+from spanreel_instrumentation.loading import loaded
 
 # For each heading of the help: the modules in `commands`, and the commands that each one holds.
 _COMMANDS = {
@@ -64,10 +65,16 @@ def _printable(message: object) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(message))
 
 
+def _skip_the_last_collection() -> None:
+    """Unless a user's module has run: that collection is what closes the files that it left open."""
+    if not loaded:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:  # a process of its own: imports make few cycles, and its exit need not seek any
+    if arguments is None:  # a process of its own: imports make few cycles
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_the_last_collection)
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {_printable(message)}\n"
         arguments = sys.argv[1:]
     try:

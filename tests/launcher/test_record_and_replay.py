@@ -44,6 +44,13 @@ def test_an_unchanged_app_and_its_child_are_recorded_and_replayed(cli, provider)
     assert str(Path.cwd()) not in stored
 
 
+def test_a_file_that_the_app_leaves_open_is_written_at_its_exit(cli, provider):
+    write_app("answers = open('answers.txt', 'w')\nanswers.write(ask('alpha'))")
+    for command in (("record", "run", *RUN), ("replay", "run")):
+        assert cli(*command).code == 0
+        assert Path("answers.txt").read_text() == "echo: alpha"
+
+
 def test_a_changed_header_is_a_plain_warning_or_on_request_a_divergence(cli, recorded):
     fetch = "shop = httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(206)))\n"
     fetch += "shop.get('http://shop.test/', headers={'range': 'bytes=0-%d'})"

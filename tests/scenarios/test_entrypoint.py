@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -111,6 +113,15 @@ def own(tmp_path):
         return write("agents/own.yaml", agent=agent, **more)
 
     return written
+
+
+def test_a_file_that_the_agent_leaves_open_is_written_when_the_command_ends(own):
+    path = own("answer")
+    Path("agents/my_agent.py").write_text(
+        "log = open('log', 'w')\ndef answer(message): return log.write('hi')"
+    )
+    subprocess.run([sys.executable, "-m", "spanreel", "scenario", "run", path, "--runs", "1"], check=False)
+    assert Path("log").read_text() == "hi"
 
 
 def test_mocks_stand_in_for_decorated_tools(serve, scenario, own):

@@ -3,6 +3,7 @@
 The child may be another Python, so this uses the standard library alone and old syntax.
 """
 
+import atexit
 import gc
 import importlib.util
 import os
@@ -31,6 +32,7 @@ def _join(ticket: str) -> None:
         else:
             print(f"{problem}, so its calls are not recorded.", file=sys.stderr)
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or a file that the script leaves open would never be flushed
     gc.enable()
 
 
