@@ -137,7 +137,7 @@ class Writer:
             while self._waiting and (not self._retry_at or time.monotonic() >= self._retry_at):
                 self._append(self._waiting[0])
                 self._waiting_bytes -= len(self._waiting.popleft())
-        except OSError as error:
+        except Exception as error:  # also from blockbuster, which forbids file work on an event loop
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             self._warn("Spanreel can't write to %s, so spans wait in memory. %s", self.store.path, error)
         finally:
@@ -188,7 +188,7 @@ class Writer:
         store = self.store
         is_trimmed = store.is_folder and store.options.max_store_size is not None
         self._is_full = False
-        with suppress(OSError):
+        with suppress(Exception):  # it is measured again after each compaction
             self._is_full = not is_trimmed and total_size(store.files()) >= store.limits.payload_bytes
         if self._is_full:
             self._warn(

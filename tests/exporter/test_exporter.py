@@ -1,5 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pytest
@@ -255,3 +256,14 @@ def test_sixteen_forked_workers_share_a_store_that_a_reader_holds(path):
     assert "Spanreel" not in err
     assert names(path) == sorted(f"call {number}" for number in range(1161))
     assert not spools()
+
+
+def test_spans_wait_whole_where_file_work_is_forbidden(monkeypatch, caplog):
+    exporter, span = DuckDBSpanExporter("traces"), call(0)
+    with monkeypatch.context() as forbidden:
+        for name in ("glob", "mkdir"):
+            forbidden.setattr(Path, name, Mock(side_effect=RuntimeError("Blocking call")))
+        exporter.store(span)
+    exporter.shutdown()
+    assert [each.attributes for each in stored("traces")] == [span.attributes]
+    assert "spans wait in memory. Blocking call" in caplog.text
