@@ -59,7 +59,7 @@ class Patches:
                 return
             for (owner, attribute), (original, ours) in list(self._applied.items()):
                 # One that another tool has wrapped since stays, and passes every call through.
-                if vars(owner).get(attribute) is ours:
+                if _is(vars(owner).get(attribute), ours):
                     del self._applied[owner, attribute]
                     if original is _INHERITED:
                         delattr(owner, attribute)
@@ -96,7 +96,12 @@ class Patches:
                 setattr(owner, attribute, ours)
 
 
+def _is(found: Any, ours: Any) -> bool:
+    """A tool that puts back what `getattr` gave it leaves a bound copy of the wrapper."""
+    return found is ours or (isinstance(found, wrapt.BoundFunctionWrapper) and found._self_parent is ours)
+
+
 def _wraps(outer: Any, inner: Any) -> bool:
-    while outer is not None and outer is not inner:
+    while outer is not None and not _is(outer, inner):
         outer = getattr(outer, "__wrapped__", None)
-    return outer is inner
+    return outer is not None

@@ -210,8 +210,9 @@ def _other_modules() -> list[object]:
 
 
 def _patch_sleeps(undo: ExitStack) -> None:
-    _swap(_sleep_homes(), _SLEEPS)
-    undo.callback(lambda: _swap(_sleep_homes(), _SLEEPS, back=True))
+    """cloudpickle sends a script's globals with its functions, and fails on a `sleep` that `time` lacks."""
+    _swap([*_sleep_homes(), script := sys.modules.get("__main__")], _SLEEPS)
+    undo.callback(lambda: _swap([*_sleep_homes(), script], _SLEEPS, back=True))
 
 
 def _patch_clocks(undo: ExitStack) -> None:

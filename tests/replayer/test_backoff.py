@@ -1,11 +1,15 @@
 """Each SDK's own wait before a retry is skipped, against a scripted server on loopback."""
 
 import inspect
+import pickle
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import spanreel
 from spanreel_replayer import clock, sleeping
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
@@ -102,3 +106,10 @@ async def test_the_wait_before_a_retry_is_skipped(ask, is_async, busy_server):
             skipped = sleeping._backing_off.get() is None
     assert skipped
     assert busy_server.requests == 2
+
+
+def test_a_sleep_that_the_script_imported_can_still_be_sent_to_a_worker(monkeypatch):
+    monkeypatch.setattr(script := sys.modules["__main__"], "sleep", before := time.sleep, raising=False)
+    with spanreel.session("run", "replay"):
+        assert pickle.loads(pickle.dumps(script.sleep)) is time.sleep
+    assert script.sleep is before

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import socket
 
 import pytest
 import requests
@@ -58,3 +59,12 @@ def test_a_file_from_an_adapter_is_not_decompressed():
     for mode in ("record", "replay"):
         with spanreel.session(RECORDING, mode, allow_hosts=[]):
             assert client.get("http://127.0.0.1:9/").content == b"hello"
+
+
+@pytest.mark.parametrize(("owner", "name"), [(socket.socket, "send"), (requests.Session, "get_adapter")])
+def test_wrappers_do_not_pile_up_under_a_tool_that_restores_what_getattr_gave_it(owner, name):
+    before = getattr(owner, name)
+    for _ in range(2):
+        with spanreel.session(RECORDING, "replay"):
+            setattr(owner, name, getattr(owner, name))
+    assert getattr(owner, name) is before
