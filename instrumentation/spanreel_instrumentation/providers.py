@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -149,11 +150,12 @@ def provider_named(name: str) -> Provider:
 @lru_cache(maxsize=1024)
 def address_of(url: str) -> tuple[str, int | None]:
     """The host and port. What is wrong with a URL is for the client to say."""
-    try:
+    host, port = "", None
+    with suppress(ValueError):
         parts = urlsplit(url)
-        return (parts.hostname or "").rstrip("."), parts.port or {"http": 80, "https": 443}.get(parts.scheme)
-    except ValueError:
-        return "", None
+        host = (parts.hostname or "").rstrip(".")
+        port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    return host, port
 
 
 @lru_cache(maxsize=1024)

@@ -100,15 +100,12 @@ class Volatile:
         """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
         if not (self.is_declared and links_in(response) and (replacements := self.replacements())):
             return response
-        headers = [
-            (
-                name,
-                json.loads(replaced(json.dumps(value), replacements))
-                if name.endswith(_LINK_HEADERS)
-                else value,
+        headers = []
+        for name, value in response.headers:
+            is_link = name.endswith(_LINK_HEADERS)
+            headers.append(
+                (name, json.loads(replaced(json.dumps(value), replacements)) if is_link else value)
             )
-            for name, value in response.headers
-        ]
         return replace(response, headers=headers)
 
     def renewed(self, form: Json) -> Json:

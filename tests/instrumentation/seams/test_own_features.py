@@ -108,8 +108,9 @@ def test_a_port_out_of_range_is_for_the_client_to_refuse():
     def refuse(request):
         raise httpx2.ConnectError("No such port.")
 
-    with pytest.raises(httpx2.ConnectError), spanreel.session(RECORDING):
-        httpx2.Client(transport=httpx2.MockTransport(refuse)).get("http://127.0.0.1:123456/")
+    for mode, error in (("record", httpx2.ConnectError), ("replay", spanreel.ReplayMismatch)):
+        with pytest.raises(error), spanreel.session(RECORDING, mode):
+            httpx2.Client(transport=httpx2.MockTransport(refuse)).get("http://shop.example:123456/")
 
 
 async def greeting_by_aiohttp(url):
