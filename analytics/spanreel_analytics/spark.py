@@ -144,12 +144,25 @@ def _new_session(master: str | None) -> Any:
         else:
             builder = SparkSession.builder.appName("spanreel").config("spark.log.level", "OFF")
             builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
-            session = (builder.master(master) if master else builder).getOrCreate().newSession()
+            with _children_print_to_stderr():
+                session = (builder.master(master) if master else builder).getOrCreate().newSession()
         session.conf.set("spark.sql.session.timeZone", "UTC")
     except Exception as error:
         hint = " Is Java 17 or later installed?" * ("JAVA_GATEWAY" in str(error))
         raise SpanreelError(f"Can't start Spark: {_reason(error)}{hint}") from None
     return session
+
+
+@contextmanager
+def _children_print_to_stderr() -> Iterator[None]:
+    """Java prints its own warnings to standard output, where they would spoil a report in JSON or CSV."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _check_reachable(master: str) -> None:

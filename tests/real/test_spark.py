@@ -44,6 +44,8 @@ for name, arguments in json.load(sys.stdin).items():
             results[name] = dict(code=stopped.code or 0, out=out.getvalue(), err=err.getvalue())
 print(json.dumps(results))
 """
+# Only the quick compiler, with room for its code. The log is Java's own output, which no report may hold.
+JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m -Xlog:gc"
 LAKE = "the [lake]"
 VIEW = (
     "select * exclude (file, attributes, resource, payloads), tool_names[1] as tool from llm_calls order by 4"
@@ -77,7 +79,7 @@ def spark(tmp_path_factory):
     settings = ["spark.ui.enabled false", "spark.sql.shuffle.partitions 2", "spark.executor.memory 600m"]
     settings += ["spark.driver.host 127.0.0.1", "spark.scheduler.minRegisteredResourcesRatio 1"]
     settings += ["spark.cores.max 2", f"spark.sql.warehouse.dir {folder}/warehouse"]
-    settings += [f"spark.{part}.extraJavaOptions -XX:TieredStopAtLevel=1" for part in ("driver", "executor")]
+    settings += [f"spark.{part}.extraJavaOptions {JAVA_OPTIONS}" for part in ("driver", "executor")]
     (folder / "spark-defaults.conf").write_text("\n".join(settings))
     variables = {
         "SPARK_HOME": str(home),
