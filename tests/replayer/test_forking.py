@@ -51,25 +51,58 @@ def keep_busy():
 with around as run:
     work()  # no child could finish an import that the thread had begun
     (thread := threading.Thread(target=keep_busy, daemon=True)).start()
-    for _ in range(30):
-        if not (child := os.fork()):
-            signal.alarm(30)
-            work()
-            os._exit(0)
-        assert os.waitpid(child, 0)[1] == 0
+    for _ in range(6):
+        for _ in range(5):  # in a row, as a pool does
+            if not os.fork():
+                signal.alarm(30)
+                work()
+                os._exit(0)
+        assert [os.wait()[1] for _ in range(5)] == [0] * 5
     done.set()
     thread.join()
 assert calls
 if run:
     assert sorted(each.step for each in run.calls) == list(range(1 + calls + 30))
 """
+FORKS_AMID_NESTED_LOCKS = """
+import os, signal, sys, threading, time
+from spanreel_instrumentation.locks import fork_safe_lock
+
+locks, started, steps = [fork_safe_lock(), fork_safe_lock()], threading.Event(), []
+outer = locks.pop(sys.argv[1] == "older")
+
+def nest():
+    with outer:
+        started.set()
+        time.sleep(0.2)  # for the fork to begin
+        with fork_safe_lock() if sys.argv[1] == "made meanwhile" else locks[0]:
+            steps.append("inner")
+
+signal.alarm(30)
+threading.Thread(target=nest).start()
+started.wait()
+if not os.fork():
+    os._exit(steps != ["inner"] or not outer.acquire(blocking=False))
+assert os.wait()[1] == 0
+(thread := threading.Thread(target=nest)).start()
+thread.join()
+"""
+
+
+def ending_of(script, argument):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, argument]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.returncode, done.stderr
 
 
 @pytest.mark.parametrize("setup", ["traced", "record", "replay", "a session for each call"])
 def test_neither_side_hangs_and_no_call_is_lost(setup):
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKS_AMID_CALLS, setup]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert ending_of(FORKS_AMID_CALLS, setup) == (0, "")
+
+
+@pytest.mark.parametrize("inner", ["older", "newer", "made meanwhile"])
+def test_a_fork_waits_for_a_thread_that_takes_one_lock_inside_another(inner):
+    assert ending_of(FORKS_AMID_NESTED_LOCKS, inner) == (0, "")
 
 
 def test_a_child_gets_the_change_that_another_thread_was_making():
