@@ -3,8 +3,9 @@
 import asyncio
 import atexit
 import os
+import shlex
+import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -29,7 +30,6 @@ _POOL_METHODS = ("Pool.apply_async", "Pool._map_async", "Pool.imap", "Pool.imap_
 # SDKs run these to learn the platform. They make no calls, and a session with a child is slower.
 _PROBES = ("uname", "file", "lsb_release", "/sbin/ldconfig")
 _for_life = ExitStack()
-_environ_lock = threading.RLock()
 
 
 def child_environment(director: Director, base: Mapping[Any, Any] | None = None) -> dict[str, str]:
@@ -198,13 +198,14 @@ def _popen(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 @children.wrap("os", "system")
 def _system(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    session = registry.current_session()
-    with _environ_lock, ExitStack() as undo:
-        for name, value in child_environment(session).items() if session else ():
-            if (before := os.environ.get(name)) != value:
-                os.putenv(name, value)
-                undo.callback(os.unsetenv, name) if before is None else undo.callback(os.putenv, name, before)
+    """It takes no environment, and the process's own is also that of other threads' commands."""
+    if (session := registry.current_session()) is None:
         return wrapped(*args, **kwargs)
+    command = args[0] if args else kwargs["command"]
+    if os.name == "nt":
+        return subprocess.call(command, shell=True)
+    added = child_environment(session, {"PYTHONPATH": os.environ.get("PYTHONPATH", "")})
+    return wrapped(f"export {shlex.join(map('='.join, added.items()))}; {os.fsdecode(command)}")
 
 
 @children.wrap("os", "fork", optional=True)

@@ -138,6 +138,25 @@ def test_a_child_is_recorded_and_replayed_and_its_miss_fails_the_session(chat, i
     assert "{+changed+}" in chat.miss(lambda: (chat.ask("before"), in_child(chat.url, "changed")))
 
 
+@posix_only
+def test_shell_commands_run_side_by_side_and_give_their_own_status(chat):
+    def meet(mine, theirs):
+        return os.system(f"touch {mine}; for _ in $(seq 300); do [ -e {theirs} ] && exit 3; sleep .1; done")
+
+    with chat.record(), ThreadPoolExecutor(2) as pool:
+        assert list(map(os.waitstatus_to_exitcode, pool.map(meet, "ab", "ba"))) == [3, 3]
+        assert os.system(command=b"") == 0
+
+
+@posix_only
+def test_a_shell_command_gets_the_search_path_as_text(chat, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", odd := "it's $(touch ran); a \\ `folder`\n")
+    with chat.record():
+        os.system('printf %s "$PYTHONPATH" > seen')
+    assert Path("seen").read_text().endswith(f":{odd}")
+    assert not Path("ran").exists()
+
+
 def test_waiting_for_a_worker_does_not_move_a_frozen_clock(chat):
     with spanreel.freeze_time("2020-01-01"):
         before = time.time()
