@@ -66,6 +66,7 @@ STEP = "spanreel.step"
 ATTEMPT = "spanreel.attempt"  # 0 for the first try
 TOOL_NAMES = "spanreel.response.tool_names"
 TOOL_CHANGED = "spanreel.tool.changed"  # the argument that changed while the tool ran
+CACHE_VARIANT = "spanreel.cache.variant"  # a hash of what else a cached result depends on
 REFUSED = "spanreel.response.refused"
 COMPLETE = "spanreel.complete"
 FAILURE = "spanreel.failure"  # a FailureKind

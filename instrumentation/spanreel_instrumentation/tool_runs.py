@@ -33,7 +33,7 @@ class ToolRun(OpenSpan):
     def __init__(self, tool: "Tool", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
         session = hooks.current_session()
-        self._keeper = None if session else tool.keeper()
+        self._keeper = None if session else tool.keeper(args, kwargs)
         self._planner = planner = session or self._keeper
         settings = planner.settings if planner else process_settings()
         given, keys = tool.arguments(args, kwargs), settings.redactor.keys

@@ -103,7 +103,7 @@ class Tool:
             first if at == 0 and first in ("self", "cls") else f"({at})": each for at, each in enumerate(args)
         }
 
-    def keeper(self) -> Keeper | None:
+    def keeper(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Keeper | None:
         """Who answers for this tool outside any session."""
         return None
 

@@ -2,11 +2,12 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import read_spans
@@ -14,13 +15,13 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, timing, values
 from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.canonical import canonical_text, parse_json
-from spanreel_instrumentation.errors import ReplayMismatch
+from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.settings import Settings
-from spanreel_instrumentation.span import Attributes, Span, payload_digest, sha256_hex
+from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import Function, Tool
-from spanreel_replayer import ambient, saving
+from spanreel_replayer import ambient, cache_keys, saving
 
 _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
@@ -33,48 +34,62 @@ def cached(
 
     A new `version` or a passed `ttl` runs it again. Inside a session it is an ordinary tool.
     """
-    if inspect.isfunction(name):
+    if callable(name) or isinstance(name, classmethod):
         return cached()(name)
     arguments = {**options, "ttl": ttl}
     load_options(arguments)
 
-    def decorate(function: Function) -> Function:
-        recording = name or re.sub("[<>]", "", f"{function.__module__}.{function.__qualname__}")
-        return cast(Function, _Cached(function, recording, version, arguments).wrapper())
+    def decorate(function: Any) -> Any:
+        if isinstance(function, partial):
+            return partial(decorate(function.func), *function.args, **function.keywords)
+        if isinstance(function, staticmethod | classmethod):
+            return type(function)(decorate(function.__func__))
+        if not hasattr(function, "__name__"):  # a callable object
+            function = function.__call__
+        return _Cached(function, name, version, arguments).wrapper()
 
     return decorate
 
 
 class _Cached(Tool):
     def __init__(
-        self, function: Callable[..., Any], recording: str, version: str | None, options: Attributes
+        self, function: Callable[..., Any], recording: str | None, version: str | None, options: Attributes
     ) -> None:
         super().__init__(function, function.__name__)
-        self._recording, self._version, self._options = recording, version, options
+        self._recording = recording or re.sub("[<>]", "", f"{function.__module__}.{function.__qualname__}")
+        self._version, self._options = version, options
+        self._traits = [] if recording else cache_keys.traits_of(function)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = super().arguments(args, kwargs)
         if self._version:
             named["(version)"] = self._version
         # A session tells two objects apart by the order of their calls. A cache has only their state.
-        given = self.by_name(args, kwargs).items()
-        objects = {key: each for key, each in given if values.has_no_repr(each)}
+        objects = {key: each for key, each in self.by_name(args, kwargs).items() if values.has_no_repr(each)}
         if objects and not hooks.current_session():
-            state = canonical_text(
-                {key: values.plain(values.state_of(each)) for key, each in objects.items()}
-            )
-            for each in objects.values():
-                state += "".join(map(canonical_text, values.arrays_held_by(each)))
-            named["(state)"] = sha256_hex(state.encode("utf-8", "surrogatepass"))[:16]
+            named["(state)"] = cache_keys.state_hash(objects)
         return named
 
-    def keeper(self) -> "_Shelf":
-        return _Shelf(self._recording, Settings(ambient.runner.options(self._options)))
+    def keeper(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "_Shelf":
+        options, given = ambient.runner.options(self._options), self.by_name(args, kwargs)
+        if options.mode != "passthrough" and (unreadable := cache_keys.unreadable_in(given)):
+            problem = f"{self.name} can't be cached, as its argument {unreadable!r} holds an iterator."
+            if options.mode == "replay":
+                raise ReplayMismatch(f"{problem}\nFix: give it a list.")
+            warnings.warn(f"{problem} Give it a list.", SpanreelWarning, stacklevel=4)
+            options = options.model_copy(update={"mode": "passthrough"})
+        traits = [*self._traits, *cache_keys.traits_in(given)]
+        if inspect.ismethod(self.function):
+            owner = self.function.__self__
+            traits.append(cache_keys.state_hash({"self": owner}) if values.has_no_repr(owner) else owner)
+        variant = cache_keys.short_hash(canonical_text(values.plain(traits))) if traits else ""
+        return _Shelf(self._recording, Settings(options), variant)
 
 
 class _Shelf:
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings, variant: str) -> None:
         self.settings, self._name, self._options = settings, name, settings.options
+        self._variant = variant
         self._path = recording_path(name, self._options)
         self._results = _results_in(self._path.absolute())
         self.keeps_tools = self._options.mode != "passthrough"
@@ -84,6 +99,7 @@ class _Shelf:
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
         mode, ttl = self._options.mode, self._options.ttl
+        run.attributes[attr.CACHE_VARIANT] = self._variant
         if mode in ("record", "passthrough"):
             return None
         span = self._results.answer_to(run)
@@ -120,8 +136,13 @@ class _Results:
         self._known: tuple[object, _Index] = None, {}
 
     def answer_to(self, run: ToolRun) -> Span | None:
-        alike = self._index().get(_key(run.tool.name, run.arguments_text), ())
-        return next((span for span in alike if not changed_classes(span.attributes, run.classes)), None)
+        """A result that was stored without a variant stands for any."""
+        variant = run.attributes[attr.CACHE_VARIANT]
+        for span in self._index().get(_key(run.tool.name, run.arguments_text), ()):
+            is_other = span.attributes.get(attr.CACHE_VARIANT, variant) != variant
+            if not (is_other or changed_classes(span.attributes, run.classes)):
+                return span
+        return None
 
     def add(self, run: ToolRun, span: Span) -> None:
         with saving.lock_for(self._path):

@@ -1,8 +1,14 @@
 """`@spanreel.cached`."""
 
 import gc
+import io
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
+from uuid import uuid4
 
 import pytest
 
@@ -116,3 +122,121 @@ def test_a_growing_cache_is_held_once_and_read_again_only_after_another_s_change
     path.unlink()
     assert report(1) == (1, 12)
     assert len(read_spans(path)) == 1
+
+
+class Asker:
+    def __init__(self, model):
+        self._model = model
+
+    def ask(self, question):
+        return answer_of(self._model, question)
+
+    __call__ = ask
+
+
+@dataclass
+class Setup:
+    model: str
+
+    def ask(self, question):
+        return answer_of(self.model, question)
+
+
+def answer_of(model, question):
+    with Path("runs").open("a") as runs:
+        runs.write(".")
+    return f"{model} on {question}"
+
+
+def closure(model):
+    return lambda question: answer_of(model, question)
+
+
+def closure_over_settings(model):
+    setup, count, api_key = Setup(model), uuid4().int, uuid4().hex
+
+    def ask(question):
+        nonlocal count
+        count += bool(api_key)
+        return setup.ask(question)
+
+    return ask
+
+
+LAMBDAS = {"a": lambda question: answer_of("a", question), "b": lambda question: answer_of("b", question)}
+
+
+@spanreel.cached("applied")
+def apply(question, steps):
+    return steps["last"][0](question)
+
+
+@pytest.mark.parametrize(
+    "cached_for",
+    [
+        lambda model: spanreel.cached(closure(model)),
+        lambda model: spanreel.cached(closure_over_settings(model)),
+        lambda model: spanreel.cached(LAMBDAS[model]),
+        lambda model: spanreel.cached(Asker(model).ask),
+        lambda model: spanreel.cached("named")(Asker(model).ask),
+        lambda model: spanreel.cached("named")(Setup(model).ask),
+        lambda model: spanreel.cached("named")(Asker(model)),
+        lambda model: spanreel.cached("named")(partial(answer_of, model)),
+        lambda model: partial(apply, steps={"last": [closure(model)]}),
+        lambda model: partial(apply, steps={"last": [LAMBDAS[model]]}),
+        lambda model: partial(apply, steps={"last": [partial(LAMBDAS[model])]}),
+        lambda model: partial(apply, steps={"last": [lambda asked, model=model: answer_of(model, asked)]}),
+    ],
+)
+def test_functions_of_one_name_do_not_get_each_others_results(cached_for):
+    assert [cached_for(model)("tea") for model in "abab"] == ["a on tea", "b on tea"] * 2
+    assert Path("runs").read_text() == ".."
+
+
+def test_under_a_given_name_they_share_their_results_unless_the_version_differs():
+    assert [spanreel.cached("named")(closure(model))("tea") for model in "ab"] == ["a on tea"] * 2
+    assert spanreel.cached("named", version="b")(closure("b"))("tea") == "b on tea"
+
+
+def test_a_result_that_was_stored_without_its_variant_is_still_used():
+    spanreel.cached("named")(Asker("a").ask)("tea")
+    [span] = read_spans(path := Path(".spanreel/recordings/named.duckdb"))
+    del span.attributes["spanreel.cache.variant"]
+    write_spans(path, [span])
+    assert spanreel.cached("named", mode="replay")(Asker("a").ask)("tea") == "a on tea"
+
+
+def test_a_static_or_class_method_may_be_cached_from_outside():
+    class Desk:
+        ask = spanreel.cached(staticmethod(answer_of))
+        name = spanreel.cached(classmethod(lambda cls: answer_of(cls.__name__, "its name")))
+
+    assert [(Desk().ask("a", "tea"), Desk.name()) for _ in range(2)] == [("a on tea", "Desk on its name")] * 2
+    assert Path("runs").read_text() == ".."
+
+
+@pytest.mark.parametrize("lazy", [iter, partial(map, int), lambda numbers: (each for each in numbers)])
+def test_a_call_with_an_iterator_is_not_cached(lazy, monkeypatch):
+    total = spanreel.cached(lambda columns: sum(columns["price"]))
+    with pytest.warns(spanreel.SpanreelWarning, match="'columns' holds an iterator") as warned:
+        assert [total({"price": lazy(numbers)}) for numbers in ([1, 2], [3, 4])] == [3, 7]
+    assert warned[0].filename == __file__
+    monkeypatch.setenv("SPANREEL_MODE", "replay")
+    with pytest.raises(spanreel.ReplayMismatch, match="give it a list"):
+        total({"price": lazy([1, 2])})
+
+
+def test_a_call_with_a_cursor_is_cached():
+    with closing(sqlite3.connect(":memory:")) as database:
+        look_up = spanreel.cached(lambda cursor: answer_of("a", cursor.execute("SELECT 1").fetchone()))
+        assert look_up(database.cursor()) == look_up(database.cursor())
+    assert Path("runs").read_text() == "."
+
+
+def test_an_open_file_counts_by_its_name_and_a_buffer_by_its_content():
+    read = spanreel.cached(lambda file: answer_of("a", file.read()))
+    for name in ["tea", "cake"] * 2:
+        Path(name).write_text(name)
+        with Path(name).open() as file:
+            assert read(file) == read(io.StringIO(name)) == f"a on {name}"
+    assert Path("runs").read_text() == "...."

@@ -1,0 +1,81 @@
+"""What a cached result depends on, though its arguments as they are stored don't show it."""
+
+import dis
+import inspect
+import io
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from spanreel_instrumentation import values
+from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.secrets import is_credential_field
+from spanreel_instrumentation.span import sha256_hex
+
+_CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
+_ITERATOR_MODULES = ("builtins", "itertools", "csv", "_csv")
+
+
+def short_hash(text: str) -> str:
+    return sha256_hex(text.encode("utf-8", "surrogatepass"))[:16]
+
+
+def state_hash(objects: Mapping[str, Any]) -> str:
+    """Of all their data, private too."""
+    state = canonical_text({key: values.plain(values.state_of(each)) for key, each in objects.items()})
+    arrays = (canonical_text(array) for each in objects.values() for array in values.arrays_held_by(each))
+    return short_hash(state + "".join(arrays))
+
+
+def traits_of(function: Any) -> list[Json]:
+    """What tells a function from others of its name: its constants from around it, and a lambda's code."""
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if type(function) is not FunctionType:
+        return []
+    code, found = function.__code__, []
+    assigned = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            is_constant = isinstance(value := cell.cell_contents, _CONSTANTS) or values.fields_of(value)
+            if is_constant and name not in assigned and not is_credential_field(name):
+                found.append([name, values.plain(value)])
+    return [*found, _steps(code)] if code.co_name == "<lambda>" else found
+
+
+def _steps(code: CodeType) -> Json:
+    constants = [_steps(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    return [code.co_code.hex(), code.co_names, values.plain(constants)]
+
+
+def traits_in(arguments: Mapping[str, Any]) -> list[Json]:
+    """Of the functions among the arguments, which are stored by their names."""
+    functions = (each for each in _parts(arguments) if type(each) is FunctionType)
+    traits = ([*traits_of(each), *values.plain(each.__defaults__ or ())] for each in functions)
+    return list(filter(None, traits))
+
+
+def unreadable_in(arguments: Mapping[str, Any]) -> str | None:
+    """The name of one that holds an iterator, which reading would use up."""
+    return next((name for name, value in arguments.items() if any(map(_is_opaque, _parts(value)))), None)
+
+
+def _is_opaque(value: Any) -> bool:
+    """A buffer counts by its content, a file by its name, and a cursor or the like as any other object."""
+    if isinstance(value, io.IOBase):
+        return not (hasattr(value, "getvalue") or isinstance(getattr(value, "name", None), str))
+    return isinstance(value, Iterator | AsyncIterator) and type(value).__module__ in _ITERATOR_MODULES
+
+
+def _parts(value: Any, inside: tuple[int, ...] = ()) -> Iterator[Any]:
+    if type(value) is partial:
+        value = value.func, value.args, value.keywords
+    if not isinstance(value, dict | list | tuple):
+        yield value
+    elif id(value) not in inside:
+        for part in [value[key] for key in sorted(value, key=str)] if isinstance(value, dict) else value:
+            if type(part) not in values.SCALARS:
+                yield from _parts(part, (*inside, id(value)))
