@@ -78,12 +78,15 @@ class _Cached(Tool):
                 raise ReplayMismatch(f"{problem}\nFix: give it a list.")
             warnings.warn(f"{problem} Give it a list.", SpanreelWarning, stacklevel=4)
             options = options.model_copy(update={"mode": "passthrough"})
+        return _Shelf(self._recording, Settings(options), self._variant(given))
+
+    def _variant(self, given: dict[str, Any]) -> str:
         traits = [*self._traits, *cache_keys.traits_in(given)]
         if inspect.ismethod(self.function):
-            owner = self.function.__self__
-            traits.append(cache_keys.state_hash({"self": owner}) if values.has_no_repr(owner) else owner)
-        variant = cache_keys.short_hash(canonical_text(values.plain(traits))) if traits else ""
-        return _Shelf(self._recording, Settings(options), variant)
+            traits += cache_keys.data_of(self.function.__self__)
+        elif "self" in given and not values.has_no_repr(given["self"]):  # or else "(state)" has it
+            traits += cache_keys.data_of(given["self"])
+        return cache_keys.short_hash(canonical_text(traits)) if traits else ""
 
 
 class _Shelf:

@@ -6,9 +6,11 @@ import io
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import partial
-from types import CodeType, FunctionType
-from typing import Any
+from functools import cached_property, partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any, get_origin
+
+from pydantic import TypeAdapter
 
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text
@@ -31,6 +33,17 @@ def state_hash(objects: Mapping[str, Any]) -> str:
     return short_hash(state + "".join(arrays))
 
 
+def data_of(owner: Any) -> list[Json]:
+    """Of a method's object. What it works out on first use is left out, or its next call would miss."""
+    data = {
+        name: value
+        for name, value in values.state_of(owner).items()
+        if not isinstance(getattr(type(owner), name, None), cached_property)
+        if not is_credential_field(name.lstrip("_"))
+    }
+    return [values.plain(data), *values.arrays_held_by(owner)]
+
+
 def traits_of(function: Any) -> list[Json]:
     """What tells a function from others of its name: its constants from around it, and a lambda's code."""
     function = inspect.unwrap(getattr(function, "__func__", function))
@@ -42,7 +55,7 @@ def traits_of(function: Any) -> list[Json]:
         with suppress(ValueError):  # it has no value yet
             is_constant = isinstance(value := cell.cell_contents, _CONSTANTS) or values.fields_of(value)
             if is_constant and name not in assigned and not is_credential_field(name):
-                found.append([name, values.plain(value)])
+                found.append([name, values.plain(value), *_behind_its_name(value)])
     return [*found, _steps(code)] if code.co_name == "<lambda>" else found
 
 
@@ -52,10 +65,19 @@ def _steps(code: CodeType) -> Json:
 
 
 def traits_in(arguments: Mapping[str, Any]) -> list[Json]:
-    """Of the functions among the arguments, which are stored by their names."""
-    functions = (each for each in _parts(arguments) if type(each) is FunctionType)
-    traits = ([*traits_of(each), *values.plain(each.__defaults__ or ())] for each in functions)
-    return list(filter(None, traits))
+    """Of the functions and classes among the arguments, which are stored by their names."""
+    return list(filter(None, map(_behind_its_name, _parts(arguments))))
+
+
+def _behind_its_name(value: Any) -> list[Json]:
+    if type(value) is MethodType:
+        return [values.plain(value.__self__)]
+    if type(value) is FunctionType:
+        return [*traits_of(value), *values.plain(value.__defaults__ or ())]
+    if isinstance(value, type) or get_origin(value):
+        with suppress(Exception):  # not every class has a schema
+            return [TypeAdapter(value).json_schema()]
+    return []
 
 
 def unreadable_in(arguments: Mapping[str, Any]) -> str | None:

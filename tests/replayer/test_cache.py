@@ -5,12 +5,14 @@ import io
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import get_args
 from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
+from pydantic import BaseModel, Field, create_model
 
 import spanreel
 from spanreel_exporter.tracefile import read_spans, write_spans
@@ -126,10 +128,14 @@ def test_a_growing_cache_is_held_once_and_read_again_only_after_another_s_change
 
 class Asker:
     def __init__(self, model):
-        self._model = model
+        self._model, self._api_key = model, uuid4().hex
+
+    @cached_property
+    def name(self):
+        return self._model
 
     def ask(self, question):
-        return answer_of(self._model, question)
+        return answer_of(self.name, question)
 
     __call__ = ask
 
@@ -163,7 +169,42 @@ def closure_over_settings(model):
     return ask
 
 
+class Terse(Asker):
+    def __repr__(self):
+        return "<Terse>"
+
+    ask = spanreel.cached(Asker.ask)
+
+
+class Client(BaseModel):
+    _model: str
+
+    @spanreel.cached("named")
+    def ask(self, question):
+        return answer_of(self._model, question)
+
+
+def client_of(model):
+    (client := Client())._model = model
+    return client
+
+
+def reply_class(model):
+    return create_model("Reply", text=(str, Field(description=model)))
+
+
+def extract(question, schema):
+    [schema] = get_args(schema) or [schema]
+    return answer_of(schema.model_fields["text"].description, question)
+
+
+def closure_over_a_class(model):
+    schema = reply_class(model)
+    return lambda question: extract(question, schema)
+
+
 LAMBDAS = {"a": lambda question: answer_of("a", question), "b": lambda question: answer_of("b", question)}
+CLASS_ASK = classmethod(Setup.ask)
 
 
 @spanreel.cached("applied")
@@ -182,6 +223,13 @@ def apply(question, steps):
         lambda model: spanreel.cached("named")(Setup(model).ask),
         lambda model: spanreel.cached("named")(Asker(model)),
         lambda model: spanreel.cached("named")(partial(answer_of, model)),
+        lambda model: Terse(model).ask,
+        lambda model: client_of(model).ask,
+        lambda model: spanreel.cached(type("Agent", (), {"ask": CLASS_ASK, "model": model}).ask),
+        lambda model: spanreel.cached(closure_over_a_class(model)),
+        lambda model: partial(spanreel.cached(extract), schema=reply_class(model)),
+        lambda model: partial(spanreel.cached(extract), schema=list[reply_class(model)]),
+        lambda model: partial(apply, steps={"last": [Setup(model).ask]}),
         lambda model: partial(apply, steps={"last": [closure(model)]}),
         lambda model: partial(apply, steps={"last": [LAMBDAS[model]]}),
         lambda model: partial(apply, steps={"last": [partial(LAMBDAS[model])]}),
@@ -189,7 +237,9 @@ def apply(question, steps):
     ],
 )
 def test_functions_of_one_name_do_not_get_each_others_results(cached_for):
-    assert [cached_for(model)("tea") for model in "abab"] == ["a on tea", "b on tea"] * 2
+    for model in "abab":
+        ask = cached_for(model)
+        assert ask("tea") == ask("tea") == f"{model} on tea"
     assert Path("runs").read_text() == ".."
 
 
