@@ -1,6 +1,7 @@
 """The hosts that a session neither stores nor blocks."""
 
 import ipaddress
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -14,6 +15,8 @@ DEFAULT_HOSTS = (
     *("huggingface.co", "cdn-lfs*.huggingface.co", "*.hf.co"),
     *("oauth2.googleapis.com", "sts.googleapis.com", "login.microsoftonline.com"),
 )
+_AROUND_THE_HOST = re.compile(r"^.*?://|/.*|\[([^]]*:[^]]*)]")
+"""A URL's scheme and path, and the brackets of an IPv6 address."""
 
 
 @lru_cache(maxsize=256)
@@ -29,7 +32,7 @@ class AllowedHosts:
 
     def __init__(self, given: Sequence[str]) -> None:
         entries = [host for entry in given for host in (DEFAULT_HOSTS if entry == "default" else [entry])]
-        self._patterns = [entry.rpartition("://")[2].partition("/")[0].lower() for entry in entries]
+        self._patterns = [_AROUND_THE_HOST.sub(r"\1", entry).lower() for entry in entries]
 
     def allows(self, host: str, port: int | None) -> bool:
         host = host.lower().rstrip(".")

@@ -158,6 +158,9 @@ def test_the_socket_module_is_restored(chat):
         (["default"], "huggingface.co.example.com", 443, False),
         (["https://DB.example.com/x"], "db.example.com", 5432, True),
         (["db.example.com:5432"], "db.example.com", 443, False),
+        (["http://[fd00::5]:8080"], "fd00::5", 8080, True),
+        (["[fd00::5]"], "f", 8080, False),
+        (["db[12].example.com"], "db2.example.com", 5432, True),
         (["db.example.com"], "127.0.0.1", 80, False),
     ],
 )
