@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,12 +86,19 @@ def save(path: Path, spans: list[Span]) -> None:
     write_spans(path, spans)
 
 
-def lock_for(path: Path) -> AbstractContextManager[object]:
+@contextmanager
+def lock_for(path: Path) -> Iterator[None]:
     """For reading a recording, adding to it and saving it as one step."""
     from filelock import FileLock
 
     digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    return FileLock(private_folder(LOCAL_STORE / "locks") / f"{digest}.lock")
+    folder = LOCAL_STORE / "locks"
+    try:
+        taken = FileLock(private_folder(folder) / f"{digest}.lock").acquire()
+    except OSError as error:
+        raise TraceFileError(f"Can't add to {path}, for lack of a lock in {folder}: {error}") from None
+    with taken:
+        yield
 
 
 def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:
