@@ -7,17 +7,31 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, values
 from spanreel_instrumentation.blocks import Block
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.settings import process_settings
 from spanreel_instrumentation.span import to_json
-from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_instrumentation.tracing import OpenSpan, current_scope
+
+_Notes = tuple[dict[str, str], Redactor]
 
 
 class Group(Block):
+    """One may be open many times at once, as in a server's handlers."""
+
     def __init__(self, category: str, name: str, **notes: Any) -> None:
         self._category, self._name, self._given = category, name, notes
+        self._open: dict[OpenSpan, _Notes] = {}
+        self._latest: _Notes | None = None
 
-    def _for_one_call(self) -> Self:
-        return type(self)(self._category, self._name, **self._given)
+    def __getstate__(self) -> dict[str, Any]:
+        """cloudpickle sends this along with a function that it decorates."""
+        return vars(self) | {"_open": {}, "_latest": None}
+
+    def _callers_span(self) -> OpenSpan | None:
+        """A fixture may end in another context than it began, and a thread may have none."""
+        around = scope.scopes() if (scope := current_scope.get()) else ()
+        own = next(filter(self._open.__contains__, around), None)
+        return own or next(reversed(self._open.copy()), None)
 
     def __enter__(self) -> Self:
         try:
@@ -28,25 +42,31 @@ class Group(Block):
         name, known = settings.redactor.text(str(self._name)), {}
         if self._category == "agent":
             name, known = f"invoke_agent {name}", {attr.OPERATION: "invoke_agent", attr.AGENT_NAME: name}
-        self._span = OpenSpan(name, self._category, settings, session, known).__enter__()
-        self._notes: dict[str, str] = {}
+        span = OpenSpan(name, self._category, settings, session, known).__enter__()
+        self._latest = self._open[span] = {}, settings.redactor
         self.note(**self._given)
         return self
 
     def note(self, *, input: Any = None, decision: Any = None, answer: Any = None) -> None:
         """Notes what this was asked, what it decided, or what it answered. The flow shows them."""
+        if self._latest is None:
+            raise SpanreelError(f"The {self._category} {self._name!r} has not been entered.")
+        span = self._callers_span()
+        notes, redactor = self._open.get(span, self._latest) if span else self._latest
         for name, value in ((attr.INPUT, input), (attr.DECISION, decision), (attr.ANSWER, answer)):
             if value is not None:
-                redactor = self._span.settings.redactor
-                self._notes[name] = redactor.json_text(to_json(values.plain(value, redactor.keys)))
+                notes[name] = redactor.json_text(to_json(values.plain(value, redactor.keys)))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._span.__exit__()
+        span = self._callers_span()
+        assert span
+        notes, _ = self._open.pop(span)
+        span.__exit__()
         if kind and kind is not GeneratorExit:
-            self._span.attributes[attr.ERROR_TYPE] = kind.__name__
-        self._span.end(self._notes.copy)
+            span.attributes[attr.ERROR_TYPE] = kind.__name__
+        span.end(notes.copy)
 
 
 def agent(name: str, *, input: Any = None) -> Group:

@@ -1,7 +1,9 @@
 """`spanreel.agent()` and `spanreel.step()`."""
 
 import asyncio
+import threading
 
+import joblib
 import pytest
 
 import spanreel
@@ -109,3 +111,52 @@ def test_an_error_marks_the_group_and_passes_through():
     assert [(span.status, span.attributes[attr.ERROR_TYPE]) for span in run.spans[1:]] == [
         ("error", "KeyError")
     ]
+
+
+@pytest.mark.parametrize("as_decorator", [False, True])
+async def test_one_agent_object_may_be_open_many_times(as_decorator):
+    support, notes = spanreel.agent("support"), {}
+
+    async def answer(question):
+        await asyncio.sleep(0)
+        if question == "a":
+            await handle("a, again")
+        with spanreel.step("think"):
+            support.note(input=question)
+        await asyncio.sleep(0)
+        support.note(answer=question.upper())
+
+    async def in_a_block(question):
+        with support:
+            await answer(question)
+
+    handle = support(answer) if as_decorator else in_a_block
+    with spanreel.session(RECORDING) as run:
+        await asyncio.gather(handle("a"), handle("b"))
+    for span in run.spans:
+        if span.category == "agent":
+            notes[span.attributes[attr.INPUT]] = span.attributes[attr.ANSWER]
+    assert notes == {'"a"': '"A"', '"a, again"': '"A, AGAIN"', '"b"': '"B"'}
+
+
+def test_a_note_may_come_from_another_thread_or_just_after_the_block_but_not_before_it():
+    agent = spanreel.agent("support")
+    with pytest.raises(spanreel.SpanreelError, match="'support' has not been entered"):
+        agent.note(input="early")
+    with spanreel.session(RECORDING) as run:
+        with agent:
+            (thread := threading.Thread(target=agent.note, kwargs={"decision": "from afar"})).start()
+            thread.join()
+        agent.note(answer="late")
+    assert "from afar" in run.flow()
+    assert "late" in run.flow()
+
+
+def test_a_decorated_function_can_be_sent_to_a_worker_while_it_runs():
+    @spanreel.step("split")
+    def split(parts):
+        return 1 if parts == 1 else sum(joblib.Parallel(2)(joblib.delayed(split)(1) for _ in range(parts)))
+
+    with spanreel.session(RECORDING) as run:
+        assert split(2) == 2
+    assert [span.name for span in run.spans].count("split") == 3
