@@ -27,6 +27,7 @@ TAG = "$type"
 SCALARS = (str, int, float, bool, type(None))
 DATES = (real_class(datetime), real_class(date))
 LEAVES = (*DATES, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
+MOST_DEPTH = 100
 _PARTS_DEPTH = 8  # objects that all refer to each other have very many paths
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a mock's
 
@@ -38,7 +39,7 @@ def plain(value: Any, names: Set[str] = frozenset(), inside: tuple[int, ...] = (
     """
     if type(value) in SCALARS:
         return hex(value) if is_huge(value) else value
-    if not (id(value) in inside or len(inside) > 100 or is_run_context(value)):
+    if not (id(value) in inside or len(inside) > MOST_DEPTH or is_run_context(value)):
         with suppress(Exception):  # a proxy or a lazy mapping may refuse to be read
             return _plain_object(value, names, (*inside, id(value)))
     return f"<{type(value).__name__}>"

@@ -112,6 +112,8 @@ class _Shelf:
             return span.attributes
         if mode == "replay":
             why = "its result is stale" if is_stale else "no recording exists for these arguments"
+            if not span and self._results.alike(run):
+                why = "it was cached with another class, object or enclosed value"
             raise ReplayMismatch(
                 f'{run.tool.name} can\'t be replayed from {self._path}: {why}.\nFix: run it with mode="auto".'
             )
@@ -138,10 +140,13 @@ class _Results:
         self._path = path
         self._known: tuple[object, _Index] = None, {}
 
+    def alike(self, run: ToolRun) -> list[Span]:
+        return self._index().get(_key(run.tool.name, run.arguments_text), [])
+
     def answer_to(self, run: ToolRun) -> Span | None:
         """A result that was stored without a variant stands for any."""
         variant = run.attributes[attr.CACHE_VARIANT]
-        for span in self._index().get(_key(run.tool.name, run.arguments_text), ()):
+        for span in self.alike(run):
             is_other = span.attributes.get(attr.CACHE_VARIANT, variant) != variant
             if not (is_other or changed_classes(span.attributes, run.classes)):
                 return span

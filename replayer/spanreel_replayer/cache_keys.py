@@ -76,7 +76,7 @@ def _behind_its_name(value: Any) -> list[Json]:
         return [*traits_of(value), *values.plain(value.__defaults__ or ())]
     if isinstance(value, type) or get_origin(value):
         with suppress(Exception):  # not every class has a schema
-            return [TypeAdapter(value).json_schema()]
+            return [values.plain(TypeAdapter(value).json_schema())]
     return []
 
 
@@ -97,7 +97,7 @@ def _parts(value: Any, inside: tuple[int, ...] = ()) -> Iterator[Any]:
         value = value.func, value.args, value.keywords
     if not isinstance(value, dict | list | tuple):
         yield value
-    elif id(value) not in inside:
+    elif id(value) not in inside and len(inside) <= values.MOST_DEPTH:
         for part in [value[key] for key in sorted(value, key=str)] if isinstance(value, dict) else value:
             if type(part) not in values.SCALARS:
                 yield from _parts(part, (*inside, id(value)))

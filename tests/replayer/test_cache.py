@@ -5,7 +5,7 @@ import io
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import get_args
 from unittest.mock import Mock
@@ -240,6 +240,20 @@ def test_functions_of_one_name_do_not_get_each_others_results(cached_for):
     for model in "abab":
         ask = cached_for(model)
         assert ask("tea") == ask("tea") == f"{model} on tea"
+    assert Path("runs").read_text() == ".."
+
+
+def test_replay_says_when_only_what_the_arguments_hide_has_changed():
+    spanreel.cached(closure("a"))("tea")
+    with pytest.raises(spanreel.ReplayMismatch, match="another class, object or enclosed value"):
+        spanreel.cached(mode="replay")(closure("b"))("tea")
+
+
+def test_an_argument_may_hold_itself_or_be_very_deep():
+    (loop := []).append(loop)
+    deep = reduce(lambda inner, _: [inner], range(5000), [])
+    count = spanreel.cached(lambda items: answer_of("a", len(items)))
+    assert [count(each) for each in (loop, deep) * 2] == ["a on 1"] * 4
     assert Path("runs").read_text() == ".."
 
 
