@@ -444,6 +444,7 @@ def test_whatever_keeps_a_session_from_opening_or_closing_fails_only_that_test(p
         from unittest.mock import Mock
     """)
     result = project.run(*ONLY_OURS)
-    result.assert_outcomes(passed=2, errors=3)
+    too_long_raises = sys.version_info < (3, 14)  # later, such a path just doesn't exist
+    result.assert_outcomes(passed=3 - too_long_raises, errors=2 + too_long_raises)
     assert "Bad dir 5 in an argument" in result.text
     assert "OSError: no more files" in result.text
