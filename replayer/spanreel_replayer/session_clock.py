@@ -3,14 +3,19 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta, timezone
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
+from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
 from spanreel_replayer import clock
+
+_zones: dict[object, str | None] = {}
+"""The process's own under None, and then each session's. Sessions may end in any order."""
+_zone_lock = fork_safe_lock()
 
 
 def session_clock(options: Options, frozen_at: str | datetime | None) -> AbstractContextManager[object]:
@@ -37,17 +42,32 @@ def utc_offset_s(time_ns: int) -> int:
 def recorded_zone(session: Span | None) -> Iterator[None]:
     """Today's date depends on the zone, and CI's is seldom the one that the recording was made in."""
     offset_s = session.attributes.get(attr.RUN_UTC_OFFSET) if session else None
-    if session is None or offset_s in (None, utc_offset_s(session.start_ns)) or not hasattr(time, "tzset"):
+    if session is None or offset_s is None or not hasattr(time, "tzset"):
         yield
         return
-    before = os.environ.get("TZ")
-    # POSIX counts hours west of Greenwich.
-    os.environ["TZ"] = "REC" + str(timezone(timedelta(seconds=-offset_s))).removeprefix("UTC").rjust(1, "0")
-    time.tzset()
-    try:
+    with ExitStack() as undo:
+        with _zone_lock:
+            if _zones or offset_s != utc_offset_s(session.start_ns):
+                _zones.setdefault(None, os.environ.get("TZ"))
+                # POSIX counts hours west of Greenwich.
+                west = str(timezone(timedelta(seconds=-offset_s))).removeprefix("UTC")
+                _zones[undo] = f"REC{west or 0}"
+                undo.callback(_leave_zone, undo)
+                _use_latest_zone()
         yield
-    finally:
-        del os.environ["TZ"]
-        if before is not None:
-            os.environ["TZ"] = before
-        time.tzset()
+
+
+def _leave_zone(holder: object) -> None:
+    with _zone_lock:
+        del _zones[holder]
+        _use_latest_zone()
+        if len(_zones) == 1:
+            _zones.clear()
+
+
+def _use_latest_zone() -> None:
+    if (zone := next(reversed(_zones.values()))) is None:
+        os.environ.pop("TZ", None)
+    else:
+        os.environ["TZ"] = zone
+    time.tzset()

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -31,6 +32,24 @@ def test_replay_starts_at_the_recordings_time_and_in_its_zone(chat, zone):
     assert "freeze_time=True" in chat.miss(agent)
     with chat.replay(freeze_time=True):
         assert agent() == recorded
+
+
+@posix_only
+@pytest.mark.parametrize(("second_zone", "offset_s"), [("Asia/Kolkata", 19800), ("UTC", 0)])
+async def test_a_session_keeps_its_zone_when_an_earlier_one_ends(chat, zone, second_zone, offset_s):
+    async def replay(name, turns):
+        with spanreel.session(name, "replay", freeze_time=True):
+            chat.ask()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return time.localtime().tm_gmtoff
+
+    for name, place in (("first", "Asia/Kolkata"), ("second", second_zone)):
+        zone(place)
+        spanreel.session(name, "record")(chat.ask)()
+    zone("America/Lima")
+    assert (await asyncio.gather(replay("first", 1), replay("second", 3)))[1] == offset_s
+    assert (os.environ["TZ"], time.localtime().tm_gmtoff) == ("America/Lima", -18000)
 
 
 def test_a_recording_made_without_freezing_gives_its_date(chat):
