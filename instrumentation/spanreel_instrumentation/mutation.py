@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, state_of
+from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, is_builtin_iterator, state_of
 
 _MOST_PARTS = 5000
 """A context may lead to a whole search index. The nearest parts are watched."""
@@ -18,6 +18,7 @@ _WITHOUT_PARTS = (*SCALARS, *LEAVES, type, FunctionType, ModuleType)
 class Watch:
     def __init__(self, objects: Mapping[str, Any]) -> None:
         self._before: dict[int, tuple[str, Any, list[Any]]] = {}
+        self._used_up = next((name for name, value in objects.items() if is_builtin_iterator(value)), None)
         waiting, room = deque(objects.items()), _MOST_PARTS
         while waiting:
             name, value = waiting.popleft()
@@ -32,7 +33,7 @@ class Watch:
             now = _parts(value) or []
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
                 return name
-        return None
+        return self._used_up
 
 
 def _parts(value: Any) -> list[Any] | None:

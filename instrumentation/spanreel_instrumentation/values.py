@@ -4,7 +4,7 @@ import dataclasses
 import io
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -28,6 +28,7 @@ SCALARS = (str, int, float, bool, type(None))
 DATES = (real_class(datetime), real_class(date))
 LEAVES = (*DATES, time, timedelta, Decimal, Fraction, complex, UUID, Path, IPv4Address, IPv6Address)
 MOST_DEPTH = 100
+_ITERATOR_MODULES = ("builtins", "itertools", "csv", "_csv")
 _PARTS_DEPTH = 8  # objects that all refer to each other have very many paths
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'(?=>$)")  # the second is a mock's
 
@@ -101,6 +102,11 @@ def _with_labels(table: Any, cells: Any) -> Any:
     if attribute := next((name for name in ("column_names", "columns") if hasattr(kind, name)), None):
         cells = [{name: [row[at] for row in cells]} for at, name in enumerate(getattr(table, attribute))]
     return {"index": table.index, "cells": cells} if hasattr(kind, "axes") else cells  # pandas
+
+
+def is_builtin_iterator(value: Any) -> bool:
+    """Such as a generator. What it holds can't be seen without using it up."""
+    return type(value).__module__ in _ITERATOR_MODULES and isinstance(value, Iterator | AsyncIterator)
 
 
 def has_no_repr(value: Any) -> bool:

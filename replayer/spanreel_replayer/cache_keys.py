@@ -3,10 +3,11 @@
 import dis
 import inspect
 import io
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any, get_origin
 
@@ -19,7 +20,6 @@ from spanreel_instrumentation.secrets import is_credential_field
 from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
-_ITERATOR_MODULES = ("builtins", "itertools", "csv", "_csv")
 
 
 def short_hash(text: str) -> str:
@@ -45,11 +45,13 @@ def data_of(owner: Any) -> list[Json]:
 
 
 def traits_of(function: Any) -> list[Json]:
-    """What tells a function from others of its name: its constants from around it, and a lambda's code."""
+    """What tells a function from others of its name: its script, its enclosed constants, a lambda's code."""
     function = inspect.unwrap(getattr(function, "__func__", function))
     if type(function) is not FunctionType:
         return []
-    code, found = function.__code__, []
+    code, found = function.__code__, list[Json]()
+    if function.__module__ == "__main__" and (script := function.__globals__.get("__file__")):
+        found.append(Path(script).name)
     assigned = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
@@ -89,7 +91,7 @@ def _is_opaque(value: Any) -> bool:
     """A buffer counts by its content, a file by its name, and a cursor or the like as any other object."""
     if isinstance(value, io.IOBase):
         return not (hasattr(value, "getvalue") or isinstance(getattr(value, "name", None), str))
-    return isinstance(value, Iterator | AsyncIterator) and type(value).__module__ in _ITERATOR_MODULES
+    return values.is_builtin_iterator(value)
 
 
 def _parts(value: Any, inside: tuple[int, ...] = ()) -> Iterator[Any]:

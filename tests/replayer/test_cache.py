@@ -3,6 +3,8 @@
 import gc
 import io
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -310,3 +312,13 @@ def test_a_lock_that_is_refused_is_named(monkeypatch):
     monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(37, "No locks available")))
     with pytest.raises(spanreel.TraceFileError, match=r"reports\.duckdb.*locks: .*No locks available"):
         cached_counter([])(1)
+
+
+def test_two_scripts_do_not_get_each_others_results():
+    def answer(script, text):
+        Path(script).write_text(
+            f"import spanreel\n@spanreel.cached\ndef ask(): return {text!r}\nprint(ask())"
+        )
+        return subprocess.check_output([sys.executable, script], text=True).strip()
+
+    assert [answer("a.py", "a"), answer("b.py", "b"), answer("a.py", "edited")] == ["a", "b", "a"]

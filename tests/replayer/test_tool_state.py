@@ -209,3 +209,15 @@ def test_the_applications_own_class_is_matched_whatever_its_name(chat):
     with chat.record():
         balance(ToolContext(1))
     assert "context.customer" in chat.miss(lambda: balance(ToolContext(2)))
+
+
+@pytest.mark.parametrize(
+    ("given", "is_named"), [(iter, True), (lambda all: (n for n in all), True), (list, False)]
+)
+def test_an_iterator_that_replay_cannot_compare_is_named(chat, caplog, given, is_named):
+    total = spanreel.tool(lambda prices: sum(prices))
+    for session in (chat.record(), chat.replay()):
+        caplog.clear()
+        with session:
+            assert total(given([1, 2])) == 3
+        assert ("'prices' changed while the tool" in caplog.text) == is_named
