@@ -72,16 +72,17 @@ class _Cached(Tool):
 
     def keeper(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "_Shelf":
         options, given = ambient.runner.options(self._options), self.by_name(args, kwargs)
-        if options.mode != "passthrough" and (unreadable := cache_keys.unreadable_in(given)):
+        parts = cache_keys.parts_of(given)
+        if options.mode != "passthrough" and (unreadable := cache_keys.unreadable_in(parts)):
             problem = f"{self.name} can't be cached, as its argument {unreadable!r} holds an iterator."
             if options.mode == "replay":
                 raise ReplayMismatch(f"{problem}\nFix: give it a list.")
             warnings.warn(f"{problem} Give it a list.", SpanreelWarning, stacklevel=4)
             options = options.model_copy(update={"mode": "passthrough"})
-        return _Shelf(self._recording, Settings(options), self._variant(given))
+        return _Shelf(self._recording, Settings(options), self._variant(given, parts))
 
-    def _variant(self, given: dict[str, Any]) -> str:
-        traits = [*self._traits, *cache_keys.traits_in(given)]
+    def _variant(self, given: dict[str, Any], parts: cache_keys.Parts) -> str:
+        traits = [*self._traits, *cache_keys.traits_in(parts)]
         if inspect.ismethod(self.function):
             traits += cache_keys.data_of(self.function.__self__)
         elif "self" in given and not values.has_no_repr(given["self"]):  # or else "(state)" has it

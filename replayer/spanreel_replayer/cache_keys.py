@@ -20,6 +20,8 @@ from spanreel_instrumentation.secrets import is_credential_field
 from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
+Parts = dict[str, list[Any]]
+"""For each argument, the objects in its lists, tuples and dicts."""
 
 
 def short_hash(text: str) -> str:
@@ -27,7 +29,7 @@ def short_hash(text: str) -> str:
 
 
 def state_hash(objects: Mapping[str, Any]) -> str:
-    """Of all their data, private too."""
+    """Of all their data, private too. Stored results are found by it, so it must not change."""
     state = canonical_text({key: values.plain(values.state_of(each)) for key, each in objects.items()})
     arrays = (canonical_text(array) for each in objects.values() for array in values.arrays_held_by(each))
     return short_hash(state + "".join(arrays))
@@ -66,9 +68,13 @@ def _steps(code: CodeType) -> Json:
     return [code.co_code.hex(), code.co_names, values.plain(constants)]
 
 
-def traits_in(arguments: Mapping[str, Any]) -> list[Json]:
+def parts_of(arguments: Mapping[str, Any]) -> Parts:
+    return {name: list(_parts(value)) for name, value in arguments.items()}
+
+
+def traits_in(parts: Parts) -> list[Json]:
     """Of the functions and classes among the arguments, which are stored by their names."""
-    return list(filter(None, map(_behind_its_name, _parts(arguments))))
+    return [traits for name in sorted(parts) for part in parts[name] if (traits := _behind_its_name(part))]
 
 
 def _behind_its_name(value: Any) -> list[Json]:
@@ -82,9 +88,9 @@ def _behind_its_name(value: Any) -> list[Json]:
     return []
 
 
-def unreadable_in(arguments: Mapping[str, Any]) -> str | None:
-    """The name of one that holds an iterator, which reading would use up."""
-    return next((name for name, value in arguments.items() if any(map(_is_opaque, _parts(value)))), None)
+def unreadable_in(parts: Parts) -> str | None:
+    """The name of an argument that holds an iterator, which reading would use up."""
+    return next((name for name, held in parts.items() if any(map(_is_opaque, held))), None)
 
 
 def _is_opaque(value: Any) -> bool:
