@@ -1,4 +1,4 @@
-"""Atomic replacement, and the private parts of `.spanreel/`."""
+"""Atomic replacement, taking turns on a file, and the private parts of `.spanreel/`."""
 
 import errno
 import os
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.timing import now_s
 
 LOCAL_STORE = Path(".spanreel")
@@ -38,6 +39,27 @@ def replacing(path: Path) -> Iterator[Path]:
         put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def turn_on(path: Path) -> Iterator[None]:
+    """For reading a file, adding to it and replacing it as one step.
+
+    The lock is beside the file, as that is the one place that all its writers agree on.
+    """
+    from filelock import FileLock
+
+    lock_file = path.absolute().with_name(f".{path.name}.lock")
+    try:
+        taken = FileLock(lock_file).acquire()
+    except OSError as error:
+        raise TraceFileError(f"Can't write {path}, for lack of a lock beside it: {error}") from None
+    with taken:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock_file.unlink()
 
 
 def put_in_place(draft: Path, path: Path) -> None:

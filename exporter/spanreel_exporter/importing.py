@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,7 +13,7 @@ from filelock import FileLock
 from spanreel_exporter.compaction import check_target
 from spanreel_exporter.database import attached, lines_sql, new_connection, write_table
 from spanreel_exporter.exporting import count_rows, spans_in
-from spanreel_exporter.files import put_in_place
+from spanreel_exporter.files import put_in_place, turn_on
 from spanreel_exporter.incoming import Reader
 from spanreel_exporter.lines import HEADER, encode, read_lines
 from spanreel_exporter.schema import rows_sql
@@ -53,16 +53,13 @@ def import_files(files: Sequence[Path], target: Path, options: Options) -> Impor
 def _scratch_folder(target: Path) -> Iterator[Path]:
     """Imports to one file take turns, so each can clear what a killed one left."""
     folder = target.with_name(f".{target.name}.import")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock") as lock:
+    with turn_on(target):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o700)
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
 
 
 def _write_batches(lines: Iterator[bytes], stem: Path) -> list[Path]:

@@ -1,14 +1,12 @@
 """What becomes of a session's spans: a recording, or an unsaved run in the private store."""
 
-import hashlib
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from spanreel_exporter.files import LOCAL_STORE, make_private, private_folder
+from spanreel_exporter.files import make_private, turn_on
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
@@ -56,7 +54,7 @@ def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool)
         if span.span_id in added and span.category != "session":
             added.add(span.attributes.get(attr.SCOPE_SPAN_ID, ""))
     added -= {span.span_id for span in run if span.category == "tool" and not is_new(span)}
-    with lock_for(path):  # read again, as another process may have added calls meanwhile
+    with turn_on(path):  # read again, as another process may have added calls meanwhile
         save(path, _merged(read_spans(path) if path.exists() else [], run, added))
     return True
 
@@ -84,21 +82,6 @@ def save(path: Path, spans: list[Span]) -> None:
         if span.category == "session":
             span.attributes[attr.RUN_DIGEST] = run_digest(spans)
     write_spans(path, spans)
-
-
-@contextmanager
-def lock_for(path: Path) -> Iterator[None]:
-    """For reading a recording, adding to it and saving it as one step."""
-    from filelock import FileLock
-
-    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    folder = LOCAL_STORE / "locks"
-    try:
-        taken = FileLock(private_folder(folder) / f"{digest}.lock").acquire()
-    except OSError as error:
-        raise TraceFileError(f"Can't add to {path}, for lack of a lock in {folder}: {error}") from None
-    with taken:
-        yield
 
 
 def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:

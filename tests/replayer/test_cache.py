@@ -310,7 +310,7 @@ def test_an_open_file_counts_by_its_name_and_a_buffer_by_its_content():
 
 def test_a_lock_that_is_refused_is_named(monkeypatch):
     monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(37, "No locks available")))
-    with pytest.raises(spanreel.TraceFileError, match=r"reports\.duckdb.*locks: .*No locks available"):
+    with pytest.raises(spanreel.TraceFileError, match=r"reports\.duckdb.*lock.*No locks available"):
         cached_counter([])(1)
 
 
