@@ -1,9 +1,13 @@
 """Finds a function that a user names in a file or flag, and reads its signature."""
 
 import inspect
+import os
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,17 @@ from spanreel_instrumentation.errors import SpanreelError
 
 loaded: set[str] = set()
 """The references whose modules have run in this process."""
+session_folders: list[str] = []
+"""The `module_folders` of the latest session, which may have opened in another folder or process."""
+
+
+def module_folders() -> list[str]:
+    return list(map(os.path.abspath, ["", *sys.path]))
+
+
+def names_a_function(value: object) -> bool:
+    """For an option that may also be a path. One letter before the colon is a drive."""
+    return bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", str(value)))
 
 
 def load_function(reference: str, folder: Path | None = None) -> Callable[..., Any]:
@@ -21,12 +36,19 @@ def load_function(reference: str, folder: Path | None = None) -> Callable[..., A
         sys.path.append(place)
     loaded.add(reference)
     try:
+        _bring_into_reach(re.split("[.:]", reference)[0])
         function = pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
         raise SpanreelError(f"Can't load {reference!r} (expected module:function): {error}") from error
     if not callable(function):
         raise SpanreelError(f"{reference!r} is not a function.")
     return function  # type: ignore[no-any-return]
+
+
+def _bring_into_reach(package: str) -> None:
+    """Only its own folder is added, as a child may have another Python and other packages."""
+    if package not in sys.modules and find_spec(package) is None:
+        sys.path += [folder for folder in session_folders if PathFinder.find_spec(package, [folder])][:1]
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:

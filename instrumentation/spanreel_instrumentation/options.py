@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 from spanreel_instrumentation.dates import seconds_in
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.frozen import read_as
+from spanreel_instrumentation.loading import names_a_function
 from spanreel_instrumentation.project import project_settings
 
 Mode = Literal["auto", "record", "replay", "extend", "passthrough"]
@@ -74,6 +75,11 @@ def _regex(value: str | re.Pattern[str]) -> str:
     return f"(?{flags}:{pattern.pattern})" if flags and not isinstance(value, str) else pattern.pattern
 
 
+def _anchored(path: Path) -> Path:
+    """The application may change its folder before the file is read."""
+    return path if names_a_function(path) else path.absolute()
+
+
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_items)]
 Patterns = Annotated[tuple[Annotated[str, BeforeValidator(_regex)], ...], BeforeValidator(_items)]
@@ -103,7 +109,9 @@ class Options(BaseModel):
     redact: Patterns = _option((), "More to scrub: email, card or a regex.")
     redact_keys: Words = _option((), "More header, query and JSON field names to scrub.")
     providers: Annotated[dict[str, str], BeforeValidator(_table)] = _option({}, "host=name, for gateways.")
-    prices: UserPath | Callable[..., Any] | None = _option(None, "A TOML file of prices, or module:function.")
+    prices: Annotated[UserPath, AfterValidator(_anchored)] | Callable[..., Any] | None = _option(
+        None, "A TOML file of prices, or module:function."
+    )
 
     match: Literal["body", "messages"] = _option(
         "body", "Compare the request's body or its neutral messages."

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.bundled_prices import bundled_rules
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.loading import load_function
+from spanreel_instrumentation.loading import load_function, names_a_function
 from spanreel_instrumentation.rates import DAY_SECONDS, Call, Rule, rates_at
 
 __all__ = ["DAY_SECONDS", "Call", "Estimator", "PriceBook", "Prices", "Rule", "cost_of", "rates_at"]
@@ -22,7 +21,7 @@ Prices = str | os.PathLike[str] | Estimator | None
 
 class PriceBook:
     def __init__(self, prices: Prices = None) -> None:
-        if isinstance(prices, str | os.PathLike) and re.fullmatch(r"[\w.]{2,}:[\w.]+", os.fspath(prices)):
+        if isinstance(prices, str | os.PathLike) and names_a_function(prices):
             prices = load_function(os.fspath(prices))
         self.estimator = prices if callable(prices) else None
         self._file = None

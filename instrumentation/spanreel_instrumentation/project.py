@@ -1,6 +1,5 @@
 """The `[tool.spanreel]` table of the nearest pyproject.toml."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.inputs import parse_toml, read_small
+from spanreel_instrumentation.loading import names_a_function
 
 _PATH_OPTIONS = ("dir", "traces", "prices")
 
@@ -34,6 +34,6 @@ def _read_settings(path: Path, modified_ns: int) -> Mapping[str, Any]:
         raise SpanreelError(f"Can't read {path}: the options go in one table, [tool.spanreel].")
     settings = {name.replace("-", "_"): value for name, value in table.items()}
     for name in _PATH_OPTIONS:
-        if isinstance(value := settings.get(name), str) and not re.fullmatch(r"[\w.]{2,}:\w+", value):
+        if isinstance(value := settings.get(name), str) and not names_a_function(value):
             settings[name] = path.parent / Path(value).expanduser()
     return settings

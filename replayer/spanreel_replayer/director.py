@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import hooks
+from spanreel_instrumentation import hooks, loading
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError, logger
 from spanreel_instrumentation.exchange import Response
@@ -59,11 +59,14 @@ class Brief:
     record_command: str | None = None
     branch: str | None = None
     """The name that a fork is saved under."""
+    folders: list[str] = field(default_factory=loading.module_folders)
 
 
 class Director:
     def __init__(self, brief: Brief, ledger: Ledger, journal: Journal) -> None:
         self.brief, self.ledger, self.journal = brief, ledger, journal
+        self.path = brief.path.absolute()  # the application may change its folder later
+        loading.session_folders[:] = brief.folders
         options, inherited = brief.options, process_settings()
         self.settings = Settings(options, inherited.tracer_provider, inherited.meter_provider)
         self.hosts = AllowedHosts(options.allow_hosts)

@@ -46,7 +46,7 @@ def share(director: Director) -> None:
 
 
 def _write_down(director: Director, folder: Path) -> None:
-    brief = replace(director.brief, path=director.brief.path.absolute())
+    brief = replace(director.brief, path=director.path)
     text = json.dumps({**vars(brief), "options": _portable(brief.options)}, default=str)
     (folder / "brief.json").write_text(text, "utf-8")
     director.ledger.share(folder / "ledger.log")
@@ -54,7 +54,7 @@ def _write_down(director: Director, folder: Path) -> None:
 
 def _copy_as_text(director: Director, copy: Path) -> None:
     """Reading a small recording as text saves each child the start of DuckDB."""
-    path = director.brief.path
+    path = director.path
     if not (director.player and director.journal.is_owner and path.suffix == ".duckdb"):
         return
     with director.ledger.lock:
@@ -74,7 +74,7 @@ def _portable(options: Options) -> dict[str, Any]:
             if "<" in value.__qualname__ or value.__module__ == "__main__":
                 continue
             value = f"{value.__module__}:{value.__qualname__}"
-        given[name] = value.absolute() if isinstance(value, Path) and value.exists() else value
+        given[name] = value
     return given
 
 
