@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from opentelemetry import trace
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.ids import HostIds
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options, load_options
 from spanreel_instrumentation.redaction import Redactor
@@ -77,8 +78,13 @@ def once_per_provider(make: Callable[[Any], Made]) -> Callable[[Any], Made]:
 
 @once_per_provider
 def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
-    silent = isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
-    return None if silent else provider.get_tracer(SCOPE_NAME)
+    if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    tracer: Any = provider.get_tracer(SCOPE_NAME)
+    # After `random.seed`, ids would repeat, and a store keeps only one span for each.
+    if type(getattr(tracer, "id_generator", None)).__name__ == "RandomIdGenerator":
+        tracer.id_generator = HostIds()
+    return tracer  # type: ignore[no-any-return]
 
 
 instrumented: dict[Callable[[str], bool], Settings] = {}

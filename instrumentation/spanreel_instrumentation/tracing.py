@@ -1,7 +1,5 @@
 """A span in progress. It ends as two: the host pipeline's, and a full twin with the same ids."""
 
-import os
-import random
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -12,6 +10,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.hooks import Interceptor
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.sinks import SCOPE_NAME, sinks
 from spanreel_instrumentation.span import Attributes, Span, call_name, without
@@ -21,13 +20,6 @@ current_scope: ContextVar["OpenSpan | None"] = ContextVar("spanreel_scope", defa
 
 _SCOPE = {"name": SCOPE_NAME}
 _HOST_KINDS = {"client": trace.SpanKind.CLIENT, "internal": trace.SpanKind.INTERNAL}
-_random = random.Random()  # the application may seed the shared one
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
-
-
-def new_id(bits: int) -> str:
-    return _random.getrandbits(bits).to_bytes(bits // 8).hex()
 
 
 def _hex_ids(ids: trace.SpanContext) -> tuple[str, str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from typing_extensions import override
 
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.span import Span
-from spanreel_instrumentation.tracing import new_id
 from spanreel_replayer.director import Activity, Brief, Director
 from spanreel_replayer.session import Session
 

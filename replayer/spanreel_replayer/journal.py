@@ -13,8 +13,8 @@ from typing import Protocol
 from spanreel_exporter.files import LOCAL_STORE, private_folder
 from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, encode, read_lines
 from spanreel_exporter.spool import Spool, new_spool_path
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
-from spanreel_instrumentation.tracing import new_id
 from spanreel_replayer.bulk import in_bulk
 
 UNSAVED = LOCAL_STORE / "unsaved"

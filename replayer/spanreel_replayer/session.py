@@ -16,9 +16,9 @@ from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.blocks import Block
 from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning, TraceFileError
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
-from spanreel_instrumentation.tracing import new_id
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
 from spanreel_replayer.director import Activity, Brief, Director

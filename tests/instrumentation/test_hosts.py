@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import random
 import threading
 import weakref
 from pathlib import Path
@@ -21,6 +22,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 import spanreel
@@ -450,3 +452,23 @@ def test_a_library_without_the_private_hook_is_a_loud_error(library, monkeypatch
     monkeypatch.delattr(library.Client, "_transport_for_url")
     with pytest.raises(spanreel.SpanreelError, match="_transport_for_url"):
         spanreel.instrument()
+
+
+def test_a_seed_makes_no_call_pass_for_another_and_no_call_moves_the_sequence(host, ask):
+    app = host(local=True)
+    for _ in range(3):
+        random.seed(42)
+        seeded = random.getstate()
+        ask()
+        assert random.getstate() == seeded
+    assert app.stored("select count(*), count(DISTINCT trace_id) from llm_calls") == [(3, 3)]
+
+
+def test_a_providers_own_id_generator_is_kept(host, ask):
+    class Timed(RandomIdGenerator):
+        def generate_trace_id(self):
+            return 1234
+
+    app = host(sdk={"id_generator": Timed()})
+    ask()
+    assert [span.context.trace_id for span in app.exported()] == [1234]
