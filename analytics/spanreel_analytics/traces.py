@@ -1,7 +1,6 @@
 """A DuckDB connection with Spanreel's views."""
 
 import tempfile
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +15,7 @@ from spanreel_exporter.listing import Source, has_traces
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.prices import PriceBook, Prices
@@ -58,7 +58,7 @@ class Traces:
         views: Sequence[str] = VIEWS,
     ) -> None:
         self.book = PriceBook(prices if prices is not None else load_options().prices)
-        spill = Path(tempfile.gettempdir(), f"spanreel-{uuid.uuid4().hex}")  # made only if memory runs short
+        spill = Path(tempfile.gettempdir(), f"spanreel-{new_id()}")  # made only if memory runs short
         self.connection = new_connection(temp_directory=str(spill), python_enable_replacements=False)
         self._statements: dict[str, str] = {}
         self._is_priced = priced

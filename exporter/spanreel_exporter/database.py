@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -17,6 +16,7 @@ from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import raw_lines
 from spanreel_exporter.schema import COLUMNS, FORMAT_MARK, FULLEST_FIRST, LINE_COLUMNS, check_format, quote
 from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.ids import new_id
 
 Connection = duckdb.DuckDBPyConnection
 _SMALL_FILE_BYTES = 64 << 20
@@ -97,7 +97,7 @@ def _parsed(shared: Connection, query: str) -> duckdb.Statement:
 
 def attach(connection: Connection, path: Path, alias: str = "") -> str:
     """Attaches a trace file read-only and returns its alias. Only its `spans` table is safe to read."""
-    alias, location = alias or f"file_{uuid.uuid4().hex}", _location(path, never="\\")
+    alias, location = alias or f"file_{new_id()}", _location(path, never="\\")
     before, mark, after = str(path.absolute()).partition("?")  # DuckDB takes the rest for a URL's query
     if Path(f"{before}.wal{mark}{after}").exists():  # attaching would run the statements in it
         raise TraceFileError(
@@ -182,7 +182,7 @@ def write_table(connection: Connection, path: Path, rows: str, size_hint: int = 
     Of two rows for one span the fuller is kept. `size_hint` is roughly the bytes of the rows as text.
     Returns how many rows the query gave.
     """
-    alias, is_new = f"draft_{uuid.uuid4().hex}", not path.exists()
+    alias, is_new = f"draft_{new_id()}", not path.exists()
     table = f"{alias}.main.spans"
     # Small blocks make a short recording a tenth of the size. Older DuckDB releases read this version.
     block_size = 16384 if size_hint < _SMALL_FILE_BYTES else 262144

@@ -3,12 +3,12 @@
 import errno
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.timing import now_s
 
 LOCAL_STORE = Path(".spanreel")
@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     _clear_stale_drafts(path.parent)
-    draft = path.with_name(f"{_DRAFT_PREFIX}{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f"{_DRAFT_PREFIX}{new_id()}.tmp")
     try:
         yield draft
         put_in_place(draft, path)

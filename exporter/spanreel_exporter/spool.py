@@ -1,17 +1,19 @@
 """An append-only file of spans, written by one process. It is the recovery log."""
 
 import errno
+import io
 import os
 import threading
-import uuid
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
+from spanreel_instrumentation.ids import new_id
 
 
 def new_spool_path(folder: Path) -> Path:
-    return folder / f"{os.getpid()}-{uuid.uuid4().hex}{SPOOL_SUFFIX}"
+    return folder / f"{os.getpid()}-{new_id()}{SPOOL_SUFFIX}"
 
 
 class Spool:
@@ -19,7 +21,8 @@ class Spool:
         self.path = path
         self.size, self._pid = 0, os.getpid()
         self._lock = threading.RLock()  # a finalizer may end a span while its thread writes another
-        self._file = open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        # Not the built-in `open`, which the test that is being recorded may have mocked.
+        self._file = io.open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600))  # noqa: SIM115, UP020
         try:
             self.append(HEADER)
         except OSError:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from spanreel_exporter.files import private_folder
 from spanreel_exporter.lines import SPOOL_SUFFIX
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.timing import now_s
 
@@ -80,7 +80,7 @@ class Store:
 
     def segment_path(self, started: float, text_bytes: int) -> Path:
         when = datetime.fromtimestamp(started, UTC).strftime(_TIME_FORMAT)
-        return self.path / f"{when}-{text_bytes}-{uuid.uuid4().hex[:8]}.duckdb"
+        return self.path / f"{when}-{text_bytes}-{new_id(32)}.duckdb"
 
     def trim(self) -> None:
         """Obeys `retention` and `max_store_size`. The newest file stays whatever its size."""

@@ -22,7 +22,8 @@ session_folders: list[str] = []
 
 
 def module_folders() -> list[str]:
-    return list(map(os.path.abspath, ["", *sys.path]))
+    """Python skips an entry that is not text, such as a `Path`."""
+    return [os.path.abspath(entry) for entry in ("", *sys.path) if isinstance(entry, str)]  # noqa: PTH100
 
 
 def names_a_function(value: object) -> bool:

@@ -44,7 +44,9 @@ def child_environment(director: Director, base: Mapping[Any, Any] | None = None)
         "SPANREEL_SESSION": ticket_for(director),
         # For a child that lacks Spanreel: it borrows the parent's if it can, and stays offline if not.
         "SPANREEL_PARENT_PYTHON": sys.implementation.cache_tag or "",
-        "SPANREEL_PARENT_PATH": os.pathsep.join(filter(None, sys.path)),
+        "SPANREEL_PARENT_PATH": os.pathsep.join(
+            entry for entry in sys.path if entry and isinstance(entry, str)
+        ),
         "SPANREEL_PARENT_OFFLINE": "1" if director.is_offline() else "",
     }
 
