@@ -47,7 +47,7 @@ class Patches:
                         self._apply(name, module)
                     elif name not in self._awaited:
                         self._awaited.add(name)
-                        wrapt.register_post_import_hook(partial(self._apply, name), name)
+                        wrapt.register_post_import_hook(partial(self._imported, name), name)
             except BaseException:
                 self.release()
                 raise
@@ -73,6 +73,10 @@ class Patches:
             yield
         finally:
             self.release()
+
+    def _imported(self, name: str, module: ModuleType) -> None:
+        self._awaited.discard(name)  # a hook fires once, and a test may unload the module again
+        self._apply(name, module)
 
     def _apply(self, module_name: str, module: ModuleType) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,7 @@ import pytest
 import spanreel
 from tests.support import child
 
+CHAT = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hello"}]}
 double = spanreel.tool(lambda number: number * 2, name="double")
 
 
@@ -38,3 +40,13 @@ def test_a_child_starts_whatever_is_on_the_module_path(chat, monkeypatch):
             assert "hello" in subprocess.check_output(
                 [sys.executable, child.__file__, chat.url, "hello"], text=True
             )
+
+
+def test_a_client_that_is_unloaded_and_imported_anew_is_still_recorded(chat):
+    for session in (chat.record(), chat.replay()):
+        with mock.patch.dict(sys.modules):
+            for name in [name for name in sys.modules if name.partition(".")[0] == "httpx"]:
+                del sys.modules[name]
+            with session as run:
+                import_module("httpx").post(f"{chat.url}/v1/chat/completions", json=CHAT, verify=False)
+            assert [call.model for call in run.calls] == ["gpt-4o-mini"]
