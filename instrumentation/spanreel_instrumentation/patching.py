@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -82,22 +82,46 @@ class Patches:
         with self._lock:
             for name, wrapper, optional in self._wanted[module_name] if self._users else ():
                 class_name, _, attribute = name.rpartition(".")
-                owner = getattr(module, class_name, None) if class_name else module
-                if not hasattr(owner, attribute):
-                    if optional:
-                        continue
+                given = getattr(module, class_name, None) if class_name else module
+                owners = _behind(given, module_name, class_name) if class_name else [given]
+                if owners == [given] and not (optional or hasattr(given, attribute)):
                     version = getattr(module, "__version__", "")
                     raise SpanreelError(
                         f"Spanreel can't hook into {module_name} {version}: it has no {name}."
                     )
-                current = vars(owner).get(attribute, _INHERITED)
-                if (applied := self._applied.get((owner, attribute))) and _wraps(current, applied[1]):
-                    continue
-                if getattr(current, "__name__", None) == _LEFT_ALONE:
-                    continue
-                ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)
-                self._applied[owner, attribute] = current, ours
-                setattr(owner, attribute, ours)
+                for owner in owners:
+                    if hasattr(owner, attribute):
+                        self._put(owner, attribute, wrapper)
+
+    def _put(self, owner: Any, attribute: str, wrapper: Wrapper) -> None:
+        current = vars(owner).get(attribute, _INHERITED)
+        is_there = (applied := self._applied.get((owner, attribute))) and _wraps(current, applied[1])
+        if not (is_there or getattr(current, "__name__", None) == _LEFT_ALONE):
+            ours = wrapt.FunctionWrapper(getattr(owner, attribute), wrapper, self._users)
+            self._applied[owner, attribute] = current, ours
+            setattr(owner, attribute, ours)
+
+
+def _behind(given: Any, module_name: str, name: str) -> list[Any]:
+    """A test may have put a mock in a class's place, or gevent its own. Clients still use the real one."""
+    package = module_name.partition(".")[0]
+    if given is None or _is_class_of(package, given):
+        return [given]
+    real = _classes_named(package, name, id(sys.modules.get(module_name)))
+    return [*real, given] if isinstance(given, type) and not issubclass(given, real) else [*real]
+
+
+@cache
+def _classes_named(package: str, name: str, module_id: int) -> tuple[type, ...]:
+    """`module_id` is for the cache: a module that is imported anew has new classes."""
+    known = level = {id(object): object}
+    while level := {id(each): each for kind in level.values() for each in type.__subclasses__(kind)}:
+        known = known | level
+    return tuple(kind for kind in known.values() if kind.__name__ == name and _is_class_of(package, kind))
+
+
+def _is_class_of(package: str, kind: object) -> bool:
+    return isinstance(kind, type) and str(kind.__module__).partition(".")[0] == package
 
 
 def _is(found: Any, ours: Any) -> bool:

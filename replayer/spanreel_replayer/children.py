@@ -201,7 +201,8 @@ def _popen(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 @children.wrap("os", "system")
 def _system(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """It takes no environment, and the process's own is also that of other threads' commands."""
-    if (session := registry.current_session()) is None:
+    is_mock = hasattr(wrapped, "assert_called")
+    if is_mock or (session := registry.current_session()) is None:
         return wrapped(*args, **kwargs)
     command = args[0] if args else kwargs["command"]
     if os.name == "nt":

@@ -5,8 +5,10 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from unittest import mock
 
+import httpx
 import pytest
 
 import spanreel
@@ -42,11 +44,40 @@ def test_a_child_starts_whatever_is_on_the_module_path(chat, monkeypatch):
             )
 
 
-def test_a_client_that_is_unloaded_and_imported_anew_is_still_recorded(chat):
+def test_a_client_that_is_unloaded_and_imported_anew_is_still_recorded(chat, monkeypatch):
     for session in (chat.record(), chat.replay()):
-        with mock.patch.dict(sys.modules):
-            for name in [name for name in sys.modules if name.partition(".")[0] == "httpx"]:
-                del sys.modules[name]
-            with session as run:
-                import_module("httpx").post(f"{chat.url}/v1/chat/completions", json=CHAT, verify=False)
-            assert [call.model for call in run.calls] == ["gpt-4o-mini"]
+        for name in [name for name in sys.modules if name.partition(".")[0] == "httpx"]:
+            monkeypatch.delitem(sys.modules, name)
+        with session as run:
+            import_module("httpx").post(f"{chat.url}/v1/chat/completions", json=CHAT, verify=False)
+        assert [call.model for call in run.calls] == ["gpt-4o-mini"]
+
+
+class Unrelated:
+    pass
+
+
+@pytest.mark.parametrize(
+    "stand_in", [mock.MagicMock(), Unrelated, lambda: None, type("Own", (httpx.Client,), {})]
+)
+def test_the_real_client_is_recorded_while_its_name_stands_for_another(chat, stand_in):
+    client = httpx.Client(verify=False)
+    for session in (chat.record(), chat.replay()):
+        with mock.patch("httpx.Client", stand_in), session as run:
+            client.post(f"{chat.url}/v1/chat/completions", json=CHAT)
+        assert len(run.calls) == 1
+
+
+@pytest.mark.parametrize("autospec", [None, True])
+@pytest.mark.parametrize("target", ["subprocess.Popen", "os.system"])
+def test_a_mocked_way_to_run_a_command_sees_the_command_as_it_was_given(target, autospec):
+    with mock.patch(target, autospec=autospec) as mocked, spanreel.session("run"):
+        resolve_name(target)("ls")
+    mocked.assert_called_once_with("ls")
+
+
+def test_a_session_opens_with_a_whole_library_mocked(monkeypatch):
+    monkeypatch.setitem(sys.modules, "requests", mock.MagicMock())
+    with spanreel.session("run") as run:
+        double(2)
+    assert len(run.calls) == 1
