@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 # Reading these from the options' model would import pydantic. A test keeps the two in step.
 _VALUES = """dir recording_format ttl traces retention max_store_size auto_push payloads prices match
     semantic_threshold fork_at_step fork_at_tool fork_name max_cost_usd max_tokens max_latency_ms"""
-_LISTS = "redact redact_keys providers match_headers ignore_fields volatile allow_hosts faults live override"
+_LISTS = """redact redact_keys providers match_headers ignore_fields volatile allow_hosts placeholder_keys
+    faults live override"""
 _SWITCHES = """record_errors match_parameters strict_order allow_unused allow_repeats skip_sleep
     finish_order simulate_latency allow_lossy"""
 _SWITCHES_WITH_VALUE = "semantic freeze_time"
@@ -71,23 +72,21 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     runner.interrupts_stalls = True
     outer, ambient.runner = ambient.runner, runner
     config.add_cleanup(lambda: setattr(ambient, "runner", outer))
+    keys: tuple[str, ...] = ("default",)
     try:
-        mode = (
-            flags.get("mode")
-            or os.environ.get("SPANREEL_MODE")
-            or project_settings(config.rootpath).get("mode")
-        )
-        if flags or mode:
+        project = project_settings(config.rootpath)
+        mode = flags.get("mode") or os.environ.get("SPANREEL_MODE") or project.get("mode")
+        if flags or mode or "placeholder_keys" in project or "SPANREEL_PLACEHOLDER_KEYS" in os.environ:
             from spanreel_instrumentation.options import load_options
 
-            load_options(flags=flags, project=config.rootpath)
+            keys = load_options(flags=flags, project=config.rootpath).placeholder_keys
     except SpanreelError as error:
         raise pytest.UsageError(str(error)) from None
     if (mode or runner.defaults["mode"]) == "replay":
         from spanreel_replayer.keys import placeholder_keys
 
         held = ExitStack()
-        held.enter_context(placeholder_keys)
+        held.enter_context(placeholder_keys(keys))
         config.add_cleanup(held.close)
         if mode:
             _close_gate(held)

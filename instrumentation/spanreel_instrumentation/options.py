@@ -83,6 +83,7 @@ def _anchored(path: Path) -> Path:
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_items)]
 Patterns = Annotated[tuple[Annotated[str, BeforeValidator(_regex)], ...], BeforeValidator(_items)]
+Variables = Annotated[tuple[Annotated[str, Field(pattern=r"^\w+$")], ...], BeforeValidator(_items)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -124,6 +125,7 @@ class Options(BaseModel):
     allow_unused: bool = _option(False, "Accept recorded calls that the replay never asks for.")
     allow_repeats: bool = _option(False, "Reuse the last answer for a call made more often than recorded.")
     allow_hosts: Words = _option(("default",), "Hosts that are neither stored nor blocked.")
+    placeholder_keys: Variables = _option(("default",), "Key variables that replay fills in where unset.")
     semantic: bool | str | Callable[[str, str], float] = _option(
         False, "Accept reworded prompts: true, embeddings or module:function.", union_mode="left_to_right"
     )

@@ -128,7 +128,7 @@ class Director:
             calls_own_provider = "llm" in options.live or (is_fork(options) and not options.live)
             needs_no_key = not calls_own_provider or "provider" in options.override
             if self.player and self.brief.activity != "extend" and needs_no_key:
-                stack.enter_context(placeholder_keys)
+                stack.enter_context(placeholder_keys(options.placeholder_keys))
             stack.enter_context(provider_logins.applied())
             if self.calls_nothing_live:
                 for login in placeholder_logins(self.hosts):

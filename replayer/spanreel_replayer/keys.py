@@ -1,8 +1,9 @@
 """Placeholder API keys. SDK constructors raise without a key, before any seam could help."""
 
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Request
@@ -20,18 +21,29 @@ _VARIABLES = sorted(
 _ALIASES = {
     name: names for each in PROVIDERS.values() if len(names := each.key_variables) > 1 for name in names
 }
+_patches: dict[str, SharedPatch] = {}
 
 
 def placeholder_for(variable: str) -> str:
     return _MARK + variable
 
 
-def _set_placeholders(undo: ExitStack) -> None:
-    for name in _VARIABLES:
-        if not (before := os.environ.get(name)):
-            # An SDK may prefer this name to the one that holds the user's key.
-            os.environ[name] = value = real_key(_ALIASES.get(name, ())) or placeholder_for(name)
-            undo.callback(_restore, name, value, before)
+@contextmanager
+def placeholder_keys(wanted: Iterable[str]) -> Iterator[None]:
+    """`wanted` is the option of this name."""
+    with ExitStack() as stack:
+        for word in wanted:
+            for name in _VARIABLES if word == "default" else [word]:
+                patch = _patches.get(name) or _patches.setdefault(name, SharedPatch(partial(_set, name)))
+                stack.enter_context(patch)
+        yield
+
+
+def _set(name: str, undo: ExitStack) -> None:
+    if not (before := os.environ.get(name)):
+        # An SDK may prefer this name to the one that holds the user's key.
+        os.environ[name] = value = real_key(_ALIASES.get(name, ())) or placeholder_for(name)
+        undo.callback(_restore, name, value, before)
 
 
 def _restore(name: str, value: str, before: str | None) -> None:
@@ -41,7 +53,10 @@ def _restore(name: str, value: str, before: str | None) -> None:
             os.environ[name] = before
 
 
-placeholder_keys = SharedPatch(_set_placeholders)
+def placeholder_variable(provider: str | None) -> str | None:
+    """The provider's key variable, if it holds a placeholder now."""
+    names = PROVIDERS[provider].key_variables if provider in PROVIDERS else ()
+    return next((name for name in names if os.environ.get(name) == placeholder_for(name)), None)
 
 
 def real_key(variables: Iterable[str]) -> str | None:
@@ -51,7 +66,11 @@ def real_key(variables: Iterable[str]) -> str | None:
 def refuse_placeholder(request: Request) -> None:
     sent = " ".join([request.url, *request.headers.values()])
     if _MARK in sent:
-        names = (name for name in (*_VARIABLES, GOOGLE_CREDENTIALS) if placeholder_for(name) in sent)
+        names = (
+            name
+            for name in (*_VARIABLES, *_patches.copy(), GOOGLE_CREDENTIALS)
+            if placeholder_for(name) in sent
+        )
         variable = next(names, "the provider's key")
         raise SpanreelError(
             f"This live call would carry the placeholder that replay set for {variable}, so it was not sent. "

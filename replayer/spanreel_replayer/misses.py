@@ -9,9 +9,11 @@ from pathlib import Path
 
 from rapidfuzz.distance import Prefix
 
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer.differences import (
     Difference,
@@ -22,6 +24,7 @@ from spanreel_replayer.differences import (
 )
 from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
+from spanreel_replayer.keys import placeholder_variable
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import called
 from spanreel_replayer.recorded import Recorded
@@ -168,6 +171,11 @@ class Explainer:
 
     def _fix(self, found: list[Difference], entry: Recorded, asked: Asked) -> str:
         options, rerecord = self.matcher.options, f"record again with {self.rerecord()}"
+        if variable := self._other_providers_placeholder(entry, asked):
+            return (
+                f"replay set a placeholder for {variable}; if that made the application pick this provider, "
+                f"name only the keys that it needs in placeholder_keys; otherwise {rerecord}."
+            )
         if any(map(_shows_a_fields_value, found)):
             return (
                 "a value that redact_keys names is also in free text, where the recording holds it; "
@@ -202,6 +210,14 @@ class Explainer:
             advice = f"if the recorded run gave up waiting for the tool {tool.label}, set finish_order=True"
             return f"{advice}; if the change is intended, {rerecord}."
         return f"if the change is intended, {rerecord}."
+
+    def _other_providers_placeholder(self, entry: Recorded, asked: Asked) -> str | None:
+        if not (asked.request and asked.dialect):
+            return None
+        agent, named = asked.request.headers.get("user-agent", ""), self.matcher.options.providers
+        provider = provider_name(asked.request.url, agent, asked.dialect, named)
+        is_other = entry.span.attributes.get(attr.PROVIDER, provider) != provider
+        return placeholder_variable(provider) if is_other else None
 
     def _left_running(self, entry: Recorded) -> Recorded | None:
         """A tool that has answered in this run, and had not when this call was recorded."""

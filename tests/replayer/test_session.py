@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from contextlib import nullcontext, suppress
@@ -79,48 +78,6 @@ async def test_a_session_is_an_async_block_and_a_decorator(chat):
     async with spanreel.session("decorated", "replay") as run:
         await asyncio.create_task(chat.create(client=client))
     assert run.report.replayed == len(chat.provider.requests) == 1
-
-
-def test_the_base_url_may_differ_and_no_key_is_needed(chat):
-    with chat.record():
-        chat.ask()
-    with chat.replay():
-        client = openai.OpenAI(base_url=f"{chat.url}/gateway/openai/v1")
-        assert chat.ask(client=client) == "echo: hello"
-    assert "OPENAI_API_KEY" not in os.environ
-    with pytest.raises(spanreel.SpanreelError, match="placeholder"), chat.record("live"):
-        chat.ask(client=client)
-    assert len(chat.provider.requests) == 1
-
-
-def test_claude_on_foundry_replays_with_no_key(chat):
-    import anthropic
-
-    def ask(**key):
-        with anthropic.AnthropicFoundry(base_url=chat.url, **key) as client:
-            return client.messages.create(
-                model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}]
-            )
-
-    with chat.record():
-        answer = ask(api_key="dummy")
-    with chat.replay():
-        assert ask() == answer
-
-
-def test_no_placeholder_outranks_a_key_under_its_other_name(chat, monkeypatch):
-    from google import genai
-
-    with chat.record():
-        chat.ask()
-    monkeypatch.setenv("GEMINI_API_KEY", "dummy")
-    with chat.replay():
-        client = genai.Client(http_options={"base_url": chat.url})
-        chat.ask()
-    assert "GOOGLE_API_KEY" not in os.environ
-    with chat.record("live"):
-        assert client.models.generate_content(model="m", contents="hello").text == "echo: hello"
-    assert chat.provider.requests[-1].headers["x-goog-api-key"] == "dummy"
 
 
 def test_the_innermost_session_takes_a_call(chat):

@@ -18,7 +18,7 @@ COMMANDS = LOCAL_STORE / "commands"
 LASTING_OPTIONS = (
     *("redact", "redact_keys", "providers", "match", "match_parameters", "ignore_fields", "volatile"),
     *("strict_order", "allow_unused", "allow_repeats", "allow_hosts", "semantic", "semantic_threshold"),
-    *("freeze_time", "skip_sleep", "finish_order", "match_headers"),
+    *("freeze_time", "skip_sleep", "finish_order", "match_headers", "placeholder_keys"),
 )
 """Options that say how to read a recording, and so hold for every later run of its command."""
 
