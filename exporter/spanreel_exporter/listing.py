@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from spanreel_exporter.tracefile import SUFFIXES
 Source = str | os.PathLike[str]
 
 FILE_SUFFIXES = (*SUFFIXES, ".parquet")
+_OTHERS_OWN = ("lost+found", ".*.spool")
+"""Closed even where the traces are shared: a volume's own folder, and the spools beside a single file."""
 
 
 def has_traces(path: Path) -> bool:
@@ -48,6 +51,19 @@ def list_files(sources: Sequence[str], suffixes: tuple[str, ...]) -> dict[Path, 
 
 def _walk(folder: Path) -> Iterator[Path]:
     return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def unreadable_folders(sources: Sequence[str]) -> list[tuple[Path, str]]:
+    """Each with the reason. A store is owner-only, so another user's would else seem empty."""
+    errors: list[OSError] = []
+    for match in (match for source in sources for match in matches(source) if match.is_dir()):
+        deque(os.walk(match, onerror=errors.append), maxlen=0)
+    refused = [(Path(error.filename), error) for error in errors if isinstance(error, PermissionError)]
+    return [
+        (folder, f"Can't read {folder}: {error.strerror}")
+        for folder, error in refused
+        if not any(map(folder.match, _OTHERS_OWN))
+    ]
 
 
 def has_files_beside_parts(lake: Path) -> bool:

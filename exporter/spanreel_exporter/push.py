@@ -11,7 +11,7 @@ import duckdb
 from spanreel_exporter.database import Connection, new_connection
 from spanreel_exporter.lake import Lake, may_hold, open_lake, parquet_sql, part_name
 from spanreel_exporter.lines import SPOOL_SUFFIX
-from spanreel_exporter.listing import Source
+from spanreel_exporter.listing import Source, unreadable_folders
 from spanreel_exporter.outgoing import Outgoing, Report, counted, sha256_of
 from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, FORMAT_VERSION, quote
 from spanreel_exporter.sources import mount
@@ -165,6 +165,7 @@ def _groups(path: Path, lake: Lake) -> Iterator[list[Path]]:
         return
     if path.resolve() == Path(lake.root).resolve():
         raise SpanreelError(f"{path} is both the traces and the lake. Give the lake a folder of its own.")
+    yield from ([folder] for folder, _ in unreadable_folders([str(path)]))  # for `mount` to name
     seen: set[Path] = set()
     for suffixes in ((SPOOL_SUFFIX,), SUFFIXES):
         while new := sorted(

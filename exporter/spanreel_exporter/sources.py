@@ -8,6 +8,7 @@ import glob
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,6 +24,7 @@ from spanreel_exporter.listing import (
     list_files,
     local_or_url,
     matches,
+    unreadable_folders,
 )
 from spanreel_exporter.schema import COLUMNS, FULLEST_FIRST, check_format, quote, rows_sql
 from spanreel_exporter.tracefile import write_spans
@@ -47,7 +49,7 @@ class Mounted:
     files: list[Path] = field(default_factory=list)
     """Every file and spool that was read."""
     skipped: list[Skipped] = field(default_factory=list)
-    """Damaged files that a folder or a glob held."""
+    """Damaged files that a folder or a glob held, and folders that may not be read."""
     script: list[str] = field(default_factory=list)
     """The statements that make the same view in a plain DuckDB shell."""
     skip_damaged: Callable[[], bool] = bool
@@ -134,6 +136,7 @@ class _Mounting:
                 problem = "matches no file" if glob.has_magic(source) else "does not exist"
                 raise TraceFileError(f"{source} {problem}.")
         self._named = set(map(Path, sources))
+        self.result.skipped += starmap(Skipped, unreadable_folders(sources))
         spools = list_files(sources, (SPOOL_SUFFIX,)).values()
         self._add_texts([path for path in spools if not path.name.endswith(DRAFTS_SUFFIX)])
         for path in spools:

@@ -1,6 +1,8 @@
 """`sql` and `connect`, over every kind of place that spans are in."""
 
+import errno
 import io
+import os
 import random
 import sys
 import threading
@@ -114,6 +116,23 @@ def test_damaged_files_in_a_folder_are_named_and_skipped(cli, models, refusal):
     for name in [*damaged, "foreign.duckdb"]:
         assert name in result.err
         assert name in refusal("sql", MODELS, f"t/{name}")
+
+
+def test_another_users_store_is_named_and_does_not_pass_for_empty(cli, models, monkeypatch):
+    for folder in ("mine", "closed", "lost+found"):
+        save(f"t/{folder}/spans.duckdb", [llm(folder)])
+
+    def scandir(path, real=os.scandir):  # no mode would keep root out
+        if Path(str(path)).name in ("closed", "lost+found"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    reason = f"Can't read {Path('t/closed')}: Permission denied"
+    assert models("t", code=2) == ["mine"]
+    for path in ("t", "t/closed"):
+        assert cli("cost", path).err.splitlines() == [f"Skipped: {reason}"]
+        assert push([path], "lake").damaged == [reason]
 
 
 def test_damage_deep_in_a_large_file_is_skipped_too(cli, refusal):
