@@ -119,7 +119,8 @@ def _spans_in(lines: Iterator[bytes], path: Path) -> Iterator[Span]:
             span = decode(json.loads(line))
             yield _completed(span) if attr.DRAFT in span.attributes else span
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise TraceFileError(f"{path} is cut or damaged at line {number}: {error}") from None
+            cause = "git's merge conflict. Take one side whole" if line.startswith(b"<<<<<<<") else error
+            raise TraceFileError(f"{path} is cut or damaged at line {number}: {cause}") from None
 
 
 def _completed(draft: Span) -> Span:

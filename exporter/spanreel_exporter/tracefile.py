@@ -99,8 +99,10 @@ def opening(path: Path) -> Iterator[None]:
     try:
         if path.is_dir():
             raise TraceFileError(f"{path} is a folder, not a trace file.")
-        if path.stat().st_size == 0 and path.suffix != SPOOL_SUFFIX:
+        if (size := path.stat().st_size) == 0 and path.suffix != SPOOL_SUFFIX:
             raise TraceFileError(f"{path} is empty.")
+        if 0 < size < 1024 and path.read_bytes().startswith(b"version https://git-lfs."):
+            raise TraceFileError(f"{path} is only a Git LFS pointer. Run `git lfs pull`.")
         yield
     except FileNotFoundError:
         raise TraceFileError(f"{path} does not exist.") from None

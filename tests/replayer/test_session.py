@@ -20,6 +20,8 @@ from tests.support.systems import IS_POSIX, posix_only
 
 FILE = Path(".spanreel/recordings/run.duckdb")
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 57344\n"
+
 
 def prompts_in(path):
     bodies = [span.attributes["spanreel.request.body"] for span in read_spans(path) if span.category == "llm"]
@@ -289,6 +291,20 @@ def test_a_damaged_recording_is_an_error_and_is_left_as_it_is(chat, suffix, dama
     with pytest.raises(spanreel.SpanreelError, match=path.name), chat.replay(path, mode):
         chat.ask()
     assert path.read_bytes() == damaged
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("run.duckdb", LFS_POINTER, "git lfs pull"),
+        ("run.jsonl", LFS_POINTER, "git lfs pull"),
+        ("run.jsonl", '{"spanreel_format": 1}\n<<<<<<< HEAD\n', "line 2: git's merge conflict"),
+    ],
+)
+def test_what_git_left_in_a_recordings_place_is_named(name, text, cause):
+    Path(name).write_text(text)
+    with pytest.raises(spanreel.TraceFileError, match=cause), spanreel.session(name):
+        pytest.fail("the block ran")
 
 
 def test_a_text_recording_survives_an_editor_and_is_stable_when_recorded_again(chat):
