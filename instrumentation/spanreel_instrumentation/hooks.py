@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from spanreel_instrumentation.exchange import PlainReply, Request, Response
 from spanreel_instrumentation.span import Attributes
+from spanreel_instrumentation.timing import SteadyClock
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.call import Call
@@ -70,6 +71,7 @@ class Interceptor(ToolPlanner, Protocol):
     """A session."""
 
     root: "OpenSpan"
+    clock: SteadyClock
     is_open: bool
     shortcut: Shortcut | None
 

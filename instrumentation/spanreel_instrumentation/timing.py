@@ -18,6 +18,22 @@ def now_ns() -> int:
     return _time_ns()
 
 
+class SteadyClock:
+    """True time that never stands still or goes back. A recording's calls are in the order of its readings.
+
+    The system's clock may be set back, and on Windows may tick only every 16 ms.
+    """
+
+    def __init__(self) -> None:
+        self._ahead_of_counter_ns = now_ns() - counter_ns()
+
+    def now_ns(self) -> int:
+        shown, counted = now_ns(), counter_ns()
+        if shown - counted > self._ahead_of_counter_ns:  # as after the machine has slept
+            self._ahead_of_counter_ns = shown - counted
+        return counted + self._ahead_of_counter_ns
+
+
 def now_s() -> float:
     return now_ns() / 1e9
 

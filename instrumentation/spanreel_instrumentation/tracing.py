@@ -98,7 +98,7 @@ class OpenSpan:
         return fault not in (None, "latency_jitter")
 
     def restart_clock(self) -> None:
-        self.start_ns = self.end_ns = timing.now_ns()
+        self.start_ns = self.end_ns = self.session.clock.now_ns() if self.session else timing.now_ns()
         self.counter_ns = timing.counter_ns()
 
     def scopes(self) -> Iterator["OpenSpan"]:

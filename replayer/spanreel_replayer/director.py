@@ -18,6 +18,7 @@ from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.seams import seams
 from spanreel_instrumentation.settings import Settings, process_settings
 from spanreel_instrumentation.span import Attributes
+from spanreel_instrumentation.timing import SteadyClock
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_replayer import ambient, clock
@@ -70,7 +71,7 @@ class Director:
         options, inherited = brief.options, process_settings()
         self.settings = Settings(options, inherited.tracer_provider, inherited.meter_provider)
         self.hosts = AllowedHosts(options.allow_hosts)
-        self.callers = Callers()
+        self.callers, self.clock = Callers(), SteadyClock()
         self.is_open = False
         self.keeps_tools = brief.activity in ("record", "extend", "fork")
         self.errors: list[BaseException] = []

@@ -15,7 +15,6 @@ import pytest
 
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import Halt, SpanreelError
 from spanreel_replayer import verdict
 from spanreel_replayer.pytest_names import folder_beside, name_of_test
@@ -137,7 +136,8 @@ class Runs:
     def pytest_runtest_teardown(self) -> Generator[None]:
         __tracebackhide__ = True
         if self._open:
-            self._open.director.root.attributes[attr.RUN_TEARDOWN] = timing.now_ns()
+            director = self._open.director
+            director.root.attributes[attr.RUN_TEARDOWN] = director.clock.now_ns()
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

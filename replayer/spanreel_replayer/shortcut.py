@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import timing, tool_links
+from spanreel_instrumentation import tool_links
 from spanreel_instrumentation.canonical import llm_route
 from spanreel_instrumentation.describe import endpoint_attributes
 from spanreel_instrumentation.dialects import Dialect, find_dialect
@@ -33,7 +33,7 @@ class Shortcut:
         self._director, self._player = director, player
 
     def answer(self, url: str, body: bytes, user_agent: str, headers: Mapping[str, str]) -> PlainReply | None:
-        director, player, start_ns = self._director, self._player, timing.now_ns()
+        director, player, start_ns = self._director, self._player, self._director.clock.now_ns()
         dialect = find_dialect("POST", url, body)
         if dialect is None or sinks or director.settings.tracer() or director.steps.awaiting_retry:
             return None
@@ -54,7 +54,7 @@ class Shortcut:
             ledger.claim(entry.position, step)
             player.matcher.read_ahead(entry)
         cancel_backoff()
-        end_ns = max(start_ns, timing.now_ns())
+        end_ns = director.clock.now_ns()
         call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, copy_context())
         director.journal.add(call)
         if entry.asks_for_tools:

@@ -1,4 +1,4 @@
-"""An application's tests may set the clock with freezegun or time-machine."""
+"""An application's tests may set the clock with freezegun or time-machine, and the system's may jump."""
 
 import datetime
 import itertools
@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 import time_machine
+from opentelemetry.sdk.trace import TracerProvider
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
+from spanreel_instrumentation import timing
 from tests.exporter import test_store as store
 from tests.support.child import ask
 
@@ -88,3 +90,27 @@ def test_a_clock_that_is_set_ahead_expires_no_trace(set_clock):
     with set_clock(datetime.datetime.fromtimestamp(time.time() + 30 * 86400, datetime.UTC)):
         store.run(store.call(1), retention="7d")
     assert store.names("traces") == ["call 0", "call 1"]
+
+
+def coarse():
+    """As on Windows before Python 3.13."""
+    return lambda: time.time_ns() // 15_625_000 * 15_625_000
+
+
+def set_back():
+    readings = itertools.count()
+    return lambda: time.time_ns() - 10**9 * (next(readings) > 20)
+
+
+@pytest.mark.parametrize("system_clock", [coarse, set_back])
+def test_alike_calls_keep_their_order_whatever_the_systems_clock_does(monkeypatch, system_clock):
+    monkeypatch.setattr(timing, "_time_ns", system_clock())
+    tickets = itertools.count()
+    take_ticket = spanreel.tool(lambda: next(tickets), name="take_ticket")
+    spanreel.instrument(tracer_provider=TracerProvider(shutdown_on_exit=False))  # a trace for each call
+    try:
+        for mode in ("record", "replay"):
+            with spanreel.session("queue", mode):
+                assert [take_ticket() for _ in range(50)] == list(range(50))
+    finally:
+        spanreel.uninstrument()
