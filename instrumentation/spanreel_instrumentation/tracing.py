@@ -76,9 +76,9 @@ class OpenSpan:
         parent = trace.get_current_span()
         holder = tracer if hasattr(tracer, "resource") else self.settings.provider  # Logfire's has none
         self._resource = getattr(holder, "resource", None)
-        if (ids := parent.get_span_context()).is_valid:
-            self.trace_id, self.parent_span_id = _hex_ids(ids)
-            self.sampled = ids.trace_flags.sampled
+        if (outer := parent.get_span_context()).is_valid:
+            self.trace_id, self.parent_span_id = _hex_ids(outer)
+            self.sampled = outer.trace_flags.sampled
             if self.category == "llm" and _is_inference(parent):
                 self.covering = parent
                 self.attributes[attr.COVERED_BY] = self.parent_span_id
@@ -87,7 +87,8 @@ class OpenSpan:
             host = tracer.start_span(
                 self.name, kind=_HOST_KINDS[self.kind], attributes=self.attributes, start_time=self.start_ns
             )
-            if (ids := host.get_span_context()).is_valid:
+            # A tracer that is switched off hands back the parent's ids.
+            if (ids := host.get_span_context()).is_valid and ids.span_id != outer.span_id:
                 self.host, self.sampled = host, ids.trace_flags.sampled
                 self._host_has = self.attributes.copy()
                 self.trace_id, self.span_id = _hex_ids(ids)

@@ -16,6 +16,7 @@ import pytest
 import requests
 from botocore.httpsession import URLLib3Session
 from mistralai.extra.observability import set_tracer_provider
+from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -472,3 +473,13 @@ def test_a_providers_own_id_generator_is_kept(host, ask):
     app = host(sdk={"id_generator": Timed()})
     ask()
     assert [span.context.trace_id for span in app.exported()] == [1234]
+
+
+def test_calls_under_a_remote_parent_stay_apart_with_the_sdk_switched_off(host, ask, monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    host()
+    remote = trace.NonRecordingSpan(trace.SpanContext(1, 2, True, trace.TraceFlags(1)))
+    with trace.use_span(remote), spanreel.session("run") as run:
+        ask(), ask()
+    calls = [span for span in read_spans(run.path) if span.category == "llm"]
+    assert [int(span.parent_span_id, 16) for span in calls] == [2, 2]
