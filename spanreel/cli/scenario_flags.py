@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -93,6 +93,19 @@ def agent_overrides(ctx: typer.Context) -> dict[str, Any]:
 
 
 @contextmanager
+def _anchored() -> Iterator[None]:
+    """The agent may change the working folder. The options and the command's own paths stay with this one."""
+    from spanreel_replayer.ambient import runner
+
+    outer, runner.project = runner.project, Path.cwd()
+    try:
+        with chdir(runner.project):
+            yield
+    finally:
+        runner.project = outer
+
+
+@contextmanager
 def live(ctx: typer.Context) -> Iterator["Settings"]:
     """Shows progress. What an agent prints goes to stderr, so that the result stays clean."""
     from spanreel.scenarios.runner import Settings
@@ -100,8 +113,9 @@ def live(ctx: typer.Context) -> Iterator["Settings"]:
     from spanreel_instrumentation.options import load_options
 
     options = load_options()
+    options = options.model_copy(update={"traces": options.traces.absolute()})
     settings = Settings(options, Account(ctx.params, options), ctx.params.get("concurrency") or 1)
-    with redirect_stdout(sys.stderr), ExitStack() as bar:
+    with redirect_stdout(sys.stderr), _anchored(), ExitStack() as bar:
 
         def show(total: int | None) -> None:
             bar.close()

@@ -13,6 +13,7 @@ from spanreel.scenarios import answers
 from spanreel.scenarios.client import ModelClient
 from spanreel.scenarios.model import Agent
 from spanreel.scenarios.runs import as_text
+from spanreel.scenarios.source import command_folder
 from spanreel.scenarios.stage import RefusedCall
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.loading import load_function, signature_of
@@ -146,7 +147,7 @@ class Entrypoint:
 def _load(reference: str, folder: Path | None) -> Callable[..., Any]:
     """A module beside the scenario, or in the working folder, comes before an installed one."""
     name = reference.partition(":")[0].partition(".")[0]
-    places = [place for place in (folder, Path.cwd()) if place]
+    places = [place for place in (folder, command_folder()) if place]
     home = next(
         (p for p in places if (p / f"{name}.py").is_file() or (p / name / "__init__.py").is_file()), None
     )

@@ -20,7 +20,7 @@ from spanreel.scenarios.mocks import idle_mocks, with_changes_mocked
 from spanreel.scenarios.model import Model, Scenario
 from spanreel.scenarios.results import RunResult, ScenarioResult
 from spanreel.scenarios.runs import Run
-from spanreel.scenarios.source import Source
+from spanreel.scenarios.source import Source, command_folder
 from spanreel.scenarios.stage import Account, MadeUp, Script, Stage, Stopped
 from spanreel.scenarios.store import ResultFile
 from spanreel_instrumentation import attributes as attr
@@ -95,7 +95,7 @@ class Runner:
         self._checkers: dict[str, Checker] = {}
         Stage("", Script(self.account), {})  # refuses options that no run can work with
         given = source.scenario.agent
-        folder = source.path.absolute().parent if source.path else None
+        folder = (command_folder() / source.path).parent if source.path else None
         self._agent = Entrypoint(given.entrypoint, folder) if given.entrypoint else BuiltInLoop(given)
         self._mocked = [tool.name for tool in given.tools if tool.mocks and given.entrypoint]
         self._warned: set[str] = set()

@@ -8,6 +8,12 @@ from typing import Any
 from spanreel.scenarios.files import load_scenario
 from spanreel.scenarios.model import Scenario
 from spanreel_instrumentation.locks import cached_property
+from spanreel_replayer import ambient
+
+
+def command_folder() -> Path:
+    """Where the command began. The agent may have changed the working folder since."""
+    return ambient.runner.project or Path.cwd()
 
 
 @dataclass
@@ -28,9 +34,10 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        path = self.path and self.path.absolute()
-        if path and path.is_relative_to(Path.cwd()):
-            path = path.relative_to(Path.cwd())
+        home = command_folder()
+        path = self.path and home / self.path
+        if path and path.is_relative_to(home):
+            path = path.relative_to(home)
         return json.dumps(
             {"scenario": self.written.as_data(), "path": path, "overrides": self.overrides}, default=str
         )

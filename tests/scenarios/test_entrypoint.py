@@ -250,3 +250,24 @@ def test_an_embedding_is_no_turn(serve, scenario, own):
     assert (
         scenario("run", own("retrieves", steps=[step("Hi", "tool_not_called")]), "--max-turns", 1).code == 0
     )
+
+
+def test_an_agent_that_changes_its_folder_moves_none_of_the_commands_paths(
+    scenario, serve, tmp_path, tmp_path_factory
+):
+    away = tmp_path_factory.mktemp("away")
+    serve(lambda prompt: "ACCT-12345678")
+    Path("pyproject.toml").write_text("[tool.spanreel]\nredact = ['ACCT-\\d+']")
+    Path("scenarios").mkdir()
+    Path("scenarios/my_agent.py").write_text(f"{AGENT}\nimport os\nos.chdir({str(away)!r})")
+    for name in "ab":
+        text = f"name: {name}\nagent: {{entrypoint: 'my_agent:reply'}}\nsteps: [{{user_message: Hi}}]"
+        Path(f"scenarios/{name}.yaml").write_text(text)
+    assert scenario("run", "scenarios", "--runs", 2, "--output", "result.xml").code == 0
+    assert (Path.cwd(), list(away.iterdir())) == (tmp_path, [])
+    assert Path("result.xml").exists()
+    with spanreel.connect() as traces:
+        answers = traces.sql("select starts_with(output_text, 'REDACTED') from llm_calls").fetchall()
+    assert answers == [(True,)] * 4
+    checked = scenario("check", "b")
+    assert (checked.code, checked.err) == (0, "")
