@@ -35,7 +35,7 @@ class Summary:
 
     def note_session(self, session: Session) -> None:
         report = session.report
-        for path in filter(None, (report.path, report.saved_to)):
+        for path in filter(None, (session.director.path, report.saved_to)):
             self.note_recording(path)
         lines = [f"drift at {drift}" for drift in report.drift]
         lines += [f"not saved; its calls are kept in {report.kept_at}"] if report.kept_at else []

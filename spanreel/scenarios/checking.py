@@ -218,7 +218,7 @@ def _ask_beside(run: "Session", model: Model, asked: str, key: str) -> str:
     from spanreel_replayer.session import Session
 
     client = ModelClient(model)
-    path = run.path.with_name(f"{run.path.stem}.judge-{key[:8]}{run.path.suffix}")
+    path = run.director.path.with_name(f"{run.path.stem}.judge-{key[:8]}{run.path.suffix}")
     shared = {name: getattr(run.options, name) for name in ("mode", "redact", "redact_keys")}
     with Session(path, shared | {"providers": client.providers}):
         return client.complete(judge.prompt_for(asked)).text or ""

@@ -1,6 +1,6 @@
 import json
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -323,11 +323,11 @@ def test_a_scrubbed_value_is_still_found(serve):
             spanreel.expect(run, response_not_contains="ann@example.com")
 
 
-def test_a_judge_is_recorded_beside_the_session(serve):
+def test_a_judge_is_recorded_beside_the_session(serve, tmp_path_factory):
     judge = {"model": "judge", "base_url": serve(['{"pass": true}']).url}
     serve(planted.sound)
     for mode in ("record", "replay"):
-        with spanreel.session("stock", mode=mode) as run:
+        with spanreel.session("stock", mode=mode) as run, chdir(tmp_path_factory.mktemp(mode)):
             agent()
             spanreel.expect(run, llm_judge="It gives a count.", judge=judge)
         assert len(run.calls) == 2
