@@ -20,6 +20,7 @@ from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.waiting import wait_out
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+RECEIVERS = frozenset({"self", "cls"})
 
 
 @overload
@@ -49,7 +50,7 @@ def tool(
     if not hasattr(named, "__name__"):  # nor has a callable object
         function, named = function.__call__, type(function)
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    return Tool(function, name or named.__name__, ignored, {"self", "cls"}, replay).wrapper()
+    return Tool(function, name or named.__name__, ignored, replay, matches_receiver=False).wrapper()
 
 
 class Tool:
@@ -58,13 +59,14 @@ class Tool:
         function: Callable[..., Any],
         name: str,
         ignored: Set[str] = frozenset(),
-        unmatched: Set[str] = frozenset(),
         is_replayed: bool = True,
+        matches_receiver: bool = True,
     ) -> None:
-        """A change to an `unmatched` argument is still noticed, and one to an `ignored` argument is not."""
+        """The receiver is a method's `self` or `cls`. Unlike an `ignored` argument, it is always watched."""
         self.function, self.name, self.is_replayed = function, name, is_replayed
-        self._ignored, self._unmatched = ignored, ignored | unmatched
+        self._ignored, self._matches_receiver = ignored, matches_receiver
         self.signature = signature_of(function)
+        self._first = next(iter(self.signature.parameters), "")
         self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -72,8 +74,15 @@ class Tool:
         return {
             name: run_contexts.applications_part(value)
             for name, value in self.by_name(args, kwargs).items()
-            if name not in self._unmatched
+            if name not in self._ignored and (self._matches_receiver or not self._is_receiver(name, value))
         }
+
+    def _is_receiver(self, name: str, value: Any) -> bool:
+        """As `class` is a keyword, `cls` also names plain arguments."""
+        if name != self._first or name not in RECEIVERS:
+            return False
+        owner = getattr(self.function, "__qualname__", "").rpartition(".")[0]
+        return name == "self" or (isinstance(value, type) and bool(owner) and not owner.endswith("<locals>"))
 
     def watch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watch:
         objects: dict[str, Any] = {}
@@ -98,10 +107,8 @@ class Tool:
 
     def _by_position(self, args: tuple[Any, ...]) -> dict[str, Any]:
         """A decorator that adds or takes arguments still shows the signature of the function inside."""
-        first = next(iter(self.signature.parameters), "")
-        return {
-            first if at == 0 and first in ("self", "cls") else f"({at})": each for at, each in enumerate(args)
-        }
+        first = self._first if self._first in RECEIVERS else "(0)"
+        return {f"({at})" if at else first: each for at, each in enumerate(args)}
 
     def keeper(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Keeper | None:
         """Who answers for this tool outside any session."""

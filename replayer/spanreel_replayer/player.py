@@ -15,9 +15,10 @@ from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.settings import Settings
-from spanreel_instrumentation.span import Attributes
+from spanreel_instrumentation.span import Attributes, to_json
 from spanreel_instrumentation.splice import replace_in_response
 from spanreel_instrumentation.tool_runs import ToolRun
+from spanreel_instrumentation.tools import RECEIVERS
 from spanreel_instrumentation.waiting import Pauses
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.callers import Callers
@@ -136,7 +137,16 @@ class Player:
         asked = self.asked(call)
         matcher, redactor = self.matcher, self._settings.redactor
         match = matcher.find(asked) or matcher.find_tool_turn(asked) or matcher.find_scrubbed(asked, redactor)
-        return self._foreign_run(call) if match is None and isinstance(call, ToolRun) else match
+        if match is None and isinstance(call, ToolRun):
+            return self._foreign_run(call) or self._without_receivers_names(call, asked)
+        return match
+
+    def _without_receivers_names(self, run: ToolRun, asked: Asked) -> Match | None:
+        """An older recording holds no argument with a receiver's name, whatever it was."""
+        if not (names := RECEIVERS & run.arguments.keys() & run.tool.signature.parameters.keys()):
+            return None
+        arguments = {name: value for name, value in asked.content.items() if name not in names}
+        return self.matcher.find(Asked(asked.route, arguments=to_json(arguments), classes=asked.classes))
 
     def _foreign_run(self, run: ToolRun) -> Match | None:
         """Other tracers store arguments by position, or without their defaults."""

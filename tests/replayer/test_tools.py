@@ -522,3 +522,48 @@ def test_a_model_s_extra_fields_count_as_arguments(chat):
     with chat.record():
         send(Note(to="ann"))
     assert "[-ann-] {+bob+}" in chat.miss(lambda: send(Note(to="bob")))
+
+
+class Desk:
+    @classmethod
+    @spanreel.tool
+    def opening_hours(cls):
+        return cls.__name__
+
+    @staticmethod
+    @spanreel.tool
+    def fare(cls):
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("function", "recorded", "other"),
+    [
+        (spanreel.tool(lambda city, cls: 1), {"city": "Oslo", "cls": "economy"}, {"cls": "first"}),
+        (spanreel.tool(lambda cls: 1), {"cls": int}, {"cls": str}),
+        (spanreel.tool(lambda **links: 1), {"self": "/orders/1"}, {"self": "/orders/2"}),
+        (Desk.fare, {"cls": "economy"}, {"cls": "first"}),
+    ],
+)
+def test_an_argument_that_only_has_a_receivers_name_is_compared(chat, function, recorded, other):
+    with chat.record():
+        function(**recorded)
+    with chat.replay():
+        function(**recorded)
+    assert "changed" in chat.miss(lambda: function(**recorded | other))
+
+
+def test_a_class_methods_class_is_left_out(chat):
+    with chat.record():
+        Desk.opening_hours()
+    with chat.replay():
+        assert type("Branch", (Desk,), {}).opening_hours() == "Desk"
+
+
+def test_a_recording_that_left_out_an_argument_named_cls_still_replays(chat):
+    with chat.record():
+        spanreel.tool(lambda city, cls: 1, name="book", ignore="cls")("Oslo", "economy")
+    book = spanreel.tool(lambda city, cls: 2, name="book")
+    with chat.replay():
+        assert book("Oslo", "economy") == 1
+    assert "Bergen" in chat.miss(lambda: book("Bergen", "economy"))
