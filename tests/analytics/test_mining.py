@@ -1,16 +1,26 @@
-"""The facts that rules are mined from, in traces that are no scenario's."""
+"""The facts that rules are mined from."""
 
+import json
+
+import pytest
+
+from spanreel.scenarios import runs as marks
 from spanreel_analytics.mining import mine
 from spanreel_analytics.traces import Traces
 from spanreel_instrumentation import attributes as attr
 from tests.support.spans import llm, save, session, span, tool
 
 
+def mined_from(*runs):
+    with Traces([save("t.jsonl", [each for run in runs for each in run])], priced=False) as traces:
+        return mine(traces)
+
+
 def mined(passing, failing=None):
     """The expectations, and those of them that the failing run breaks."""
-    runs = session("good", *passing) + (session("bad", *failing, status="error") if failing else [])
-    with Traces([save("t.jsonl", runs)], priced=False) as traces:
-        rules = mine(traces).rules
+    rules = mined_from(
+        session("good", *passing), session("bad", *failing, status="error") if failing else []
+    ).rules
     return [rule.expectation for rule in rules], [rule.expectation for rule in rules if rule.broken_by]
 
 
@@ -19,7 +29,7 @@ def of_type(kind, expectations):
 
 
 def test_a_tool_fails_by_raising_or_by_an_error_in_its_result():
-    fine = [tool(result={"error": None}), tool(result="error")]
+    fine = [tool(result="error"), *(tool(result={"error": none}) for none in (None, "", False, 0, [], {}))]
     for failed in (tool(error_type="KeyError"), tool(result={"error": "no such order"})):
         assert of_type("no_tool_errors", mined(fine, [failed])[1])
     assert not of_type("no_tool_errors", mined([llm()], [tool(error_type="KeyError")])[0])
@@ -36,7 +46,9 @@ def test_the_answer_is_the_agents_note_unless_a_chat_came_after_it():
 
 
 def test_a_runs_latency_is_from_its_first_call_to_its_last():
-    [bound] = of_type("latency_under", mined([llm(ms=100), tool(at=0.2, ms=100)])[0])
+    [bound] = of_type(
+        "latency_under", mined([span("agent", at=-5, ms=9000), llm(ms=100), tool(at=0.2, ms=100)])[0]
+    )
     assert bound["ms"] == 2 * 300
 
 
@@ -58,3 +70,79 @@ def test_an_argument_that_varies_or_is_scrubbed_gives_a_type_but_no_value():
     )
     assert values == {"unit": "km", "note": None}
     assert types == {"n": "number", "key": "string", "unit": "string", "note": "null"}
+
+
+def judged(**score):
+    run = session("judged", tool())
+    named = {f"gen_ai.evaluation.score.{name}": value for name, value in score.items()}
+    run[0].events.append({"name": attr.EVALUATION_EVENT, "time_ns": 0, "attributes": named})
+    return run
+
+
+def marked(extra, **columns):
+    return session("marked", tool(), extra=extra, **columns)
+
+
+@pytest.mark.parametrize(
+    ("run", "passing", "failing"),
+    [
+        *((judged(label=label), 1, 1) for label in ("fail", "Failed", "false", "incorrect")),
+        (judged(value=0), 1, 1),
+        (judged(value=0.2), 2, 0),
+        (marked({attr.RUN_EXIT_CODE: 3}), 1, 1),
+        (marked({attr.RUN_EXIT_CODE: 0}), 2, 0),
+        (marked({marks.STOPPED: "Interrupted."}, status="error"), 1, 0),
+        (marked({marks.ROLE: "fuzz"}, status="error"), 1, 0),
+        ([span(name="GET /health")], 1, 0),
+    ],
+)
+def test_which_runs_count_and_which_of_them_failed(run, passing, failing):
+    found = mined_from(session("good", tool()), run)
+    assert (found.passing, found.failing) == (passing, failing)
+
+
+def test_an_experiments_runs_count_where_there_are_no_others_and_a_judges_never():
+    assert mined_from(marked({marks.ROLE: "fuzz"}), marked({marks.ROLE: "judge"})).passing == 1
+
+
+def test_a_tool_with_no_span_counts_in_the_order_that_the_model_asked_and_one_with_a_span_once():
+    parts = [{"type": "tool_call", "name": name, "arguments": {}} for name in "abc"]
+    asking = llm(tool_names=list("abc"), extra={attr.OUTPUT_MESSAGES: json.dumps([{"parts": parts}])})
+    found = mined([asking, tool("c", at=1)])[0]
+    assert {each["position"]: each["tool"] for each in found if "position" in each} == {
+        1: "a",
+        2: "b",
+        3: "c",
+    }
+
+
+def test_a_step_has_only_its_own_calls_and_answer_and_none_if_it_was_cut():
+    def step(number, **columns):
+        return span("step", at=10 * number, ms=5000, extra={marks.STEP: number}, **columns)
+
+    calls = [tool("a", at=1), llm(at=2, answer="x" * 10), tool("b", at=11), llm(at=12, answer="x" * 50)]
+    cut = session("bad", step(0, status="error"), tool("a", at=1), status="error")
+    rules = mined_from(session("good", step(0), step(1), *calls), cut).rules
+    assert {(rule.step, rule.expectation["tool"]) for rule in rules if rule.kind == "position"} == {
+        (1, "a"),
+        (2, "b"),
+    }
+    assert {(rule.step, rule.expectation.get("at_most")) for rule in rules if rule.is_symptom} >= {
+        (1, 20),
+        (2, 100),
+    }
+    assert not any(rule.broken_by for rule in rules)
+
+
+def test_a_rule_that_says_nothing_or_repeats_another_is_left_out():
+    rules = mined_from(session("one", tool("a")), session("none", llm())).rules
+    assert [rule.expectation for rule in rules if rule.kind == "count"] == [
+        {"type": "tool_call_count", "tool": "a", "at_most": 1}
+    ]
+
+
+def test_an_order_rests_on_the_runs_that_call_the_later_tool():
+    rules = mined_from(session("both", tool("a"), tool("b", at=1)), session("one", tool("a"))).rules
+    assert [(rule.expectation["tools"], rule.support) for rule in rules if rule.kind == "order"] == [
+        (["a", "b"], 1)
+    ]

@@ -89,12 +89,52 @@ def test_a_span_that_spanreels_own_names_as_its_cover_is_that_call():
         {"model": "o3", "tokens": (7, 7), "ms": 5000},
         {"tokens": (100, 7), "ms": 1500},
         {"tokens": (7, 7), "at": 3, "ms": 0},
+        {"ms": 500},
+        {"tokens": (7, 7), "ms": 5000, "service": "gateway"},
+        {"model": "o3", "at": 0.5, "ms": 1400},
     ],
-    ids=["another model around it", "other usage, ending amid it", "a later one that takes no time"],
+    ids=[
+        *("another model around it", "other usage, ending amid it", "a later one that takes no time"),
+        *("the same usage before it", "another service's around it", "the same usage, ending amid it"),
+    ],
 )
 def test_another_tools_call_in_the_same_trace_is_a_call_of_its_own(other):
-    own = llm(at=1, ms=1000, complete=True)
+    own = llm(at=1, ms=990, complete=True)
     assert len(select("from llm_calls", own, llm(source="sdk", trace=own.trace_id, **other))) == 2
+
+
+def test_a_callback_that_ends_in_the_next_second_is_still_that_call():
+    assert len(select("from llm_calls", llm("o3", at=0.8), llm(source="framework", ms=1100))) == 1
+
+
+def test_a_stream_that_was_left_is_one_call_though_the_other_tool_ended_it_first():
+    own = llm(tokens=None, at=0.1, ms=500, complete=False)
+    assert select("select source from llm_calls", own, llm(source="sdk", trace=own.trace_id, ms=300)) == [
+        (None,)
+    ]
+
+
+def test_calls_inside_other_calls_are_no_copies_of_them():
+    own, foreign = tool("outer", ms=900), tool("other", source="framework", ms=900)
+    spans = own, tool("inner", source="framework", parent=own), foreign, llm(parent=foreign)
+    assert select("select count(*) from tool_calls", *spans) == [(3,)]
+
+
+@pytest.mark.parametrize("sources", [("sdk", "framework"), ("anthropic-sdk", "anthropic-sdk")])
+def test_side_by_side_calls_to_one_model_that_only_other_tools_saw_stay_two(sources):
+    inner = llm(source=sources[0], at=0.1)
+    assert (
+        len(
+            select(
+                "from llm_calls", inner, llm(tokens=(7, 7), source=sources[1], trace=inner.trace_id, ms=300)
+            )
+        )
+        == 2
+    )
+
+
+def test_two_tools_alike_runs_in_different_traces_stay_two():
+    assert len(select("from tool_calls", tool(source="sdk", at=0.1), tool(source="framework", ms=300))) == 2
 
 
 def test_calls_with_no_usage_count_as_unpriced_unless_they_failed(rows):
