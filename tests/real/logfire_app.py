@@ -39,7 +39,7 @@ def main(url, traces_sdks):
         logfire.instrument_anthropic()
     spanreel.instrument()
     five_calls(url)
-    processor.force_flush()
+    logfire.force_flush()  # spans reach the processor through a queue of Logfire's own
     rows = spanreel.connect("t.jsonl").sql("select source, service from llm_calls").fetchall()
     for mode in ("record", "replay"):
         with spanreel.session("r.jsonl", mode) as run:
