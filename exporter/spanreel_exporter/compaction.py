@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from spanreel_exporter.files import make_private, put_in_place
 from spanreel_exporter.forks import no_fork
-from spanreel_exporter.lines import HEADER, encode, read_lines
+from spanreel_exporter.lines import HEADER, encode, raw_lines, read_lines
 from spanreel_exporter.schema import rows_sql
 from spanreel_exporter.store import Segment, Store, sync_folder, total_size
 from spanreel_instrumentation.attributes import PAYLOADS
@@ -164,8 +164,7 @@ def _add_to_database(store: Store, spools: Sequence[Path]) -> list[Path]:
 
 
 def _whole_lines(spool: Path) -> int:
-    with spool.open("rb", buffering=1 << 20) as lines:
-        return sum(line.endswith(b"\n") for line in lines) - 1
+    return sum(line.endswith(b"\n") for line in raw_lines(spool)) - 1
 
 
 def _extend_file(store: Store, rows: str, text_bytes: int) -> int:

@@ -91,7 +91,8 @@ def mend_types(attributes: Attributes) -> Attributes:
 
 
 def raw_lines(path: Path) -> Generator[bytes]:
-    with path.open("rb", buffering=1 << 16) as lines:
+    """In few reads. After each, compaction waits milliseconds for a busy application to give up the GIL."""
+    with path.open("rb", buffering=4 << 20) as lines:
         while line := lines.readline(MAX_LINE_BYTES + 1):
             if len(line) > MAX_LINE_BYTES:
                 raise TraceFileError(

@@ -195,8 +195,10 @@ def _exporter(folder, count):
     tracer, samples = provider.get_tracer("bench"), itertools.cycle(calls())
 
     def feed(more):
-        for attributes in itertools.islice(samples, more):
+        for number, attributes in enumerate(itertools.islice(samples, more), 1):
             tracer.start_span("chat gpt-4o", attributes=attributes).end()
+            if number % 100_000 == 0:  # this loop outruns compaction, and would reach the limit on spools
+                exporter.force_flush()
 
     report_memory("Exporter", feed, os.getpid(), count)
     provider.shutdown()
