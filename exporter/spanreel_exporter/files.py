@@ -42,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def turn_on(path: Path) -> Iterator[None]:
+def taking_turns(path: Path) -> Iterator[None]:
     """For reading a file, adding to it and replacing it as one step.
 
     The lock is beside the file, as that is the one place that all its writers agree on.

@@ -13,7 +13,7 @@ from filelock import FileLock
 from spanreel_exporter.compaction import check_target
 from spanreel_exporter.database import attached, lines_sql, new_connection, write_table
 from spanreel_exporter.exporting import count_rows, spans_in
-from spanreel_exporter.files import put_in_place, turn_on
+from spanreel_exporter.files import put_in_place, taking_turns
 from spanreel_exporter.incoming import Reader
 from spanreel_exporter.lines import HEADER, encode, read_lines
 from spanreel_exporter.schema import rows_sql
@@ -53,7 +53,7 @@ def import_files(files: Sequence[Path], target: Path, options: Options) -> Impor
 def _scratch_folder(target: Path) -> Iterator[Path]:
     """Imports to one file take turns, so each can clear what a killed one left."""
     folder = target.with_name(f".{target.name}.import")
-    with turn_on(target):
+    with taking_turns(target):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o700)
         try:

@@ -35,3 +35,8 @@ def parse_toml(data: bytes) -> dict[str, Any]:
         return tomllib.loads(text)
     except RecursionError:
         raise ValueError("It is nested too deeply.") from None
+
+
+def names_a_function(value: object) -> bool:
+    """For an option that may also be a path. One letter before the colon is a drive."""
+    return bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", str(value)))

@@ -26,11 +26,6 @@ def module_folders() -> list[str]:
     return [os.path.abspath(entry) for entry in ("", *sys.path) if isinstance(entry, str)]  # noqa: PTH100
 
 
-def names_a_function(value: object) -> bool:
-    """For an option that may also be a path. One letter before the colon is a drive."""
-    return bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", str(value)))
-
-
 def load_function(reference: str, folder: Path | None = None) -> Callable[..., Any]:
     """Imports `module:function`, looking in `folder` (by default the working one) too."""
     if (place := str(folder or Path.cwd())) not in sys.path:

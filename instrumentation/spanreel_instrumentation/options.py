@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 from spanreel_instrumentation.dates import seconds_in
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.frozen import read_as
-from spanreel_instrumentation.loading import names_a_function
+from spanreel_instrumentation.inputs import names_a_function
 from spanreel_instrumentation.project import project_settings
 
 Mode = Literal["auto", "record", "replay", "extend", "passthrough"]

@@ -9,7 +9,8 @@ from typing import Any
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.bundled_prices import bundled_rules
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.loading import load_function, names_a_function
+from spanreel_instrumentation.inputs import names_a_function
+from spanreel_instrumentation.loading import load_function
 from spanreel_instrumentation.rates import DAY_SECONDS, Call, Rule, rates_at
 
 __all__ = ["DAY_SECONDS", "Call", "Estimator", "PriceBook", "Prices", "Rule", "cost_of", "rates_at"]

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.inputs import parse_toml, read_small
-from spanreel_instrumentation.loading import names_a_function
+from spanreel_instrumentation.inputs import names_a_function, parse_toml, read_small
 
 _PATH_OPTIONS = ("dir", "traces", "prices")
 

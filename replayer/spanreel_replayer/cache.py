@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from spanreel_exporter.files import turn_on
+from spanreel_exporter.files import taking_turns
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
@@ -155,7 +155,7 @@ class _Results:
         return None
 
     def add(self, run: ToolRun, span: Span) -> None:
-        with turn_on(self._path):
+        with taking_turns(self._path):
             outdated, key = self.answer_to(run), _key_of(span)
             index = self._index().copy()
             index[key] = [span, *(each for each in index.get(key, ()) if each is not outdated)]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from spanreel_exporter.files import make_private, turn_on
+from spanreel_exporter.files import make_private, taking_turns
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
@@ -54,7 +54,7 @@ def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool)
         if span.span_id in added and span.category != "session":
             added.add(span.attributes.get(attr.SCOPE_SPAN_ID, ""))
     added -= {span.span_id for span in run if span.category == "tool" and not is_new(span)}
-    with turn_on(path):  # read again, as another process may have added calls meanwhile
+    with taking_turns(path):  # read again, as another process may have added calls meanwhile
         save(path, _merged(read_spans(path) if path.exists() else [], run, added))
     return True
 
