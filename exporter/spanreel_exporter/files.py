@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from spanreel_instrumentation.timing import now_s
 LOCAL_STORE = Path(".spanreel")
 _DRAFT_PREFIX = ".spanreel-draft-"
 _STALE_SECONDS = 3600
+_WAITS_FOR_READERS = 200 if os.name == "nt" else 0  # Windows replaces no file that is open
 
 
 def private_folder(folder: Path) -> Path:
@@ -68,6 +70,11 @@ def put_in_place(draft: Path, path: Path) -> None:
         os.fsync(written.fileno())
     with suppress(OSError):  # as in `make_private`
         shutil.copymode(path, draft)
+    for _ in range(_WAITS_FOR_READERS):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(0.01)
     draft.replace(path)
 
 
