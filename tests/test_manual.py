@@ -46,7 +46,8 @@ def test_an_example_runs(example):
 
 def test_pythons_development_mode_has_no_complaint():
     command = [sys.executable, "-X", "dev", "-X", "warn_default_encoding", ROOT / "examples/agent_tools.py"]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=True)
+    variables = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=variables, check=True)
     assert not [line for line in done.stderr.splitlines() if re.search(r"spanreel[_/\\]", line)]
 
 

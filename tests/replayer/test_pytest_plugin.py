@@ -11,6 +11,7 @@ from spanreel_exporter import database
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation.options import Options
 from tests.support.project import HEADER, ONLY_OURS
+from tests.support.systems import IS_POSIX
 
 
 def test_every_option_has_a_flag():
@@ -444,7 +445,7 @@ def test_whatever_keeps_a_session_from_opening_or_closing_fails_only_that_test(p
         from unittest.mock import Mock
     """)
     result = project.run(*ONLY_OURS)
-    too_long_raises = sys.version_info < (3, 14)  # later, such a path just doesn't exist
+    too_long_raises = IS_POSIX and sys.version_info < (3, 14)  # or else such a path just doesn't exist
     result.assert_outcomes(passed=3 - too_long_raises, errors=2 + too_long_raises)
     assert "Bad dir 5 in an argument" in result.text
     assert "OSError: no more files" in result.text
