@@ -7,6 +7,7 @@ from functools import partial
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Request
+from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.providers import PROVIDERS
 from spanreel_replayer.shared_patch import SharedPatch
 
@@ -22,6 +23,7 @@ _ALIASES = {
     name: names for each in PROVIDERS.values() if len(names := each.key_variables) > 1 for name in names
 }
 _patches: dict[str, SharedPatch] = {}
+_lock = fork_safe_lock()
 
 
 def placeholder_for(variable: str) -> str:
@@ -34,8 +36,7 @@ def placeholder_keys(wanted: Iterable[str]) -> Iterator[None]:
     with ExitStack() as stack:
         for word in wanted:
             for name in _VARIABLES if word == "default" else [word]:
-                patch = _patches.get(name) or _patches.setdefault(name, SharedPatch(partial(_set, name)))
-                stack.enter_context(patch)
+                stack.enter_context(_patches.setdefault(name, SharedPatch(partial(_set, name), _lock)))
         yield
 
 
