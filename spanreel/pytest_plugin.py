@@ -157,8 +157,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_runtest_call() -> None:
+def pytest_runtest_call(item: pytest.Item) -> None:
+    __tracebackhide__ = True
     ambient.runner.catches = None
+    if item.get_closest_marker("spanreel") and not _runs(item.config).has_session:
+        raise SpanreelError(
+            "The spanreel marker was added after the test's setup had begun, so it has no session.\n"
+            'Fix: after adding it in a fixture, call request.getfixturevalue("spanreel_session").'
+        )
 
 
 @pytest.hookimpl(tryfirst=True)

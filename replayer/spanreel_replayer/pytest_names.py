@@ -17,10 +17,10 @@ def folder_beside(module: Path) -> Path:
 
 def name_of_test(item: pytest.Item) -> str:
     """`Class.test-parameters`, with a hash where that alone would not be short, portable and distinct."""
-    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    groups = item.parent.nodeid.split("::")[1:] if item.parent else []  # classes, or a plugin's own blocks
     function, bracket, parameters = item.name.partition("[")
     parameters = parameters.removesuffix("]")
-    whole = ".".join([*classes, function]) + (f"-{parameters}" if bracket else "")
+    whole = ".".join([*groups, function]) + (f"-{parameters}" if bracket else "")
     portable = re.sub(r"[^A-Za-z0-9_.-]+", "_", whole)[:_MAX_LENGTH]
     # Some file systems ignore case, and a name with a trace file's suffix would be taken for a path.
     if portable == whole and parameters == parameters.lower() and not whole.endswith((".duckdb", ".jsonl")):

@@ -28,6 +28,8 @@ EXTRA_OPTIONS = pytest.StashKey[dict[str, Any]]()
 
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 _OWN = ("spanreel_", "spanreel.")
+# Their plugins run many tests at once, and not each between its own setup and teardown.
+_CONCURRENT_MARKERS = ("asyncio_cooperative", "asyncio_concurrent")
 
 
 def wants_session(item: pytest.Item) -> bool:
@@ -41,8 +43,13 @@ class Runs:
         self._kind, self._summary = kind, summary
         self._waiting: pytest.Item | None = None
         self._open: Session | None = None
-        self._outcomes: dict[str, str] = {}
+        self._reports: list[pytest.TestReport] = []
+        """Kept whole, as a plugin that retries a test changes the outcome afterwards."""
         self._ahead: ReadAhead[pytest.Item] | None = None
+
+    @property
+    def has_session(self) -> bool:
+        return self._open is not None
 
     def _new_session(self, item: pytest.Item) -> Session:
         names: list[str] = []
@@ -83,6 +90,7 @@ class Runs:
     def session_for(self, item: pytest.Item) -> Session:
         __tracebackhide__ = True
         if self._open is None:
+            _refuse_concurrent(item)
             self._read_ahead(item)
             session = self._new_session(item)
             session.open()
@@ -102,7 +110,9 @@ class Runs:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
-        self._waiting, self._outcomes = item if wants_session(item) else None, {}
+        if self._open:  # a retry, with no report of the last try's teardown
+            self._conclude(self._open, failed=True)
+        self._waiting = item if wants_session(item) else None
         yield
         if self._waiting:
             self.session_for(item)
@@ -150,16 +160,17 @@ class Runs:
         report = yield
         if failure and is_ours and report.failed and not users_part:
             report.longrepr = _as_text(failure.value)
-        if self._outcomes.get(call.when) != "failed":  # each subtest has a report
-            self._outcomes[call.when] = report.outcome
+        self._reports.append(report)
         if call.when == "teardown":
             self._finish(item, report)
         return report
 
     def _finish(self, item: pytest.Item, report: pytest.TestReport) -> None:
+        reports, self._reports = self._reports, []
+        passed = any(each.when == "call" for each in reports) and all(each.passed for each in reports)
         if self._waiting:
             self._note_unopened(item)
-        elif self._open and (problem := self._conclude(self._open)):
+        elif self._open and (problem := self._conclude(self._open, failed=not passed)):
             report.outcome, report.longrepr = "failed", _as_text(problem)
         self._summary.attach(report)
 
@@ -170,9 +181,8 @@ class Runs:
         except Exception:  # the test's report has said so
             self._summary.note_recording(folder_beside(item.path) / f"{name_of_test(item)}.duckdb")
 
-    def _conclude(self, session: Session) -> BaseException | None:
-        self._open, outcomes = None, self._outcomes
-        failed = "call" not in outcomes or any(outcome != "passed" for outcome in outcomes.values())
+    def _conclude(self, session: Session, *, failed: bool) -> BaseException | None:
+        self._open = None
         session.stop()
         try:
             problem = session.conclude(failed)
@@ -183,8 +193,15 @@ class Runs:
     def pytest_sessionfinish(self) -> None:
         """After Ctrl-C."""
         if self._open:
-            self._outcomes.clear()
-            self._conclude(self._open)
+            self._conclude(self._open, failed=True)
+
+
+def _refuse_concurrent(item: pytest.Item) -> None:
+    if marker := next(filter(item.get_closest_marker, _CONCURRENT_MARKERS), None):
+        raise SpanreelError(
+            f"The spanreel marker and fixture can't cover a test that is marked {marker}.\n"
+            'Fix: decorate the test with @spanreel.session("name") in their place.'
+        )
 
 
 def _problem_so_far(session: Session) -> BaseException | None:

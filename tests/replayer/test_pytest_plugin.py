@@ -58,6 +58,24 @@ def test_marker_and_fixture_record_then_replay(project):
     assert project.recordings() == [f"test_agent/{name}" for name in names]
 
 
+def test_a_marker_that_a_fixture_adds_never_lets_the_test_go_live_unrecorded(project):
+    source = """
+        @pytest.fixture
+        def marked(request):
+            request.applymarker(pytest.mark.spanreel("named"))
+            {}
+
+        def test_it(marked): ask()
+    """
+    project.write(source.format(""))
+    refused = project.run()
+    refused.assert_outcomes(failed=1)
+    assert refused.live == 0
+    project.write(source.format(re.search(r"call (request.*)\.", refused.text)[1]))
+    assert (project.run().live, project.run().live) == (1, 0)
+    assert project.recordings() == ["test_agent/named.duckdb"]
+
+
 def test_a_miss_fails_the_test_itself_with_its_command_and_no_library_frames(project):
     source = """
         @pytest.mark.spanreel
