@@ -75,6 +75,9 @@ class Interceptor(ToolPlanner, Protocol):
     is_open: bool
     shortcut: Shortcut | None
 
+    def scope(self) -> "OpenSpan":
+        """The session's innermost span that the calling code is in."""
+
     def exempts(self, url: str, provider: str | None) -> bool:
         """Whether a request that is no LLM call passes untouched."""
 

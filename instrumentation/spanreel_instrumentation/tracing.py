@@ -59,9 +59,7 @@ class OpenSpan:
         self._details: Callable[[], Attributes] = dict
         self._described: Attributes | None = None
         self._span: Span | None = None
-        self.scope = scope = current_scope.get()
-        if session and (scope is None or scope.session is not session):
-            self.scope = scope = session.root
+        self.scope = scope = session.scope() if session else current_scope.get()
         if scope and attr.AGENT_NAME in scope.attributes:
             attributes.setdefault(attr.AGENT_NAME, scope.attributes[attr.AGENT_NAME])
         self.restart_clock()

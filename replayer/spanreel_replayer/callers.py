@@ -15,7 +15,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from spanreel_instrumentation.seams.driver import sending
-from spanreel_instrumentation.tracing import current_scope
+from spanreel_instrumentation.tracing import OpenSpan, current_scope
 
 # Asking any other object for its name could run the application's code.
 _NAMED = (partial, types.FunctionType, types.BuiltinFunctionType, types.CoroutineType, type)
@@ -25,11 +25,13 @@ _NAMED = (partial, types.FunctionType, types.BuiltinFunctionType, types.Coroutin
 class Caller:
     id: int | None = None
     """Made of its starter's id, what it runs, and how many such came before. None for the session's own."""
+    started_in: OpenSpan | None = None
     started: "dict[str, count[int]]" = field(default_factory=dict)
 
     def start(self, work: str) -> "Caller":
         number = next(self.started.setdefault(work, count()))
-        return Caller(zlib.crc32(f"{self.id} {work} {number}".encode(errors="replace")))
+        own_id = zlib.crc32(f"{self.id} {work} {number}".encode(errors="replace"))
+        return Caller(own_id, current_scope.get() or self.started_in)
 
 
 class Callers:
@@ -43,6 +45,11 @@ class Callers:
             return self._first
         task = asyncio.current_task(loop) if (loop := asyncio._get_running_loop()) else None
         return (task and self.known.get(task)) or self.known.get(threading.current_thread(), self._first)
+
+    def starting_scope(self) -> OpenSpan | None:
+        """For a thread, which gets no context. Only an open one counts, as a worker later serves others."""
+        scopes = scope.scopes() if (scope := self.current().started_in) else ()
+        return next((each for each in scopes if not each.ended), None)
 
     def start(self, *work: object) -> Caller:
         """What a tool or a connection starts is counted apart, as replay won't start it."""

@@ -150,6 +150,10 @@ class Director:
     def _has_call_under_way(self) -> bool:
         return any(isinstance(each, Call) for each in list(self._under_way))
 
+    def scope(self) -> OpenSpan:
+        scope = current_scope.get() or self.callers.starting_scope()
+        return scope if scope and scope.session is self else self.root
+
     def exempts(self, url: str, provider: str | None) -> bool:
         return self.hosts.exempts(url, provider)
 
@@ -285,7 +289,7 @@ class Director:
         if self.player is None or self.brief.activity == "extend":
             return False
         with self.ledger:
-            return not (self.fork and self.fork.is_live("http", None, current_scope.get() or self.root))
+            return not (self.fork and self.fork.is_live("http", None, self.scope()))
 
     def block(self, target: str, fix: str | None) -> BaseException:
         summary = f"A connection to {target} was blocked: replay is offline, and this client is not recorded."

@@ -4,7 +4,7 @@ It must leave just what the director would. Any doubt sends the call there.
 """
 
 from collections.abc import Mapping
-from contextvars import Context, copy_context
+from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from spanreel_instrumentation.exchange import PlainReply
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.sinks import sinks
 from spanreel_instrumentation.span import Span
-from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.sleeping import cancel_backoff
@@ -55,7 +55,7 @@ class Shortcut:
             player.matcher.read_ahead(entry)
         cancel_backoff()
         end_ns = director.clock.now_ns()
-        call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, copy_context())
+        call = _Answered(director, entry, dialect, url, user_agent, step, start_ns, end_ns, director.scope())
         director.journal.add(call)
         if entry.asks_for_tools:
             tool_links.offer(call.opened)
@@ -74,16 +74,17 @@ class _Answered:
     step: int
     start_ns: int
     end_ns: int
-    context: Context
+    scope: OpenSpan
     _opened: OpenSpan | None = None
     category: str = "llm"
 
     @property
     def opened(self) -> OpenSpan:
-        self._opened = self._opened or self.context.copy().run(self._open)
+        self._opened = self._opened or Context().run(self._open)
         return self._opened
 
     def _open(self) -> OpenSpan:
+        current_scope.set(self.scope)
         dialect, settings = self.dialect, self.director.settings
         provider = provider_name(self.url, self.user_agent, dialect, settings.options.providers)
         known = endpoint_attributes(self.url, dialect, provider) | {attr.STEP: self.step, attr.ATTEMPT: 0}

@@ -12,7 +12,7 @@ from spanreel_exporter.files import replacing
 from spanreel_exporter.lines import HEADER, encode
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.tracing import OpenSpan, current_scope
+from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer import clock
 from spanreel_replayer.director import Brief, Director
 from spanreel_replayer.journal import Journal
@@ -79,8 +79,7 @@ def _portable(options: Options) -> dict[str, Any]:
 
 
 def ticket_for(director: Director) -> str:
-    scope = current_scope.get()
-    scope = scope if scope and scope.session is director else director.root
+    scope = director.scope()
     share(director)
     frozen_at, folder = clock.frozen_at(), director.journal.folder
     _copy_as_text(director, folder / _COPY)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import provider_at
 from spanreel_instrumentation.seams.driver import sending
-from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer import registry
 from spanreel_replayer.guard import host_and_port
 
@@ -37,8 +36,7 @@ _WAYS_OUT = {
 
 
 def _note(session: "Director", way: str, is_allowed: bool) -> None:
-    scope = current_scope.get()
-    is_in_tool = scope and any(each.category == "tool" for each in scope.scopes())
+    is_in_tool = any(each.category == "tool" for each in session.scope().scopes())
     with session.ledger as ledger:
         if session.budget:
             ledger.note("uncounted", way)

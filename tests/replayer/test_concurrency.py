@@ -38,10 +38,57 @@ def test_twenty_prompts_on_eight_threads_in_another_order(chat):
 def test_a_plain_thread_joins_the_only_session(chat):
     for session in (chat.record(), chat.replay()):
         with session as run:
-            thread = threading.Thread(target=chat.ask)
-            thread.start()
-            thread.join()
+            in_thread(chat.ask)
         assert len(run.calls) == 1
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def in_pool(function):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(function).result()
+
+
+@pytest.mark.parametrize(
+    "within",
+    [lambda ask: ask(), in_thread, in_pool, lambda ask: asyncio.run(asyncio.to_thread(ask))],
+    ids=["itself", "a thread", "a pool", "a loop"],
+)
+def test_what_a_tools_plain_thread_asks_is_replayed_with_the_tool(chat, within):
+    @spanreel.tool
+    def research():
+        in_thread(lambda: within(chat.ask))
+
+    for session in (chat.record(), chat.replay()):
+        with session as run:
+            research()
+        assert [call.category for call in run.calls] == ["tool", "llm"]
+
+
+def test_a_worker_that_a_tool_started_is_not_the_tools_once_that_has_ended(chat):
+    def work(wanted):
+        wanted.wait()
+        chat.ask()
+
+    @spanreel.tool
+    def start_early():
+        worker.start()
+
+    for session, is_replay in ((chat.record(), False), (chat.replay(), True)):
+        worker = threading.Thread(target=work, args=[wanted := threading.Event()])
+        with session as run, spanreel.agent("planner"):
+            start_early()
+            if is_replay:
+                worker.start()
+            wanted.set()
+            worker.join()
+        assert run.sql("select agent from llm_calls") == [("planner",)]
+    with pytest.raises(spanreel.ReplayMismatch, match="never asked for"), chat.replay():
+        start_early()
 
 
 def test_with_several_sessions_a_call_without_context_is_never_live(chat):
@@ -53,9 +100,7 @@ def test_with_several_sessions_a_call_without_context_is_never_live(chat):
         errors.append(raised.value.__cause__ or raised.value)
 
     with chat.record("one"), chat.record("two"):
-        thread = threading.Thread(target=lost)
-        thread.start()
-        thread.join()
+        in_thread(lost)
     assert "2 sessions are open" in str(errors[0])
     assert chat.provider.requests == []
 
