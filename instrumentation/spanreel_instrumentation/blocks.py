@@ -4,10 +4,11 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from types import TracebackType
+from types import CoroutineType, TracebackType
 from typing import Any, Self, TypeVar, cast
 
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.loading import is_async
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +25,9 @@ class Block(ABC):
     def _for_one_call(self) -> Self:
         """A decorated function may run many times at once."""
         return self
+
+    def _note_unawaited(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:  # noqa: B027
+        """A plain function has returned this, so it would run after the block."""
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -47,13 +51,14 @@ class Block(ABC):
         def call(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             with self._for_one_call():
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+                if inspect.iscoroutine(result):
+                    self._note_unawaited(result)
+                return result
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             with self._for_one_call():
                 return await function(*args, **kwargs)
 
-        return cast(
-            Function, functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
-        )
+        return cast(Function, functools.wraps(function)(call_async if is_async(function) else call))

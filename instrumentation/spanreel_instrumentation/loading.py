@@ -47,6 +47,11 @@ def _bring_into_reach(package: str) -> None:
         sys.path += [folder for folder in session_folders if PathFinder.find_spec(package, [folder])][:1]
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    """Decorators such as `sync_to_async` and `alru_cache` give an object in place of a function."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """From Python 3.14, an annotation may name what is defined later, or only for type checkers."""
     options: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}

@@ -14,7 +14,7 @@ import anyio
 from spanreel_instrumentation import run_contexts
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.hooks import Keeper
-from spanreel_instrumentation.loading import signature_of
+from spanreel_instrumentation.loading import is_async, signature_of
 from spanreel_instrumentation.mutation import Watch
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.waiting import wait_out
@@ -213,7 +213,7 @@ class Tool:
         kinds: Any = (
             (inspect.isasyncgenfunction, generate_async),
             (inspect.isgeneratorfunction, generate),
-            (inspect.iscoroutinefunction, call_async),
+            (is_async, call_async),
         )
         wrapper = functools.wraps(function)(next((each for test, each in kinds if test(function)), call))
         with suppress(Exception):  # AutoGen would look names up in the wrapper's globals, which are ours

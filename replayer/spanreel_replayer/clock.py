@@ -1,18 +1,17 @@
 """A wall clock that stands still, except when a skipped sleep moves it on."""
 
-import functools
-import inspect
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Any, Self, TypeVar, cast
+from typing import Self
 from zoneinfo import ZoneInfo
 
 from spanreel_instrumentation import timing
+from spanreel_instrumentation.blocks import Block
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_replayer import sleeping
 from spanreel_replayer.shared_patch import SharedPatch
@@ -37,7 +36,6 @@ __all__ = [
     "skip_sleep",
 ]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMED_ZONE = re.compile(r"(.*\d) ?(?:(UTC|GMT|Z)|([A-Z]\w+/[\w/+-]+))", re.I)
@@ -127,7 +125,7 @@ def parse_time(when: str | date) -> datetime:
     )
 
 
-class freeze_time:
+class freeze_time(Block):
     """Stops the wall clock at `when`, or now. A context manager and a decorator, sync and async."""
 
     def __init__(self, when: str | date | None = None, *, skip_sleep: bool = True) -> None:
@@ -147,28 +145,3 @@ class freeze_time:
         freeze = [each for each in (*_freezes, *_visible()) if each.owner is self][-1]
         _freezes.remove(freeze)
         freeze.undo.close()
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *error: object) -> None:
-        self.__exit__()
-
-    def __call__(self, function: Function) -> Function:
-        if (
-            inspect.isclass(function)
-            or inspect.isgeneratorfunction(function)
-            or inspect.isasyncgenfunction(function)
-        ):
-            raise SpanreelError("freeze_time decorates plain and async functions. Elsewhere, use `with`.")
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
-
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return await function(*args, **kwargs)
-
-        wrapper = call_async if inspect.iscoroutinefunction(function) else call
-        return cast(Function, functools.wraps(function)(wrapper))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from types import TracebackType
+from types import CoroutineType, TracebackType
 from typing import Any, Self
 
 from spanreel_exporter.history import HISTORY, add_to_history
@@ -67,6 +67,13 @@ class Session(Block):
 
     def _for_one_call(self) -> Self:
         return copy.copy(self)
+
+    def _note_unawaited(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
+        coroutine.close()
+        raise SpanreelError(
+            f"{coroutine.__qualname__} would run after the session {self.name!r} has ended, as a plain "
+            "function returned it. Put @spanreel.session on the `async def` itself."
+        )
 
     @property
     def director(self) -> Director:

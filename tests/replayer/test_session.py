@@ -82,6 +82,25 @@ async def test_a_session_is_an_async_block_and_a_decorator(chat):
     assert run.report.replayed == len(chat.provider.requests) == 1
 
 
+async def test_it_covers_an_object_that_is_called_like_an_async_function(chat):
+    class Agent:
+        async def __call__(self):
+            return chat.ask()
+
+    agent = spanreel.session("decorated")(Agent())
+    assert [await agent(), await agent()] == ["echo: hello"] * 2
+    assert len(chat.provider.requests) == 1
+
+
+def test_it_refuses_a_coroutine_that_would_run_after_it(chat):
+    async def agent():
+        chat.ask()
+
+    with pytest.raises(spanreel.SpanreelError, match="agent would run after the session 'early' has ended"):
+        asyncio.run(spanreel.session("early")(lambda: agent())())
+    assert chat.provider.requests == []
+
+
 def test_the_innermost_session_takes_a_call(chat):
     with chat.record("outer") as outer:
         chat.ask("a")

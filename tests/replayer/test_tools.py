@@ -394,6 +394,25 @@ def test_below_it_a_decorator_may_add_and_take_arguments(chat):
     assert "[-lamp-] {+desk+}" in chat.miss(lambda: Shop().stock("desk"))
 
 
+async def test_below_it_a_decorator_may_give_an_object_that_is_async(chat):
+    class SyncToAsync:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+
+        async def __call__(self, *args):
+            return self.__wrapped__(*args)
+
+    @spanreel.tool
+    @SyncToAsync
+    def stock(item):
+        return shelves.pop(item)
+
+    shelves = {"lamp": 2}
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert await stock("lamp") == 2
+
+
 def test_above_a_frameworks_decorator_it_says_where_it_belongs():
     @dataclass
     class FunctionTool:
