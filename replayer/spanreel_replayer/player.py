@@ -231,6 +231,14 @@ class Player:
         self._tools_that_run.add(run.tool.name)
         run.attributes[attr.RECORDED_SPAN_ID] = match.entry.span_id
 
+    def tool_skipped_during(self, call: Recorded) -> Recorded | None:
+        for entry in self.recording.calls:
+            is_claimed_tool = entry.category == "tool" and entry.position in self._ledger.claims
+            is_skipped = is_claimed_tool and entry.tool_name not in self._tools_that_run
+            if is_skipped and entry.span.start_ns < call.span.start_ns < entry.span.end_ns:
+                return entry
+        return None
+
     def plan(self, match: Match, call: Call, miss: Callable[[CallResult], BaseException]) -> Plan:
         entry, attributes = match.entry, match.entry.attributes
         plan = Plan(marks=replay_marks(entry), paced=self._options.simulate_latency, turn=self.turn(match))

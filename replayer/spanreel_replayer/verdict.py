@@ -51,7 +51,7 @@ def omission(director: Director, before_ns: int | None = None) -> BaseException 
         lines += [f"  and {len(left) - _LISTED} more"] * (len(left) > _LISTED)
         count = "1 recorded call was" if len(left) == 1 else f"{len(left)} recorded calls were"
         summary = f"{count} never asked for, so {shown(director.brief.path)} is partly unused:"
-        return ReplayMismatch("\n".join([summary, *lines, f"Fix: {_unused_fix(director)}"]))
+        return ReplayMismatch("\n".join([summary, *lines, f"Fix: {_unused_fix(director, left[0])}"]))
     if director.injector and before_ns is None and (idle := director.injector.never_fired()):
         return SpanreelError(f"The fault {idle[0]} never fired: the run made no call that it applies to.")
     return director.override.unapplied() if director.override and before_ns is None else None
@@ -86,11 +86,14 @@ def caveats(director: Director) -> Iterator[str]:
         )
 
 
-def _unused_fix(director: Director) -> str:
+def _unused_fix(director: Director, first: Recorded) -> str:
     assert director.player
     if not director.ledger.claims:
         return "if the code makes no calls now, delete that recording; or set allow_unused=True."
-    return f"set allow_unused=True, or record again with {director.player.explainer.rerecord()}."
+    fix = f"set allow_unused=True, or record again with {director.player.explainer.rerecord()}."
+    if tool := director.player.tool_skipped_during(first):
+        return f"{fix} If {tool.label} had a worker make the call, use @spanreel.tool(replay=False)."
+    return fix
 
 
 def report_of(director: Director, spans: list[Span]) -> Report:
@@ -107,7 +110,7 @@ def report_of(director: Director, spans: list[Span]) -> Report:
         if director.budget:
             report.budget = director.budget.use
     left = unused(director)
-    fix = _unused_fix(director) if left else ""
+    fix = _unused_fix(director, left[0]) if left else ""
     for entry in left:
         category = entry.category or ""
         summary = f"{called(category, entry.label, entry.step)} was recorded, but never asked for."

@@ -91,6 +91,34 @@ def test_a_worker_that_a_tool_started_is_not_the_tools_once_that_has_ended(chat)
         start_early()
 
 
+async def test_a_tool_that_hands_its_call_to_a_running_worker_is_told_to_run_in_replay(chat):
+    async def agent(ask=chat.ask, **how):
+        async def work():
+            await wanted.wait()
+            ask()
+
+        @spanreel.tool(**how)
+        async def research():
+            wanted.set()
+            await worker
+
+        wanted, worker = asyncio.Event(), asyncio.create_task(work())
+        await research()
+        worker.cancel()
+
+    with chat.record():
+        await agent()
+    with (
+        pytest.raises(spanreel.ReplayMismatch, match=r"If research had a worker .*replay=False"),
+        chat.replay(),
+    ):
+        await agent()
+    with chat.replay():
+        await agent(replay=False)
+    with pytest.raises(spanreel.ReplayMismatch, match=r'mode="record"\.$'), chat.replay():
+        await agent(ask=str, replay=False)
+
+
 def test_with_several_sessions_a_call_without_context_is_never_live(chat):
     errors = []
 
