@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from spanreel_instrumentation.timing import now_s
 
 LOCAL_STORE = Path(".spanreel")
 _DRAFT_PREFIX = ".spanreel-draft-"
+_DEVICES = "/dev"
 _STALE_SECONDS = 3600
 _WAITS_FOR_READERS = 200 if os.name == "nt" else 0  # Windows replaces no file that is open
 
@@ -33,6 +35,12 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write. It takes the place of `path` if the block ends well, and is removed if not."""
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    if _is_a_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (draft := Path(folder, "draft"))
+            with draft.open("rb") as written, path.open("ab") as stream:
+                shutil.copyfileobj(written, stream)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     _clear_stale_drafts(path.parent)
     draft = path.with_name(f"{_DRAFT_PREFIX}{new_id()}.tmp")
@@ -41,6 +49,11 @@ def replacing(path: Path) -> Iterator[Path]:
         put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_a_stream(path: Path) -> bool:
+    """Root could replace even /dev/null. /dev/stdout is a link, which may lead to a plain file."""
+    return path.is_char_device() or path.is_fifo() or (path.is_symlink() and path.is_relative_to(_DEVICES))
 
 
 @contextmanager

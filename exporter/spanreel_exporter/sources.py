@@ -195,10 +195,11 @@ class _Mounting:
 
     def _attempt(self, add: Callable[[Path], None], path: Path) -> None:
         try:
-            if path.stat().st_size == 0 and path.suffix != SPOOL_SUFFIX:
-                raise TraceFileError(f"{path} is empty.")
+            size = path.stat().st_size
             if not path.is_file():
                 raise TraceFileError(f"{path} is not a regular file.")
+            if size == 0 and path.suffix != SPOOL_SUFFIX:
+                raise TraceFileError(f"{path} is empty.")
             with reading(path):
                 add(path)
             self.result.files.append(path)
