@@ -2,11 +2,13 @@
 
 import atexit
 import gc
+import os
 import re
 import sys
 import warnings
 from importlib import import_module
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TextIO
 
 import typer
 
@@ -71,11 +73,17 @@ def _skip_the_last_collection() -> None:
         gc.freeze()
 
 
+def _unless_closed(stream: TextIO | None) -> TextIO:
+    """As by `2>&-`. The null device also takes its descriptor, which would go to the next file."""
+    return stream or Path(os.devnull).open("w", encoding="utf-8")
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # a process of its own: imports make few cycles
         gc.set_threshold(100_000)
         atexit.register(_skip_the_last_collection)
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {_printable(message)}\n"
+        sys.stdout, sys.stderr = _unless_closed(sys.stdout), _unless_closed(sys.stderr)
         arguments = sys.argv[1:]
     try:
         build_app(*arguments[:1])(arguments, prog_name="spanreel")

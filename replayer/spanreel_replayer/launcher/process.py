@@ -91,6 +91,9 @@ def passing_signals() -> Iterator[list[int]]:
             for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):  # as under nohup
                     undo.callback(signal.signal, number, signal.signal(number, pass_on))
+            # A supervisor may leave this ignored, and every command would then seem to exit with 0.
+            if os.name == "posix" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+                undo.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
         yield received
 
 
@@ -165,6 +168,7 @@ def _start(
         return _Child(process, pid, True)
     # With a group of its own, a signal reaches all that a shell or make has started, and only once.
     apart = os.name == "posix" and (launch.output == "capture" or not _has_terminal())
+    streams = streams | {"close_fds": launch.output == "capture"}  # a shell opens some, as for <(...)
     process = subprocess.Popen(
         command.arguments, cwd=command.folder, env=variables, start_new_session=apart, **streams
     )
