@@ -1,16 +1,12 @@
-"""Carries a session into tasks, threads, pools and Python child processes."""
+"""Carries a session into tasks, threads, pools, forks and spawned processes."""
 
 import asyncio
 import atexit
 import os
-import shlex
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation.errors import BudgetExceeded, Halt, ReplayMismatch, SpanreelError
@@ -24,31 +20,8 @@ from spanreel_replayer.tickets import redeem, share, ticket_for
 
 children = Patches()
 
-_BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
-_POPEN_ENV_POSITION = 10
 _POOL_METHODS = ("Pool.apply_async", "Pool._map_async", "Pool.imap", "Pool.imap_unordered")
-# SDKs run these to learn the platform. They make no calls, and a session with a child is slower.
-_PROBES = ("uname", "file", "lsb_release", "/sbin/ldconfig")
 _for_life = ExitStack()
-
-
-def child_environment(director: Director, base: Mapping[Any, Any] | None = None) -> dict[str, str]:
-    if base is None:  # another thread's session may be taking its placeholders out
-        base = {name: value for name in os.environ if (value := os.environ.get(name)) is not None}
-    given = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
-    search = [
-        entry for entry in given.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _BOOTSTRAP)
-    ]
-    return given | {
-        "PYTHONPATH": os.pathsep.join([_BOOTSTRAP, *search]),
-        "SPANREEL_SESSION": ticket_for(director),
-        # For a child that lacks Spanreel: it borrows the parent's if it can, and stays offline if not.
-        "SPANREEL_PARENT_PYTHON": sys.implementation.cache_tag or "",
-        "SPANREEL_PARENT_PATH": os.pathsep.join(
-            entry for entry in sys.path if entry and isinstance(entry, str)
-        ),
-        "SPANREEL_PARENT_OFFLINE": "1" if director.is_offline() else "",
-    }
 
 
 def inherit(ticket: str) -> None:
@@ -181,34 +154,11 @@ def _submit_to_pool(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
 
 @children.wrap("multiprocessing.spawn", "get_preparation_data")
 @children.wrap("multiprocess.spawn", "get_preparation_data")
+@children.wrap("billiard.spawn", "get_preparation_data")
 def _prepare_spawn(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """This is unpickled before the child imports anything of the application's."""
     session = _only_session()
     return wrapped(*args, **kwargs) | ({"spanreel": _Inheritance(ticket_for(session))} if session else {})
-
-
-@children.wrap("subprocess", "Popen.__init__")
-def _popen(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    command = args[0] if args else kwargs.get("args")
-    is_probe = isinstance(command, list | tuple) and command and command[0] in _PROBES
-    if is_probe or (session := registry.current_session()) is None:
-        return wrapped(*args, **kwargs)
-    if len(args) > (at := _POPEN_ENV_POSITION):
-        return wrapped(*args[:at], child_environment(session, args[at]), *args[at + 1 :], **kwargs)
-    return wrapped(*args, **kwargs | {"env": child_environment(session, kwargs.get("env"))})
-
-
-@children.wrap("os", "system")
-def _system(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """It takes no environment, and the process's own is also that of other threads' commands."""
-    is_mock = hasattr(wrapped, "assert_called")
-    if is_mock or (session := registry.current_session()) is None:
-        return wrapped(*args, **kwargs)
-    command = args[0] if args else kwargs["command"]
-    if os.name == "nt":
-        return subprocess.call(command, shell=True)
-    added = child_environment(session, {"PYTHONPATH": os.environ.get("PYTHONPATH", "")})
-    return wrapped(f"export {shlex.join(map('='.join, added.items()))}; {os.fsdecode(command)}")
 
 
 @children.wrap("os", "fork", optional=True)

@@ -116,11 +116,13 @@ class Director:
     @contextmanager
     def directing(self) -> Iterator[None]:
         from spanreel_replayer.children import children
+        from spanreel_replayer.programs import programs
 
         options = self.brief.options
         with ExitStack() as stack:
             stack.enter_context(seams.applied())
             stack.enter_context(children.applied())
+            stack.enter_context(programs.applied())
             stack.enter_context(unseen_clients.applied())
             if self.player or self.injector:
                 stack.enter_context(clock.skip_backoff())

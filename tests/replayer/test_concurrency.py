@@ -169,6 +169,36 @@ def by_shell(url, text):
     return Path("answer").read_text().strip()
 
 
+def by_program(name, start):
+    """`start` runs a command to its end."""
+
+    def run(url, text):
+        start(["/bin/sh", "-c", shlex.join([sys.executable, str(CHILD), url, text]) + " > answer 2> errors"])
+        return Path("answer").read_text().strip()
+
+    return pytest.param(run, id=name, marks=posix_only)
+
+
+def fork_and_exec(command):
+    """As pexpect does it."""
+    if (child := os.fork()) == 0:
+        try:
+            os.closerange(3, 1024)
+            os.execvp("sh", command)
+        finally:
+            os._exit(1)
+    os.waitpid(child, 0)
+
+
+def on_uvloop(create, *command):
+    import uvloop
+
+    async def run():
+        await (await create(*command)).wait()
+
+    uvloop.run(run())
+
+
 def by_pool(method, library=multiprocessing):
     def run(url, text):
         with library.get_context(method).Pool(1) as pool:
@@ -200,6 +230,11 @@ def by_thread_pool(url, text):
         *(by_subprocess_with_own_environment, by_shell, by_executor, by_joblib, by_thread_pool),
         *map(by_pool, ["fork", "spawn", "forkserver"]),
         by_pool("spawn", multiprocess),
+        by_program("exec", fork_and_exec),
+        by_program("execve", lambda command: os.spawnve(os.P_WAIT, command[0], command, BARE)),
+        by_program("posix_spawn", lambda command: os.waitpid(os.posix_spawnp("sh", command, BARE), 0)),
+        by_program("uvloop", lambda command: on_uvloop(asyncio.create_subprocess_exec, *command)),
+        by_program("uvloop's shell", lambda command: on_uvloop(asyncio.create_subprocess_shell, command[2])),
     ],
 )
 def test_a_child_is_recorded_and_replayed_and_its_miss_fails_the_session(chat, in_child):

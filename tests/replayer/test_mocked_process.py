@@ -69,7 +69,7 @@ def test_the_real_client_is_recorded_while_its_name_stands_for_another(chat, sta
 
 
 @pytest.mark.parametrize("autospec", [None, True])
-@pytest.mark.parametrize("target", ["subprocess.Popen", "os.system"])
+@pytest.mark.parametrize("target", ["subprocess.Popen", "os.system", "os.execv", "os.execve"])
 def test_a_mocked_way_to_run_a_command_sees_the_command_as_it_was_given(target, autospec):
     with mock.patch(target, autospec=autospec) as mocked, spanreel.session("run"):
         resolve_name(target)("ls")

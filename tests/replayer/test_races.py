@@ -12,9 +12,9 @@ import time_machine
 import spanreel
 from spanreel_exporter.spool import Spool
 from spanreel_instrumentation import settings
-from spanreel_replayer.children import child_environment
 from spanreel_replayer.clock import skip_sleep
 from spanreel_replayer.ledger import Ledger
+from spanreel_replayer.programs import child_environment
 
 
 def test_a_thread_that_is_reading_the_clock_as_it_is_given_back_gets_the_time():

@@ -18,10 +18,10 @@ from typing import IO, Any, Literal
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import Options
-from spanreel_replayer.children import child_environment
 from spanreel_replayer.fork import is_fork
 from spanreel_replayer.launcher import sandbox
 from spanreel_replayer.launcher.commands import Command
+from spanreel_replayer.programs import child_environment
 from spanreel_replayer.session import Session
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
