@@ -56,6 +56,8 @@ def host_and_port(args: Any, kwargs: Any) -> tuple[str, Any]:
 
 
 @guard.wrap("socket", "getaddrinfo")
+@guard.wrap("gevent.socket", "getaddrinfo", optional=True)
+@guard.wrap("eventlet.green.socket", "getaddrinfo", optional=True)
 def _getaddrinfo(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     host, port = host_and_port(args, kwargs)
@@ -69,6 +71,8 @@ def _getaddrinfo(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 @guard.wrap("socket", "socket.connect", "socket.connect_ex")
+@guard.wrap("gevent._socketcommon", "SocketMixin.connect", "SocketMixin.connect_ex", optional=True)
+@guard.wrap("eventlet.greenio.base", "GreenSocket.connect", "GreenSocket.connect_ex", optional=True)
 def _connect(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
     # Connecting a datagram socket sends nothing, and is how programs learn their own address.
