@@ -15,7 +15,7 @@ from spanreel_instrumentation.timing import now_s
 
 LOCAL_STORE = Path(".spanreel")
 _DRAFT_PREFIX = ".spanreel-draft-"
-_DEVICES = "/dev"
+_DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 _STALE_SECONDS = 3600
 _WAITS_FOR_READERS = 200 if os.name == "nt" else 0  # Windows replaces no file that is open
 
@@ -32,7 +32,10 @@ def private_folder(folder: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write. It takes the place of `path` if the block ends well, and is removed if not."""
+    """Yields a path to write. It takes the place of `path` if the block ends well, and is removed if not.
+
+    A pipe or a device gets its content instead.
+    """
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
     if _is_a_stream(path):
@@ -53,7 +56,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def _is_a_stream(path: Path) -> bool:
     """Root could replace even /dev/null. /dev/stdout is a link, which may lead to a plain file."""
-    return path.is_char_device() or path.is_fifo() or (path.is_symlink() and path.is_relative_to(_DEVICES))
+    return path.is_char_device() or path.is_fifo() or (path.is_symlink() and path.parent in _DEVICE_FOLDERS)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def test_a_device_stays_one():
 
 def test_a_link_like_stdouts_is_added_to_and_any_other_is_replaced(monkeypatch):
     Path("dev").mkdir()
-    monkeypatch.setattr(files, "_DEVICES", "dev")
+    monkeypatch.setattr(files, "_DEVICE_FOLDERS", [Path("dev")])
     Path("log").write_bytes(b"earlier, ")
     for link in (Path("dev/stdout"), Path("recording")):
         link.symlink_to(Path("log").absolute())
