@@ -98,9 +98,9 @@ def test_a_deadline_loop_ends(block, read):
 
 def test_sleep_can_stay_real():
     with freeze_time(WHEN, skip_sleep=False):
-        start = time.monotonic()
+        start = time.perf_counter()
         time.sleep(0.02)
-        assert time.monotonic() - start >= 0.02
+        assert time.perf_counter() - start >= 0.02
         assert elapsed() == 0
 
 
