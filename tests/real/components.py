@@ -203,6 +203,13 @@ class S3(Server):
             "AWS_ENDPOINT_URL": self.url,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self._ports = ports.values()
+
+    def stop(self):
+        super().stop()
+        for port in self._ports:  # it has a Unix socket for each, always in this folder
+            for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                left.unlink(missing_ok=True)
 
     def client(self):
         return pytest.importorskip("boto3").client(
