@@ -107,6 +107,11 @@ class OpenSpan:
             yield scope
             scope = scope.scope
 
+    @property
+    def is_in_tool(self) -> bool:
+        """A tool's own span is too."""
+        return any(each.category == "tool" for each in self.scopes())
+
     def __enter__(self) -> "OpenSpan":
         """Makes this the parent of what starts inside the block. It may be entered again afterwards."""
         self._outer = current_scope.get()

@@ -53,8 +53,8 @@ class Callers:
 
     def start(self, *work: object) -> Caller:
         """What a tool or a connection starts is counted apart, as replay won't start it."""
-        scopes = scope.scopes() if (scope := current_scope.get()) else ()
-        is_skipped = bool(sending.get()) or any(each.category == "tool" for each in scopes)
+        scope = current_scope.get()
+        is_skipped = bool(sending.get() or (scope and scope.is_in_tool))
         return self.current().start(f"{is_skipped} {_name_of(*work)}")
 
     def run_as(self, caller: Caller, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -58,8 +58,7 @@ class Fork:
             return True
         if category == "llm":
             return "llm" in self._kinds
-        scopes = scope.scopes() if scope else ()
-        return "tools" in self._kinds and "tool" in (category, *(each.category for each in scopes))
+        return "tools" in self._kinds and (category == "tool" or bool(scope and scope.is_in_tool))
 
     def falls_inside(self, tool: Recorded) -> bool:
         """Such a tool has to run, or the fork would never be reached."""

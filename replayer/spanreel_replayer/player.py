@@ -234,7 +234,7 @@ class Player:
     def tool_skipped_during(self, call: Recorded) -> Recorded | None:
         for entry in self.recording.calls:
             is_claimed_tool = entry.category == "tool" and entry.position in self._ledger.claims
-            is_skipped = is_claimed_tool and entry.tool_name not in self._tools_that_run
+            is_skipped = is_claimed_tool and self._is_answered(entry)
             if is_skipped and entry.span.start_ns < call.span.start_ns < entry.span.end_ns:
                 return entry
         return None

@@ -45,7 +45,7 @@ def _is_mock(function: object) -> bool:
     return hasattr(function, "assert_called")
 
 
-def _start(command_at: int, variables_at: int, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _start(wrapped: Any, _: Any, args: Any, kwargs: Any, *, command_at: int, variables_at: int) -> Any:
     command = args[command_at] if len(args) > command_at else kwargs.get("args")
     is_probe = isinstance(command, list | tuple) and command and command[0] in _PROBES
     if is_probe or _is_mock(wrapped) or (session := registry.current_session()) is None:
@@ -55,10 +55,14 @@ def _start(command_at: int, variables_at: int, wrapped: Any, _: Any, args: Any, 
     return wrapped(*args, **kwargs | {"env": child_environment(session, kwargs.get("env"))})
 
 
-programs.wrap("subprocess", "Popen.__init__")(partial(_start, 0, 10))
+programs.wrap("subprocess", "Popen.__init__")(partial(_start, command_at=0, variables_at=10))
 # pexpect, sh and gevent fork and exec by themselves.
-programs.wrap("os", "execve", "posix_spawn", "posix_spawnp", optional=True)(partial(_start, 1, 2))
-programs.wrap("uvloop", "Loop.subprocess_exec", "Loop.subprocess_shell")(partial(_start, 1, _BY_KEYWORD))
+programs.wrap("os", "execve", "posix_spawn", "posix_spawnp", optional=True)(
+    partial(_start, command_at=1, variables_at=2)
+)
+programs.wrap("uvloop", "Loop.subprocess_exec", "Loop.subprocess_shell")(
+    partial(_start, command_at=1, variables_at=_BY_KEYWORD)
+)
 
 
 @programs.wrap("os", "execv")

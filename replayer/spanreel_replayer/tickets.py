@@ -87,7 +87,7 @@ def ticket_for(director: Director) -> str:
         {
             "folder": str(folder),
             "scope": (scope.trace_id, scope.span_id, scope.attributes.get(attr.AGENT_NAME)),
-            "in_tool": any(each.category == "tool" for each in scope.scopes()),
+            "in_tool": scope.is_in_tool,
             "frozen_at": frozen_at and frozen_at.isoformat(),
         }
     )

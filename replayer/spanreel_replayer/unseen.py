@@ -36,11 +36,10 @@ _WAYS_OUT = {
 
 
 def _note(session: "Director", way: str, is_allowed: bool) -> None:
-    is_in_tool = any(each.category == "tool" for each in session.scope().scopes())
     with session.ledger as ledger:
         if session.budget:
             ledger.note("uncounted", way)
-        if not (is_in_tool or is_allowed):
+        if not (session.scope().is_in_tool or is_allowed):
             ledger.note("unseen", way)
 
 

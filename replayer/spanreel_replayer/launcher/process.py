@@ -168,9 +168,13 @@ def _start(
         return _Child(process, pid, True)
     # With a group of its own, a signal reaches all that a shell or make has started, and only once.
     apart = os.name == "posix" and (launch.output == "capture" or not _has_terminal())
-    streams = streams | {"close_fds": launch.output == "capture"}  # a shell opens some, as for <(...)
     process = subprocess.Popen(
-        command.arguments, cwd=command.folder, env=variables, start_new_session=apart, **streams
+        command.arguments,
+        cwd=command.folder,
+        env=variables,
+        start_new_session=apart,
+        close_fds=launch.output == "capture",  # a shell opens some for the command, as for <(...)
+        **streams,
     )
     return _Child(process, process.pid, apart)
 
