@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -42,11 +43,17 @@ def push_new_files(store: Store, url: str, timeout: float | None) -> None:
             os.utime(pushed, (started, started))
 
 
+def _python() -> str:
+    """Where a server embeds Python, as uWSGI does, `sys.executable` is that server."""
+    installed = Path(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+    return sys.executable if "python" in Path(sys.executable).name.lower() else str(installed)
+
+
 def _run_child(files: list[str], url: str, timeout: float) -> None:
     try:
         # -I keeps a launcher's sitecustomize out: it would give the child an exporter, which would push too.
         child = subprocess.run(
-            [sys.executable, "-I", "-c", _CHILD],
+            [_python(), "-I", "-c", _CHILD],
             input=json.dumps([list(map(str, sys.path)), files, url]).encode(),
             capture_output=True,
             timeout=timeout,

@@ -8,6 +8,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from spanreel_exporter.forks import warn_of_a_fork_without_hooks
 from spanreel_exporter.intake import Intake, from_sdk
 from spanreel_exporter.store import Store
 from spanreel_exporter.twins import Twins
@@ -83,5 +84,7 @@ class DuckDBSpanExporter(SpanExporter):
         self._own()[0].close()
 
     def _own(self) -> tuple[Writer, Twins]:
-        pid = os.getpid()
-        return self._processes.get(pid) or self._processes.setdefault(pid, (Writer(self._store), Twins()))
+        if (pid := os.getpid()) not in self._processes:
+            self._processes.setdefault(pid, (Writer(self._store), Twins()))
+            warn_of_a_fork_without_hooks()
+        return self._processes[pid]

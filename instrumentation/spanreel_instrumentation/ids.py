@@ -1,25 +1,26 @@
-"""Random ids from a source of Spanreel's own. Tests seed `random` and mock `uuid4`, to fix their prompts."""
+"""Random ids, straight from the system.
 
-import os
-import random
+Tests seed `random` and mock `uuid4`, to fix their prompts. And a generator's state is copied, with no
+hook run, when uWSGI forks a worker or a machine's snapshot is restored.
+"""
 
-_random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+from random import SystemRandom
+
+_random_bytes = SystemRandom().randbytes
 
 
 def new_id(bits: int = 128) -> str:
-    return _random.getrandbits(bits).to_bytes(bits // 8).hex()
+    return _random_bytes(bits // 8).hex()
 
 
 class HostIds:
     """In place of the SDK's usual generator, which draws from the shared `random`."""
 
     def generate_trace_id(self) -> int:
-        return _random.getrandbits(128) or 1
+        return int.from_bytes(_random_bytes(16)) or 1
 
     def generate_span_id(self) -> int:
-        return _random.getrandbits(64) or 1
+        return int.from_bytes(_random_bytes(8)) or 1
 
     def is_trace_id_random(self) -> bool:
         return True

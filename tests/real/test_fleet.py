@@ -18,7 +18,7 @@ import spanreel
 from spanreel.scripted import ScriptedProvider
 from spanreel_exporter.otlp import encode_request
 from tests.exporter.stores import call, eventually, spools
-from tests.real.components import Server, free_port
+from tests.real.components import Server, free_port, venv_with
 
 # It asks once for each line of its input, each time in a trace of its own.
 SERVICE = """
@@ -176,3 +176,41 @@ def app(request, respond):
         server.process.wait()
     expected = ["/started", *(f"/{number}" for number in range(30))]
     assert (column(cli, "SELECT name FROM spans", "traces"), spools()) == (sorted(expected), [])
+
+
+@pytest.mark.parametrize("hooks", [[], ["--py-call-uwsgi-fork-hooks"]])
+def test_uwsgi_workers_keep_their_calls_apart_and_push_them(cli, hooks):
+    venv = venv_with("uwsgi", "uwsgi", "openai").parents[1]
+    Path("site_app.py").write_text("""
+import os, openai, spanreel
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+provider = TracerProvider()
+provider.add_span_processor(BatchSpanProcessor(spanreel.DuckDBSpanExporter("traces")))
+spanreel.instrument(tracer_provider=provider)
+
+def app(request, respond):
+    openai.OpenAI().responses.create(model="gpt-4o", input=request["PATH_INFO"])
+    respond("200 OK", [])
+    return [b"%d" % os.getpid()]
+""")
+    port, lake = free_port(), Path("lake").absolute()
+    command = [venv / "bin/uwsgi", "--home", venv, "--module", "site_app:app", "--logto", "log", *hooks]
+    command += ["--http-socket", f"127.0.0.1:{port}", "--master", "--processes", 3, "--die-on-term"]
+
+    def worker_for(number):
+        with urlopen(f"http://127.0.0.1:{port}/{number}") as reply:
+            return reply.read()
+
+    with ScriptedProvider() as provider:
+        given = {"OPENAI_BASE_URL": provider.url + "/v1", "OPENAI_API_KEY": "dummy"}
+        with Server(command, port, given | {"SPANREEL_AUTO_PUSH": lake.as_uri()}) as server:
+            with ThreadPoolExecutor(6) as pool:
+                workers = set(pool.map(worker_for, range(30)))
+            server.process.terminate()
+            server.process.wait()
+    assert len(workers) > 1
+    for path in ("traces", "lake"):
+        assert column(cli, "SELECT count(DISTINCT trace_id) FROM llm_calls", path) == [30]
+    assert Path("log").read_text().count("without Python's fork hooks") == (0 if hooks else len(workers))
