@@ -4,13 +4,14 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from types import CoroutineType, TracebackType
+from types import TracebackType
 from typing import Any, Self, TypeVar, cast
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.loading import is_async
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 
 class Block(ABC):
@@ -26,8 +27,9 @@ class Block(ABC):
         """A decorated function may run many times at once."""
         return self
 
-    def _note_unawaited(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:  # noqa: B027
-        """A plain function has returned this, so it would run after the block."""
+    def _checked(self, result: Result) -> Result:
+        """Sees what a decorated function returns, which may be work that is left for after the block."""
+        return result
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -50,15 +52,12 @@ class Block(ABC):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with self._for_one_call():
-                result = function(*args, **kwargs)
-                if inspect.iscoroutine(result):
-                    self._note_unawaited(result)
-                return result
+            with self._for_one_call() as block:
+                return block._checked(function(*args, **kwargs))
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with self._for_one_call():
-                return await function(*args, **kwargs)
+            with self._for_one_call() as block:
+                return block._checked(await function(*args, **kwargs))
 
         return cast(Function, functools.wraps(function)(call_async if is_async(function) else call))

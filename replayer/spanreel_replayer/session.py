@@ -14,7 +14,7 @@ from spanreel_exporter.history import HISTORY, add_to_history
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.blocks import Block
+from spanreel_instrumentation.blocks import Block, Result
 from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning, TraceFileError
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
@@ -36,6 +36,8 @@ from spanreel_replayer.session_clock import (
 )
 from spanreel_replayer.stragglers import awaiting_stragglers
 
+_WAYS_TO_RUN_LATER = ("__await__", "__next__", "__anext__", "__enter__", "__aenter__", "add_done_callback")
+
 
 class Session(Block):
     """`with` calls `open`, `stop` and `conclude`. A caller that learns the result later calls them itself."""
@@ -55,6 +57,7 @@ class Session(Block):
         self._sources = arguments, flags, defaults
         self.name = Path(name).stem if self._given.endswith(SUFFIXES) else self._given
         self._director: Director | None = None
+        self._lazy_result: str | None = None
         self._resolve()
 
     def _resolve(self) -> None:
@@ -68,12 +71,16 @@ class Session(Block):
     def _for_one_call(self) -> Self:
         return copy.copy(self)
 
-    def _note_unawaited(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
-        coroutine.close()
-        raise SpanreelError(
-            f"{coroutine.__qualname__} would run after the session {self.name!r} has ended, as a plain "
-            "function returned it. Put @spanreel.session on the `async def` itself."
-        )
+    def _checked(self, result: Result) -> Result:
+        if isinstance(result, CoroutineType):
+            result.close()
+            raise SpanreelError(
+                f"{result.__qualname__} would run after the session {self.name!r} has ended, as it was "
+                "returned and not awaited. Put @spanreel.session on the `async def` itself."
+            )
+        if any(hasattr(type(result), name) for name in _WAYS_TO_RUN_LATER):
+            self._lazy_result = type(result).__name__
+        return result
 
     @property
     def director(self) -> Director:
@@ -189,6 +196,14 @@ class Session(Block):
             problem = problem or error
         if self._kept_at is None or self._kept_at.is_file():
             director.journal.remove()
+        if self._lazy_result and not (calls or problem):
+            warnings.warn(
+                f"The session {self.name!r} ended with no call, and its function returned a "
+                f"{self._lazy_result}. Any call that this makes later is live and not recorded. "
+                "Put `with spanreel.session(...)` around the code that uses it too.",
+                SpanreelWarning,
+                stacklevel=4,
+            )
         if ambient.runner.on_conclusion:
             ambient.runner.on_conclusion(self)
         for doubt in () if failed or problem else verdict.doubts(director):

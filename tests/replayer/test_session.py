@@ -4,9 +4,11 @@ import asyncio
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+import anthropic
 import httpx2
 import openai
 import pytest
@@ -99,6 +101,26 @@ def test_it_refuses_a_coroutine_that_would_run_after_it(chat):
     with pytest.raises(spanreel.SpanreelError, match="agent would run after the session 'early' has ended"):
         asyncio.run(spanreel.session("early")(lambda: agent())())
     assert chat.provider.requests == []
+
+
+@pytest.mark.parametrize("kind", ["generator", "Future", "Task", "MessageStreamManager"])
+async def test_it_warns_of_a_result_whose_calls_would_come_after_it(chat, kind):
+    client = anthropic.Anthropic(base_url=chat.provider.url, api_key="dummy")
+    make = {
+        "generator": lambda: (chat.ask() for _ in range(2)),
+        "Future": lambda: ThreadPoolExecutor(1).submit(int),
+        "Task": lambda: asyncio.create_task(asyncio.sleep(0)),
+        "MessageStreamManager": lambda: client.messages.stream(model="m", max_tokens=9, messages=[]),
+    }[kind]
+    with pytest.warns(spanreel.SpanreelWarning, match=f"no call, and its function returned a {kind}") as seen:
+        spanreel.session("early")(make)()
+    assert seen[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_iterator_over_what_its_calls_gave_is_no_cause_to_warn(chat):
+    words = spanreel.session("words")(lambda: iter(chat.ask().split()))
+    assert [list(words()), list(words())] == [["echo:", "hello"]] * 2
 
 
 def test_the_innermost_session_takes_a_call(chat):
