@@ -69,11 +69,14 @@ def _version(path: Path) -> tuple[int, int]:
 
 def _batches(store: Store) -> Iterator[list[Path]]:
     batch: list[Path] = []
+    size = 0
     for spool in sorted(filter(_is_ready, store.spools()), key=_version):
-        if batch and total_size([*batch, spool]) > store.batch_bytes:
+        own_size = total_size([spool])
+        if batch and size + own_size > store.batch_bytes:
             yield batch
-            batch = []
+            batch, size = [], 0
         batch.append(spool)
+        size += own_size
     if batch:
         yield batch
 

@@ -87,4 +87,5 @@ class DuckDBSpanExporter(SpanExporter):
         if (pid := os.getpid()) not in self._processes:
             self._processes.setdefault(pid, (Writer(self._store), Twins()))
             warn_of_a_fork_without_hooks()
+            self._processes[pid][0].catch_up()
         return self._processes[pid]

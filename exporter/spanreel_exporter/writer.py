@@ -10,13 +10,15 @@ from spanreel_exporter.autopush import push_new_files
 from spanreel_exporter.compaction import compact, spool_lock
 from spanreel_exporter.lines import MAX_LINE_BYTES, encode
 from spanreel_exporter.spool import Spool, new_spool_path
-from spanreel_exporter.store import Store, sync_folder, total_size
+from spanreel_exporter.store import Store, modified, sync_folder, total_size
 from spanreel_instrumentation.errors import SpanreelError, internal_fault, logger
 from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.timing import now_s
 
 _WARNING_SECONDS = 60
 _RETRY_SECONDS = 1
 _EXIT_SECONDS = 15
+_MANY_SPOOLS = 100
 
 
 class Writer:
@@ -77,6 +79,15 @@ class Writer:
             except (OSError, SpanreelError) as error:
                 self._warn("Spanreel could not push, and will try again. %s", error)
         return done
+
+    def catch_up(self) -> None:
+        """For a new process. Where each lives for one job and ends in `os._exit`, none would ever compact."""
+        try:
+            overdue = now_s() - 2 * self.store.limits.spool_seconds
+            if sum(modified(spool) < overdue for spool in self.store.spools()) >= _MANY_SPOOLS:
+                self.flush(_EXIT_SECONDS)
+        except Exception:  # as when blockbuster forbids file work here
+            self.compact_soon()
 
     def close(self) -> None:
         self._is_closed = True

@@ -258,6 +258,29 @@ def test_sixteen_forked_workers_share_a_store_that_a_reader_holds(path):
     assert not spools()
 
 
+@posix_only
+def test_a_process_for_each_job_leaves_no_endless_backlog():
+    _, err = run_python("""
+        exporter = DuckDBSpanExporter("traces")
+
+        def run_job(number):
+            if not (pid := os.fork()):
+                exporter.store(call(number))
+                os._exit(0)
+            os.waitpid(pid, 0)
+
+        for number in range(101):
+            run_job(number)
+        assert len(spools()) == 101, "recent ones may be those of live processes"
+        for spool in spools():
+            os.utime(spool, (time.time() - 121,) * 2)
+        run_job(101)
+        assert (len(stored("traces")), len(spools())) == (101, 1)
+        assert len(list(Path("traces/spool").glob("*.lock"))) == 2, "its own, and compaction's"
+    """)
+    assert "Spanreel" not in err and len(stored("traces")) == 102
+
+
 def test_spans_wait_whole_where_file_work_is_forbidden(monkeypatch, caplog):
     exporter, span = DuckDBSpanExporter("traces"), call(0)
     with monkeypatch.context() as forbidden:
