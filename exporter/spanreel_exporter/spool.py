@@ -24,6 +24,7 @@ class Spool:
         # Not the built-in `open`, which the test that is being recorded may have mocked.
         self._file = io.open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600))  # noqa: SIM115, UP020
         try:
+            self._links = os.fstat(self._file.fileno()).st_nlink  # some mounts count none
             self.append(HEADER)
         except OSError:
             self.close()
@@ -43,6 +44,10 @@ class Spool:
                 self._file.truncate(self.size)
                 raise
             self.size += written
+
+    @property
+    def is_deleted(self) -> bool:
+        return os.fstat(self._file.fileno()).st_nlink < self._links
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

@@ -160,7 +160,7 @@ class Writer:
 
     def _append(self, lines: bytes | bytearray, sync: bool = False) -> None:
         self._start()
-        if self._spool and self._spool.size + len(lines) > self.store.batch_bytes:
+        if (last := self._spool) and (last.size + len(lines) > self.store.batch_bytes or last.is_deleted):
             self._seal()
             self._wake.set()
         spool = self._spool = self._spool or self._open_spool()

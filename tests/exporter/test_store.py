@@ -22,7 +22,7 @@ from tests.exporter.stores import (
     write,
     writer_for,
 )
-from tests.support.systems import IS_POSIX
+from tests.support.systems import IS_POSIX, posix_only
 
 
 def files():
@@ -151,10 +151,12 @@ def test_a_failed_write_tears_no_line_and_loses_nothing():
     assert not spools()
 
 
-def test_a_store_that_is_deleted_under_a_running_service_comes_back():
+@pytest.mark.parametrize("has_open_spool", [False, pytest.param(True, marks=posix_only)])
+def test_a_store_that_is_deleted_under_a_running_service_comes_back(has_open_spool):
     writer = writer_for("traces")
     write(writer, call(0))
-    writer.flush(30)
+    if not has_open_spool:
+        writer.flush(30)
     shutil.rmtree("traces")
     write(writer, call(1))
     writer.close()
