@@ -1,5 +1,6 @@
 """Decides each call of a session. It composes the steps, budget, faults, fork, player and override."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -10,7 +11,14 @@ from typing import Literal
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, loading
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.errors import Halt, ReplayMismatch, SpanreelError, TraceFileError, logger
+from spanreel_instrumentation.errors import (
+    BudgetExceeded,
+    Halt,
+    ReplayMismatch,
+    SpanreelError,
+    TraceFileError,
+    logger,
+)
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
@@ -36,11 +44,12 @@ from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
-from spanreel_replayer.stalls import StallWatch
+from spanreel_replayer.stalls import StallWatch, tell_of_a_halt
 from spanreel_replayer.steps import Steps
 from spanreel_replayer.unseen import unseen_clients
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
+_ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}
 _LOST_CHANGE = (
     "%r changed while the tool %s was recorded. Replay skips the tool, and so that change. "
     "If the run depends on it, use @spanreel.tool(replay=False)."
@@ -61,6 +70,8 @@ class Brief:
     branch: str | None = None
     """The name that a fork is saved under."""
     folders: list[str] = field(default_factory=loading.module_folders)
+    pid: int = field(default_factory=os.getpid)
+    """Of the process that opened the session."""
 
 
 class Director:
@@ -136,7 +147,9 @@ class Director:
             if self.calls_nothing_live:
                 for login in placeholder_logins(self.hosts):
                     stack.enter_context(login.applied())
-            self._stalls = stack.enter_context(closing(StallWatch(self._has_call_under_way)))
+            self._stalls = stack.enter_context(
+                closing(StallWatch(self._has_call_under_way, self.first_error))
+            )
             self.is_open = True
             try:
                 yield
@@ -312,5 +325,16 @@ class Director:
         if not isinstance(error, Halt):
             clock.expect_backoff()  # the SDK will retry it in vain
         elif self._stalls:
-            self._stalls.start(error)
+            self._stalls.start()
+            if self.ledger.is_shared and not self.journal.is_owner:
+                tell_of_a_halt(self.brief.pid)
         return error
+
+    def first_error(self) -> BaseException | None:
+        """What stopped a call, in this process or another, or the budget that the last call passed."""
+        with self.ledger as ledger:
+            if self.errors:
+                return self.errors[0]
+            for name, message in ledger.notes["errors"]:
+                return _ERRORS.get(name, SpanreelError)(message)
+            return self.budget.breach() if self.budget else None

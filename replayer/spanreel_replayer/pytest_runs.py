@@ -136,7 +136,7 @@ class Runs:
         try:
             yield
         except (Exception, BaseExceptionGroup, pytest.fail.Exception, pytest.skip.Exception):
-            if self._open and (swallowed := verdict.first_error(self._open.director)):
+            if self._open and (swallowed := self._open.director.first_error()):
                 raise swallowed  # noqa: B904
             raise
         if self._open and (problem := _problem_so_far(self._open)):
@@ -207,7 +207,7 @@ def _refuse_concurrent(item: pytest.Item) -> None:
 def _problem_so_far(session: Session) -> BaseException | None:
     director = session.director
     teardown_ns = director.player.recording.teardown_ns if director.player else None
-    return verdict.first_error(director) or verdict.omission(director, teardown_ns)
+    return director.first_error() or verdict.omission(director, teardown_ns)
 
 
 def _users_part(traceback: TracebackType | None) -> TracebackType | None:

@@ -179,7 +179,7 @@ class Session(Block):
         director = self.director
         if not director.journal.is_owner:  # a forked child that ran to the end of the block
             return None
-        problem = verdict.first_error(director) or (None if failed else verdict.omission(director))
+        problem = director.first_error() or (None if failed else verdict.omission(director))
         director.ledger.stop_sharing()
         director.root.end()
         director.journal.close()

@@ -7,52 +7,66 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 from spanreel_instrumentation.errors import logger
 from spanreel_replayer import ambient, sleeping
 
 PATIENCE_S = 5.0
+TIMES_AS_LONG_IN_DOUBT = 6
 _LOOKS = 50
 _MODULES_THAT_WAIT = frozenset(
     {"threading", "selectors", "concurrent.futures.thread", "asyncio.runners", "asyncio.windows_events"}
 )
+_PACKAGES_THAT_WAIT_FOR_OTHERS = ("multiprocessing", "subprocess", "socket", "ssl", "httpcore")
 _SIGNAL = getattr(signal, "SIGURG", None)
 """Only a signal wakes a thread that waits. This one is ignored by default, so its handler can stay."""
 _due: list[BaseException] = []
+_watches: "list[StallWatch]" = []
 
 
 class StallWatch:
     """Under pytest the halt is raised again in the test. Elsewhere it is logged, as servers wait too."""
 
-    def __init__(self, has_call_under_way: Callable[[], bool]) -> None:
-        self._has_call_under_way = has_call_under_way
+    def __init__(
+        self, has_call_under_way: Callable[[], bool], first_error: Callable[[], BaseException | None]
+    ) -> None:
+        self._has_call_under_way, self._first_error = has_call_under_way, first_error
         self._owner = threading.get_ident()
         self._others = set(threading.enumerate())
         self._interrupts = ambient.runner.interrupts_stalls and _can_interrupt_this_thread()
         self._started, self._closed = threading.Lock(), threading.Event()
+        self._halted_here = False
+        _watches.append(self)
 
-    def start(self, halt: BaseException) -> None:
-        """Only the first time counts."""
+    def start(self, halted_here: bool = True) -> None:
+        self._halted_here |= halted_here
         if self._started.acquire(blocking=False):
-            threading.Thread(target=self._watch, args=(halt,), name="spanreel-stalls", daemon=True).start()
+            threading.Thread(target=self._watch, name="spanreel-stalls", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
+        _watches.remove(self)
         _due.clear()
 
-    def _watch(self, halt: BaseException) -> None:
+    def _watch(self) -> None:
         self._others.add(threading.current_thread())
-        looks = 0
-        while not self._closed.wait(PATIENCE_S / _LOOKS):
-            looks = looks + 1 if self._is_stalled() else 0
-            if looks < _LOOKS:
+        stalled = idle = 0
+        pause_s, cpu_s = PATIENCE_S / _LOOKS, time.process_time()
+        while not self._closed.wait(pause_s):
+            cpu_before_s, cpu_s = cpu_s, time.process_time()
+            stalled = stalled + 1 if self._halted_here and self._is_stalled() else 0
+            idle = idle + 1 if cpu_s - cpu_before_s < pause_s / 2 and self._may_be_stalled() else 0
+            is_due = stalled >= _LOOKS or idle >= _LOOKS * TIMES_AS_LONG_IN_DOUBT
+            if not (is_due and (halt := self._first_error())):
                 continue
             if not (self._interrupts and _SIGNAL):
                 logger.warning("The program may be waiting for a worker that this has ended:\n%s", halt)
                 return
-            looks, _due[:] = 0, [halt]  # and again, should its clean-up wait as well
+            stalled, idle, _due[:] = 0, 0, [halt]  # and again, should its clean-up wait as well
             signal.pthread_kill(self._owner, _SIGNAL)
 
     def _is_stalled(self) -> bool:
@@ -65,21 +79,39 @@ class StallWatch:
             and all(_is_waiting(frames.get(each.ident or 0), may_poll=each.daemon) for each in started)
         )
 
+    def _may_be_stalled(self) -> bool:
+        return not self._has_call_under_way() and _may_be_waiting(sys._current_frames().get(self._owner))
+
+
+def tell_of_a_halt(pid: int) -> None:
+    """Has the process that opened a session watch for a stall."""
+    if _SIGNAL:
+        with suppress(OSError):
+            os.kill(pid, _SIGNAL)
+
 
 def _is_waiting(frame: FrameType | None, may_poll: bool = True) -> bool:
     module = frame and frame.f_globals.get("__name__")
     return module in _MODULES_THAT_WAIT or (may_poll and module == sleeping.__name__)
 
 
+def _may_be_waiting(frame: FrameType | None) -> bool:
+    module = frame and frame.f_globals.get("__name__")
+    return _is_waiting(frame) or str(module).startswith(_PACKAGES_THAT_WAIT_FOR_OTHERS)
+
+
 def _can_interrupt_this_thread() -> bool:
     if _SIGNAL is None or threading.current_thread() is not threading.main_thread():
         return False
     if signal.getsignal(_SIGNAL) == signal.SIG_DFL:
-        signal.signal(_SIGNAL, _raise_due)
-    return signal.getsignal(_SIGNAL) is _raise_due
+        signal.signal(_SIGNAL, _on_signal)
+    return signal.getsignal(_SIGNAL) is _on_signal
 
 
-def _raise_due(_: int, frame: FrameType | None) -> None:
+def _on_signal(_: int, frame: FrameType | None) -> None:
+    """It comes from a watch that has seen a stall, or from another process that has halted."""
     __tracebackhide__ = True
-    if _due and _is_waiting(frame) and "PYTEST_CURRENT_TEST" in os.environ:  # unset between tests
+    if _due and _may_be_waiting(frame) and "PYTEST_CURRENT_TEST" in os.environ:  # unset between tests
         raise ambient.runner.catchable(_due.pop())
+    for watch in _watches[:]:
+        watch.start(halted_here=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import BudgetExceeded, ReplayMismatch, SpanreelError
+from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.director import Director
 from spanreel_replayer.logins import is_login
@@ -11,18 +11,7 @@ from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded, label_of
 from spanreel_replayer.report import CallResult, Drift, FiredFault, Miss, Outcome, Report
 
-_ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}
 _LISTED = 5
-
-
-def first_error(director: Director) -> BaseException | None:
-    """What stopped a call, in this process or another, or the budget that the last call passed."""
-    with director.ledger as ledger:
-        if director.errors:
-            return director.errors[0]
-        for name, message in ledger.notes["errors"]:
-            return _ERRORS.get(name, SpanreelError)(message)
-        return director.budget.breach() if director.budget else None
 
 
 def unused(director: Director) -> list[Recorded]:

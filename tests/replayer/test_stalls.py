@@ -1,10 +1,13 @@
 """A mismatch in a worker that hands on only `Exception`, while the program waits for that worker."""
 
 import asyncio
+import multiprocessing
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import Future
+from functools import partial
 
 import pytest
 
@@ -66,6 +69,24 @@ def by_polling(url, text, timeout=30):
         result.cancel()
 
 
+def beside_a_socket(url, text, timeout=30):
+    """As Gradio's client does, whose own thread reads an event stream meanwhile."""
+    near, far = socket.socketpair()
+    with near, far:
+        threading.Thread(target=near.recv, args=(1,), daemon=True).start()
+        return through_a_thread(url, text, timeout)
+
+
+def put_answer(url, text, answers):
+    answers.put(ask(url, text))
+
+
+def through_a_process(url, text, method):
+    context = multiprocessing.get_context(method)
+    context.Process(target=put_answer, args=(url, text, answers := context.Queue())).start()
+    return answers.get(timeout=30)
+
+
 each_worker = pytest.mark.parametrize("through", [through_a_thread, through_a_task, by_polling])
 
 
@@ -76,6 +97,33 @@ def test_the_wait_ends_with_the_mismatch(chat, through):
         through(chat.url, "goodbye")
     assert wait.type is spanreel.ReplayMismatch and "goodbye" in str(wait.value)
     assert len(chat.provider.requests) == 1
+
+
+@with_signals
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize(
+    "through",
+    [beside_a_socket, *(partial(through_a_process, method=method) for method in ("fork", "spawn"))],
+    ids=["socket", "fork", "spawn"],
+)
+def test_so_does_a_wait_that_may_yet_be_answered(chat, through):
+    test_the_wait_ends_with_the_mismatch(chat, through)
+
+
+@with_signals
+def test_a_thread_that_computes_is_waited_for_however_long(chat):
+    def compute():
+        end = time.thread_time() + 2 * stalls.TIMES_AS_LONG_IN_DOUBT * PATIENCE_S
+        while time.thread_time() < end:
+            pass
+        work(chat.url, "hello", result)
+
+    result, answers = Future(), []
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
+        threading.Thread(target=compute).start()
+        threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
+        answers.append(result.result(30))
+    assert len(answers) == 1
 
 
 @with_signals
@@ -98,7 +146,9 @@ def test_outside_a_test_runner_it_is_logged_once_and_the_wait_goes_on(chat, thro
     assert ["goodbye" in message for message in caplog.messages] == [True]
 
 
-def test_the_session_stays_open_for_a_thread_that_is_still_at_work(chat):
+def test_the_session_stays_open_for_a_thread_that_is_still_at_work(chat, monkeypatch):
+    monkeypatch.setattr(stalls, "TIMES_AS_LONG_IN_DOUBT", 300)
+
     def slow_worker():
         time.sleep(8 * PATIENCE_S)
         work(chat.url, "hello", result)
@@ -115,5 +165,7 @@ def test_no_wait_is_ended_without_a_halt_or_after_the_session(chat):
     with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
         ask(chat.url, "goodbye")
     with spanreel.session("r"):
-        assert not threading.Event().wait(5 * PATIENCE_S)
+        if hasattr(signal, "SIGURG"):
+            signal.raise_signal(signal.SIGURG)  # as Go's runtime does
+        assert not threading.Event().wait(10 * PATIENCE_S)
         ask(chat.url, "hello")
