@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
+from traceback import walk_stack
+from types import CodeType, FrameType
 
 from spanreel_instrumentation.errors import logger
 from spanreel_replayer import ambient, sleeping
@@ -21,10 +22,11 @@ _LOOKS = 50
 _MODULES_THAT_WAIT = frozenset(
     {"threading", "selectors", "concurrent.futures.thread", "asyncio.runners", "asyncio.windows_events"}
 )
-_PACKAGES_THAT_WAIT_FOR_OTHERS = ("multiprocessing", "subprocess", "socket", "ssl", "httpcore")
+_DEBUGGERS = frozenset({"bdb", "pdb", "_pydevd_bundle.pydevd_comm", "code", "IPython.terminal.embed"})
 _SIGNAL = getattr(signal, "SIGURG", None)
 """Only a signal wakes a thread that waits. This one is ignored by default, so its handler can stay."""
-_due: list[BaseException] = []
+_due: list[tuple[BaseException, CodeType]] = []
+"""What to raise, and where the test was seen to wait."""
 _watches: "list[StallWatch]" = []
 
 
@@ -58,29 +60,31 @@ class StallWatch:
         pause_s, cpu_s = PATIENCE_S / _LOOKS, time.process_time()
         while not self._closed.wait(pause_s):
             cpu_before_s, cpu_s = cpu_s, time.process_time()
-            stalled = stalled + 1 if self._halted_here and self._is_stalled() else 0
-            idle = idle + 1 if cpu_s - cpu_before_s < pause_s / 2 and self._may_be_stalled() else 0
+            may_be = self._may_be_stalled()
+            stalled = stalled + 1 if may_be and self._halted_here and self._all_threads_wait() else 0
+            idle = idle + 1 if may_be and cpu_s - cpu_before_s < pause_s / 2 else 0
             is_due = stalled >= _LOOKS or idle >= _LOOKS * TIMES_AS_LONG_IN_DOUBT
             if not (is_due and (halt := self._first_error())):
                 continue
             if not (self._interrupts and _SIGNAL):
                 logger.warning("The program may be waiting for a worker that this has ended:\n%s", halt)
                 return
-            stalled, idle, _due[:] = 0, 0, [halt]  # and again, should its clean-up wait as well
+            stalled = idle = 0  # and again, should its clean-up wait as well
+            _due[:] = [(halt, sys._current_frames()[self._owner].f_code)]
             signal.pthread_kill(self._owner, _SIGNAL)
 
-    def _is_stalled(self) -> bool:
+    def _may_be_stalled(self) -> bool:
+        frames = sys._current_frames()  # after a fork from another thread, the owner is not among them
+        modules = (each.f_globals.get("__name__") for top in frames.values() for each, _ in walk_stack(top))
+        return not self._has_call_under_way() and self._owner in frames and _DEBUGGERS.isdisjoint(modules)
+
+    def _all_threads_wait(self) -> bool:
         """A thread that is still at work would go live, were the session to close under it."""
         frames = sys._current_frames()
         started = set(threading.enumerate()) - self._others
-        return (
-            not self._has_call_under_way()
-            and _is_waiting(frames.get(self._owner))
-            and all(_is_waiting(frames.get(each.ident or 0), may_poll=each.daemon) for each in started)
+        return _is_waiting(frames.get(self._owner)) and all(
+            _is_waiting(frames.get(each.ident or 0), may_poll=each.daemon) for each in started
         )
-
-    def _may_be_stalled(self) -> bool:
-        return not self._has_call_under_way() and _may_be_waiting(sys._current_frames().get(self._owner))
 
 
 def tell_of_a_halt(pid: int) -> None:
@@ -95,11 +99,6 @@ def _is_waiting(frame: FrameType | None, may_poll: bool = True) -> bool:
     return module in _MODULES_THAT_WAIT or (may_poll and module == sleeping.__name__)
 
 
-def _may_be_waiting(frame: FrameType | None) -> bool:
-    module = frame and frame.f_globals.get("__name__")
-    return _is_waiting(frame) or str(module).startswith(_PACKAGES_THAT_WAIT_FOR_OTHERS)
-
-
 def _can_interrupt_this_thread() -> bool:
     if _SIGNAL is None or threading.current_thread() is not threading.main_thread():
         return False
@@ -111,7 +110,8 @@ def _can_interrupt_this_thread() -> bool:
 def _on_signal(_: int, frame: FrameType | None) -> None:
     """It comes from a watch that has seen a stall, or from another process that has halted."""
     __tracebackhide__ = True
-    if _due and _may_be_waiting(frame) and "PYTEST_CURRENT_TEST" in os.environ:  # unset between tests
-        raise ambient.runner.catchable(_due.pop())
+    still_waits = _due and frame and frame.f_code is _due[0][1]
+    if still_waits and "PYTEST_CURRENT_TEST" in os.environ:  # unset between tests
+        raise ambient.runner.catchable(_due.pop()[0])
     for watch in _watches[:]:
         watch.start(halted_here=False)

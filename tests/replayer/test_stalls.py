@@ -1,7 +1,10 @@
 """A mismatch in a worker that hands on only `Exception`, while the program waits for that worker."""
 
 import asyncio
+import io
 import multiprocessing
+import pdb
+import queue
 import signal
 import socket
 import threading
@@ -77,6 +80,12 @@ def beside_a_socket(url, text, timeout=30):
         return through_a_thread(url, text, timeout)
 
 
+def in_compiled_code(url, text):
+    answers = queue.SimpleQueue()
+    threading.Thread(target=put_answer, args=(url, text, answers)).start()
+    return answers.get(timeout=30)
+
+
 def put_answer(url, text, answers):
     answers.put(ask(url, text))
 
@@ -103,8 +112,12 @@ def test_the_wait_ends_with_the_mismatch(chat, through):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize(
     "through",
-    [beside_a_socket, *(partial(through_a_process, method=method) for method in ("fork", "spawn"))],
-    ids=["socket", "fork", "spawn"],
+    [
+        beside_a_socket,
+        in_compiled_code,
+        *(partial(through_a_process, method=method) for method in ("fork", "spawn")),
+    ],
+    ids=["socket", "compiled", "fork", "spawn"],
 )
 def test_so_does_a_wait_that_may_yet_be_answered(chat, through):
     test_the_wait_ends_with_the_mismatch(chat, through)
@@ -124,6 +137,21 @@ def test_a_thread_that_computes_is_waited_for_however_long(chat):
         threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
         answers.append(result.result(30))
     assert len(answers) == 1
+
+
+@with_signals
+def test_so_is_someone_in_a_debugger(chat):
+    class Slow(io.StringIO):
+        def readline(self):
+            time.sleep(0 if typed else 3 * stalls.TIMES_AS_LONG_IN_DOUBT * PATIENCE_S)
+            typed.append("continue")
+            return "continue"
+
+    typed, debugger = [], pdb.Pdb(stdin=Slow(), stdout=io.StringIO(), nosigint=True, readrc=False)
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
+        threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
+        debugger.runcall(lambda: None)
+    assert typed
 
 
 @with_signals
