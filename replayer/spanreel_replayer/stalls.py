@@ -23,6 +23,7 @@ _MODULES_THAT_WAIT = frozenset(
     {"threading", "selectors", "concurrent.futures.thread", "asyncio.runners", "asyncio.windows_events"}
 )
 _DEBUGGERS = frozenset({"bdb", "pdb", "_pydevd_bundle.pydevd_comm", "code", "IPython.terminal.embed"})
+_IS_UNATTENDED = os.environ.get("SPANREEL_LAUNCHED") == "unattended"
 _SIGNAL = getattr(signal, "SIGURG", None)
 """Only a signal wakes a thread that waits. This one is ignored by default, so its handler can stay."""
 _due: list[tuple[BaseException, CodeType]] = []
@@ -31,7 +32,7 @@ _watches: "list[StallWatch]" = []
 
 
 class StallWatch:
-    """Under pytest the halt is raised again in the test. Elsewhere it is logged, as servers wait too."""
+    """Raises the halt again in a test or an unattended command. Elsewhere it logs it, as servers wait too."""
 
     def __init__(
         self, has_call_under_way: Callable[[], bool], first_error: Callable[[], BaseException | None]
@@ -39,7 +40,9 @@ class StallWatch:
         self._has_call_under_way, self._first_error = has_call_under_way, first_error
         self._owner = threading.get_ident()
         self._others = set(threading.enumerate())
-        self._interrupts = ambient.runner.interrupts_stalls and _can_interrupt_this_thread()
+        self._interrupts = (
+            ambient.runner.interrupts_stalls or _IS_UNATTENDED
+        ) and _can_interrupt_this_thread()
         self._started, self._closed = threading.Lock(), threading.Event()
         self._halted_here = False
         _watches.append(self)
@@ -87,11 +90,12 @@ class StallWatch:
         )
 
 
-def tell_of_a_halt(pid: int) -> None:
-    """Has the process that opened a session watch for a stall."""
+def tell_of_a_halt(session_pid: int) -> None:
+    """Has those that may wait for this process watch for a stall: its parent, and the session's owner."""
     if _SIGNAL:
-        with suppress(OSError):
-            os.kill(pid, _SIGNAL)
+        for pid in {os.getppid(), session_pid} - {0}:  # a container's first process has no parent
+            with suppress(OSError):
+                os.kill(pid, _SIGNAL)
 
 
 def _is_waiting(frame: FrameType | None, may_poll: bool = True) -> bool:
@@ -111,7 +115,7 @@ def _on_signal(_: int, frame: FrameType | None) -> None:
     """It comes from a watch that has seen a stall, or from another process that has halted."""
     __tracebackhide__ = True
     still_waits = _due and frame and frame.f_code is _due[0][1]
-    if still_waits and "PYTEST_CURRENT_TEST" in os.environ:  # unset between tests
+    if still_waits and (_IS_UNATTENDED or "PYTEST_CURRENT_TEST" in os.environ):  # unset between tests
         raise ambient.runner.catchable(_due.pop()[0])
     for watch in _watches[:]:
         watch.start(halted_here=False)

@@ -11,7 +11,7 @@ from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_replayer.launcher import generating
 from spanreel_replayer.launcher.endings import ending_of
 from tests.launcher.conftest import APP, RUN, write_app
-from tests.support.systems import IS_POSIX
+from tests.support.systems import IS_POSIX, posix_only
 
 
 def run_generated(path):
@@ -79,6 +79,24 @@ asyncio.run(main())
     assert cli("replay", "run", "--finish-order", *RUN).code == 0
     assert cli("generate-test", "run", *RUN).code == 0
     run_generated(*Path().glob("tests/test_run*.py"))
+
+
+@posix_only
+@pytest.mark.parametrize("worker", ["threading.Thread", "multiprocessing.get_context('fork').Process"])
+def test_the_test_fails_where_the_command_would_wait_for_ever(cli, recorded, worker):
+    recorded("ask('alpha')")
+    assert cli("generate-test", "run", *RUN).code == 0
+    write_app(f"""
+import multiprocessing, threading
+from spanreel_replayer import stalls
+
+stalls.PATIENCE_S = 0.1
+answers = multiprocessing.Queue()
+{worker}(target=lambda: answers.put(ask("beta"))).start()
+answers.get(timeout=30)
+""")
+    with pytest.raises(AssertionError, match=r"exit status 1 \(ReplayMismatch\)"):
+        run_generated(Path("tests/test_run.py"))
 
 
 def test_a_diagnostic_test_pins_one_failure(cli, recorded):

@@ -156,7 +156,8 @@ def _start(
     session: Session, command: Command, launch: Launch, scratch: str | None, streams: dict[str, Any]
 ) -> _Child:
     sys.stdout.flush()
-    variables = child_environment(session.director) | {"SPANREEL_LAUNCHED": "1", **launch.variables}
+    launched = "unattended" if launch.output == "capture" else "1"
+    variables = child_environment(session.director) | {"SPANREEL_LAUNCHED": launched, **launch.variables}
     if session.director.brief.activity == "replay" and not session.options.live:
         variables["SPANREEL_MODE"] = "replay"  # for sessions that the command opens itself
     if scratch:
