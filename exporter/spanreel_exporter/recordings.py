@@ -2,10 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
+from spanreel_exporter.lines import SPOOL_SUFFIX
+from spanreel_exporter.store import spool_folder
 from spanreel_exporter.tracefile import SUFFIXES, read_rows, read_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
 from spanreel_instrumentation.options import Options
@@ -45,8 +48,17 @@ def find_recording(name: str | os.PathLike[str], options: Options) -> Path:
     path = recording_path(name, options)
     if not path.exists():
         hint = did_you_mean(str(name), [name_of(other, options) for other in all_recordings(options.dir)])
+        hint = spooled_hint(path) or hint
         raise TraceFileError(f"There is no recording {os.fspath(name)!r}: {path} does not exist.{hint}")
     return path
+
+
+def spooled_hint(path: Path) -> str:
+    """For a file that an exporter has yet to write, as its process is still running or was killed."""
+    if not any(spool_folder(path).glob(f"*{SPOOL_SUFFIX}")):
+        return ""
+    command = shlex.join(["spanreel", "export", str(path), "-o", f"run{path.suffix}"])
+    return f" An exporter's spans for it are still in a spool. `{command}` makes a recording of them."
 
 
 def all_recordings(folder: Path) -> Iterator[Path]:

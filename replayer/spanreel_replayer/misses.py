@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rapidfuzz.distance import Prefix
 
+from spanreel_exporter.recordings import spooled_hint
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.model import Json
@@ -59,7 +60,7 @@ class Explainer:
         return CallResult(outcome, asked.category, asked.label, step, nearest, miss=miss)
 
     def no_recording(self, asked: Asked, step: int | None) -> CallResult:
-        what = f"can't be replayed: no recording exists at {self.path}."
+        what = f"can't be replayed: no recording exists at {self.path}.{spooled_hint(Path(self.path))}"
         return self.result("extra", asked, step, "no recording", what, f"record it with {self.rerecord()}.")
 
     def stale(self, asked: Asked, step: int | None, age_s: float) -> CallResult:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+import spanreel
 from spanreel.scripted import ScriptedProvider
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation.model import text_of
 from spanreel_instrumentation.options import Options
 from spanreel_replayer.launcher import commands, reports, runs
 from spanreel_replayer.launcher.process import Launch
-from tests.launcher.conftest import RUN, write_app
+from tests.launcher.conftest import APP, RUN, write_app
 from tests.support.spans import span
 
 TWO_CALLS = "ask('alpha')\nask('beta')"
@@ -283,3 +284,23 @@ def test_a_recording_that_holds_no_call_does_not_pass(cli):
 def test_the_output_in_a_report_is_scrubbed(recorded):
     recorded(f"ask('alpha'); print('sk-proj-' + {'a1B2' * 12!r})")
     assert runs.replay("run", RUN[1:], launch=Launch(output="capture")).output.startswith("REDACTED-secret-")
+
+
+def test_a_crashed_exporters_file_that_was_never_written_names_the_way_to_a_recording(cli, provider):
+    write_app("""
+import spanreel
+from opentelemetry.sdk.trace import TracerProvider
+
+if "--traced" in sys.argv:
+    spanreel.DuckDBSpanExporter("job.duckdb")
+    spanreel.instrument(tracer_provider=TracerProvider())
+ask("alpha")
+os._exit(0)
+""")
+    subprocess.run([*RUN[1:], "--traced"], check=True)
+    provider.stop()
+    advice = "spanreel export job.duckdb -o run.duckdb"
+    assert advice in " ".join(cli("replay", "job.duckdb", *RUN).err.split())
+    with pytest.raises(spanreel.ReplayMismatch, match=advice), spanreel.session("job.duckdb", "replay"):
+        exec(APP + "ask('alpha')", {})
+    assert cli(*advice.split()[1:]).code == cli("replay", "run.duckdb", *RUN).code == 0
