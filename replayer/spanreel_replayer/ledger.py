@@ -31,6 +31,7 @@ class Ledger:
         """This process's part of `with ledger:`."""
         self._depth = 0
         self._file_lock: Any = None
+        self._file_lock_pid: int | None = None
         self._holds_file = False
         self._is_in_between = False
         """While the file is being taken or given back. A finalizer may end a span just then."""
@@ -112,7 +113,8 @@ class Ledger:
         if not path.exists():  # the session has ended, and this process outlived it
             self._log = None
             return
-        self._file_lock = self._file_lock or FileLock(f"{path}.lock", thread_local=False)
+        if self._file_lock_pid != os.getpid():  # uWSGI forks without running any hook
+            self._file_lock, self._file_lock_pid = FileLock(f"{path}.lock", thread_local=False), os.getpid()
         self._file_lock.acquire(poll_interval=0.001)
         self._holds_file = True
         with path.open("r+b") as log:

@@ -17,6 +17,7 @@ from spanreel_replayer.launcher import commands, reports, runs
 from spanreel_replayer.launcher.process import Launch
 from tests.launcher.conftest import APP, RUN, write_app
 from tests.support.spans import span
+from tests.support.systems import posix_only
 
 TWO_CALLS = "ask('alpha')\nask('beta')"
 
@@ -304,3 +305,20 @@ os._exit(0)
     with pytest.raises(spanreel.ReplayMismatch, match=advice), spanreel.session("job.duckdb", "replay"):
         exec(APP + "ask('alpha')", {})
     assert cli(*advice.split()[1:]).code == cli("replay", "run.duckdb", *RUN).code == 0
+
+
+@posix_only
+def test_workers_that_a_server_forks_in_compiled_code_share_the_session(cli, provider):
+    write_app("""
+import ctypes
+
+ask("warm-up")
+for number in range(3):
+    if not ctypes.PyDLL(None).fork():
+        ask(f"worker {number}")
+        os._exit(0)
+    assert os.wait()[1] == 0
+""")
+    assert cli("record", "run", *RUN).code == 0
+    provider.stop()
+    assert "4 replayed" in (replayed := cli("replay", "run")).out + replayed.err and replayed.code == 0
