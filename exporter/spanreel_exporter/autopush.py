@@ -46,7 +46,8 @@ def push_new_files(store: Store, url: str, timeout: float | None) -> None:
 def _python() -> str:
     """Where a server embeds Python, as uWSGI does, `sys.executable` is that server."""
     installed = Path(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
-    return sys.executable if "python" in Path(sys.executable).name.lower() else str(installed)
+    is_embedded = "python" not in Path(sys.executable).name.lower() and installed.exists()
+    return str(installed) if is_embedded else sys.executable
 
 
 def _run_child(files: list[str], url: str, timeout: float) -> None:

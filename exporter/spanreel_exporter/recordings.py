@@ -55,10 +55,11 @@ def find_recording(name: str | os.PathLike[str], options: Options) -> Path:
 
 def spooled_hint(path: Path) -> str:
     """For a file that an exporter has yet to write, as its process is still running or was killed."""
-    if not any(spool_folder(path).glob(f"*{SPOOL_SUFFIX}")):
-        return ""
-    command = shlex.join(["spanreel", "export", str(path), "-o", f"run{path.suffix}"])
-    return f" An exporter's spans for it are still in a spool. `{command}` makes a recording of them."
+    with suppress(OSError):  # the folder's name is longer than the file's, and may be too long
+        if any(spool_folder(path).glob(f"*{SPOOL_SUFFIX}")):
+            command = shlex.join(["spanreel", "export", str(path), "-o", f"{path.stem}-run{path.suffix}"])
+            return f" An exporter's spans for it are still in a spool. `{command}` makes a recording of them."
+    return ""
 
 
 def all_recordings(folder: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from spanreel_instrumentation.patching import Patches, Wrapper
 from spanreel_instrumentation.seams.driver import is_telemetry, sending, sent_as
 from spanreel_replayer import registry
 from spanreel_replayer.hosts import is_loopback
+from spanreel_replayer.phrases import allowing
 
 if TYPE_CHECKING:
     from spanreel_replayer.director import Director
@@ -41,7 +42,7 @@ def check(host: str, port: int | None) -> None:
     names = _names_of.get(host, set()) | {host}
     for session in _guarding():
         if not any(session.hosts.allows(name, port) for name in names):
-            raise session.block(f"{host}:{port}", f'add it with allow_hosts=["default", "{host}"]')
+            raise session.block(f"{host}:{port}", f"add it with {allowing(host)}")
 
 
 def _is_address(host: str) -> bool:

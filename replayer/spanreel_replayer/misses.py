@@ -27,7 +27,7 @@ from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
 from spanreel_replayer.keys import placeholder_variable
 from spanreel_replayer.matching import Matcher
-from spanreel_replayer.phrases import called
+from spanreel_replayer.phrases import allowing, called
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.report import CallResult, Miss, Outcome, Reason
 from spanreel_replayer.volatile import PRESETS
@@ -93,7 +93,7 @@ class Explainer:
     def explain_background(self, asked: Asked) -> CallResult:
         result = self.explain(asked, None)
         assert result.miss and asked.request
-        allow = f'allow_hosts=["default", "{address_of(asked.request.url)[0]}"]'
+        allow = allowing(address_of(asked.request.url)[0])
         result.miss.fix = (
             f"if this is a tracer's upload or the like, set {allow}; otherwise, {result.miss.fix}"
         )

@@ -1,4 +1,4 @@
-"""How messages name a call and a file."""
+"""How messages name a call, a file and a setting."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,3 +14,8 @@ def shown(path: Path) -> str:
 
 def called(category: str, label: str, step: int | None) -> str:
     return f"The {_NOUNS[category]} {label}" if step is None else f"Step {step} ({_NOUNS[category]} {label})"
+
+
+def allowing(host: str) -> str:
+    """The setting that adds a host. A list without `default` would replace the usual ones."""
+    return f'allow_hosts=["default", "{host}"]'

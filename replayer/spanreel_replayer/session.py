@@ -196,6 +196,8 @@ class Session(Block):
             problem = problem or error
         if self._kept_at is None or self._kept_at.is_file():
             director.journal.remove()
+        if ambient.runner.on_conclusion:
+            ambient.runner.on_conclusion(self)
         if self._lazy_result and not (calls or problem):
             warnings.warn(
                 f"The session {self.name!r} ended with no call, and its function returned a "
@@ -204,8 +206,6 @@ class Session(Block):
                 SpanreelWarning,
                 stacklevel=4,
             )
-        if ambient.runner.on_conclusion:
-            ambient.runner.on_conclusion(self)
         for doubt in () if failed or problem else verdict.doubts(director):
             warnings.warn(doubt, SpanreelWarning, stacklevel=3)
         return problem and ambient.runner.catchable(problem)

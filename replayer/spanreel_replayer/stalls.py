@@ -40,9 +40,8 @@ class StallWatch:
         self._has_call_under_way, self._first_error = has_call_under_way, first_error
         self._owner = threading.get_ident()
         self._others = set(threading.enumerate())
-        self._interrupts = (
-            ambient.runner.interrupts_stalls or _IS_UNATTENDED
-        ) and _can_interrupt_this_thread()
+        may_interrupt = ambient.runner.interrupts_stalls or _IS_UNATTENDED
+        self._interrupts = may_interrupt and _can_interrupt_this_thread()
         self._started, self._closed = threading.Lock(), threading.Event()
         self._halted_here = False
         _watches.append(self)

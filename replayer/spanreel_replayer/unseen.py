@@ -8,6 +8,7 @@ from spanreel_instrumentation.providers import provider_at
 from spanreel_instrumentation.seams.driver import sending
 from spanreel_replayer import registry
 from spanreel_replayer.guard import host_and_port
+from spanreel_replayer.phrases import allowing
 
 if TYPE_CHECKING:
     from spanreel_replayer.director import Director
@@ -48,7 +49,7 @@ def _leave_python(package: str, wrapped: Any, _: Any, args: Any, kwargs: Any) ->
     for session in registry.possible_sessions():
         is_allowed = session.hosts.allows(package, None)
         if session.is_offline() and not is_allowed:
-            fix = f'let it go live with allow_hosts=["default", "{package}"]'
+            fix = f"let it go live with {allowing(package)}"
             raise session.block(f"a model through {package}", fix)
         _note(session, package, is_allowed)
     return wrapped(*args, **kwargs)

@@ -300,11 +300,11 @@ os._exit(0)
 """)
     subprocess.run([*RUN[1:], "--traced"], check=True)
     provider.stop()
-    advice = "spanreel export job.duckdb -o run.duckdb"
+    advice = "spanreel export job.duckdb -o job-run.duckdb"
     assert advice in " ".join(cli("replay", "job.duckdb", *RUN).err.split())
     with pytest.raises(spanreel.ReplayMismatch, match=advice), spanreel.session("job.duckdb", "replay"):
         exec(APP + "ask('alpha')", {})
-    assert cli(*advice.split()[1:]).code == cli("replay", "run.duckdb", *RUN).code == 0
+    assert cli(*advice.split()[1:]).code == cli("replay", "job-run.duckdb", *RUN).code == 0
 
 
 @posix_only
