@@ -1,25 +1,21 @@
 """Random ids from a source of Spanreel's own. Tests seed `random` and mock `uuid4`, to fix their prompts."""
 
-from os import getpid
-from random import Random
+import os
+import random
 
-from spanreel_instrumentation.frozen import real_clock
+from spanreel_instrumentation.timing import counter_ns
 
-_time_ns = real_clock("time_ns")
-_random = Random()
-_seeded_in: tuple[int, int] | None = None
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
 
 
 def _random_bits(bits: int) -> int:
-    """Seeds anew in each process and second: uWSGI's fork and a machine's snapshot copy the state unseen.
+    """Mixes the time in, as uWSGI's fork and a machine's snapshot copy the generator with no hook run.
 
-    Asking the system for each id would let other threads run, and so change the order of a replay.
+    An odd factor keeps the result uniform. `os.urandom` would let other threads run, and reorder a replay.
     """
-    global _seeded_in
-    if (here := (getpid(), _time_ns() // 10**9)) != _seeded_in:
-        _random.seed()
-        _seeded_in = here
-    return _random.getrandbits(bits)
+    return _random.getrandbits(bits) * (2 * counter_ns() + 1) & ((1 << bits) - 1)
 
 
 def new_id(bits: int = 128) -> str:
