@@ -10,6 +10,9 @@ from pathlib import Path
 
 from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
 from spanreel_instrumentation.ids import new_id
+from spanreel_instrumentation.timing import counter_ns
+
+_BETWEEN_LOOKS_NS = 10_000_000
 
 
 def new_spool_path(folder: Path) -> Path:
@@ -19,7 +22,7 @@ def new_spool_path(folder: Path) -> Path:
 class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.size, self._pid = 0, os.getpid()
+        self.size, self._pid, self._next_look_ns = 0, os.getpid(), 0
         self._lock = threading.RLock()  # a finalizer may end a span while its thread writes another
         # Not the built-in `open`, which the test that is being recorded may have mocked.
         self._file = io.open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600))  # noqa: SIM115, UP020
@@ -47,6 +50,10 @@ class Spool:
 
     @property
     def is_deleted(self) -> bool:
+        """It may be 10 ms late to say so: in a burst of spans, asking for each would slow the calls."""
+        if (now_ns := counter_ns()) < self._next_look_ns:
+            return False
+        self._next_look_ns = now_ns + _BETWEEN_LOOKS_NS
         return os.fstat(self._file.fileno()).st_nlink < self._links
 
     def sync(self) -> None:

@@ -154,10 +154,11 @@ def test_a_failed_write_tears_no_line_and_loses_nothing():
 @pytest.mark.parametrize("has_open_spool", [False, pytest.param(True, marks=posix_only)])
 def test_a_store_that_is_deleted_under_a_running_service_comes_back(has_open_spool):
     writer = writer_for("traces")
-    write(writer, call(0))
+    write(writer, call(0), call(2))
     if not has_open_spool:
         writer.flush(30)
     shutil.rmtree("traces")
+    time.sleep(0.01)
     write(writer, call(1))
     writer.close()
     assert names("traces") == ["call 1"]
