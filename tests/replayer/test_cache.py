@@ -286,7 +286,7 @@ def test_a_call_with_an_iterator_is_not_cached(lazy, monkeypatch):
     total = spanreel.cached(lambda columns: sum(columns["price"]))
     with pytest.warns(spanreel.SpanreelWarning, match="'columns' holds an iterator") as warned:
         assert [total({"price": lazy(numbers)}) for numbers in ([1, 2], [3, 4])] == [3, 7]
-    assert warned[0].filename == __file__
+    assert warned.pop(spanreel.SpanreelWarning).filename == __file__
     monkeypatch.setenv("SPANREEL_MODE", "replay")
     with pytest.raises(spanreel.ReplayMismatch, match="give it a list"):
         total({"price": lazy([1, 2])})

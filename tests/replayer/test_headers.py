@@ -1,7 +1,6 @@
 """Request headers that are parameters of a call."""
 
 import json
-import warnings
 from pathlib import Path
 
 import anthropic
@@ -118,11 +117,10 @@ def test_a_secret_in_such_a_header_is_neither_a_change_nor_shown(chat):
         fetch("tag-1")
     with chat.replay(**options):
         fetch("tag-1")
-    with warnings.catch_warnings(record=True, action="always") as caught, chat.replay(**options):
+    with pytest.warns(spanreel.SpanreelWarning) as caught, chat.replay(**options):
         fetch("tag-2")
-    assert [("REDACTED" in str(each.message), "tag-" in str(each.message)) for each in caught] == [
-        (True, False)
-    ]
+    [message] = [str(each.message) for each in caught if each.category is spanreel.SpanreelWarning]
+    assert "REDACTED" in message and "tag-" not in message
 
 
 def test_a_header_that_a_cassette_left_out_is_no_change(chat, cli):

@@ -114,7 +114,7 @@ async def test_it_warns_of_a_result_whose_calls_would_come_after_it(chat, kind):
     }[kind]
     with pytest.warns(spanreel.SpanreelWarning, match=f"no call, and its function returned a {kind}") as seen:
         spanreel.session("early")(make)()
-    assert seen[0].filename == __file__
+    assert seen.pop(spanreel.SpanreelWarning).filename == __file__
 
 
 @pytest.mark.filterwarnings("error")

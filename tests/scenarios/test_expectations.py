@@ -254,7 +254,7 @@ def test_a_misspelled_tool_does_not_pass_in_silence(serve, recwarn):
     assert not [each for each in recwarn if each.category is spanreel.SpanreelWarning]
     with pytest.warns(spanreel.SpanreelWarning, match="Did you mean 'delete_account'") as caught:
         spanreel.expect(run, tool_not_called="delete_acount")
-    assert caught[0].filename == __file__
+    assert caught.pop(spanreel.SpanreelWarning).filename == __file__
 
 
 def test_an_untraced_tool_s_error_is_read_from_the_next_request(serve):
@@ -383,7 +383,7 @@ def test_nor_on_a_reply_that_it_cannot_read(recwarn):
             assert not [each for each in recwarn if each.category is spanreel.SpanreelWarning]
             with pytest.warns(spanreel.SpanreelWarning, match=url) as caught:
                 spanreel.expect(run, tool_not_called="refund")
-            assert caught[0].filename == __file__
+            assert caught.pop(spanreel.SpanreelWarning).filename == __file__
     with session() as run:
         post("/v1/images/generations", {})
         post("/workspaces/1/invoke/v1/messages/count_tokens", {})
