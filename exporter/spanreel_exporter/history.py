@@ -8,11 +8,10 @@ from pathlib import Path
 from spanreel_exporter.files import LOCAL_STORE, private_folder
 from spanreel_exporter.lines import SPOOL_SUFFIX, encode
 from spanreel_exporter.spool import Spool, new_spool_path
-from spanreel_exporter.store import Store, modified, total_size
+from spanreel_exporter.store import Store, idle_spools, total_size
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
-from spanreel_instrumentation.timing import now_s
 
 HISTORY = LOCAL_STORE / "history"
 
@@ -35,7 +34,7 @@ def add_to_history(folder: Path, spans: list[Span]) -> None:
 
 def _compact_idle_spools(folder: Path) -> None:
     """Seldom, as it loads DuckDB. A process that still has such a spool starts another."""
-    idle = [path for path in folder.glob(f"*{SPOOL_SUFFIX}") if modified(path) < now_s() - _IDLE_SECONDS]
+    idle = idle_spools(folder, _IDLE_SECONDS)
     if len(idle) < _MANY_SPOOLS and total_size(idle) < _MANY_BYTES:
         return
     from spanreel_exporter.compaction import compact

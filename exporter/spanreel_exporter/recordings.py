@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from spanreel_exporter.lines import SPOOL_SUFFIX
+from spanreel_exporter.spool import spools_in
 from spanreel_exporter.store import spool_folder
 from spanreel_exporter.tracefile import SUFFIXES, read_rows, read_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
@@ -56,7 +56,7 @@ def find_recording(name: str | os.PathLike[str], options: Options) -> Path:
 def spooled_hint(path: Path) -> str:
     """For a file that an exporter has yet to write, as its process is still running or was killed."""
     with suppress(OSError):  # the folder's name is longer than the file's, and may be too long
-        if any(spool_folder(path).glob(f"*{SPOOL_SUFFIX}")):
+        if spools_in(spool_folder(path)):
             command = shlex.join(["spanreel", "export", str(path), "-o", f"{path.stem}-run{path.suffix}"])
             return f" An exporter's spans for it are still in a spool. `{command}` makes a recording of them."
     return ""

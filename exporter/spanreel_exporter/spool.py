@@ -19,6 +19,10 @@ def new_spool_path(folder: Path) -> Path:
     return folder / f"{os.getpid()}-{new_id()}{SPOOL_SUFFIX}"
 
 
+def spools_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SPOOL_SUFFIX}"))
+
+
 class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from spanreel_exporter.files import private_folder
-from spanreel_exporter.lines import SPOOL_SUFFIX
+from spanreel_exporter.spool import spools_in
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.ids import new_id
@@ -63,7 +63,7 @@ class Store:
         private_folder(self.spool_folder)
 
     def spools(self) -> list[Path]:
-        return sorted(self.spool_folder.glob(f"*{SPOOL_SUFFIX}"))
+        return spools_in(self.spool_folder)
 
     def files(self) -> list[Path]:
         if self.is_folder:
@@ -96,6 +96,11 @@ class Store:
 
 def spool_folder(store: Path) -> Path:
     return store.with_name(f".{store.name}.spool") if store.suffix in SUFFIXES else store / "spool"
+
+
+def idle_spools(folder: Path, seconds: float) -> list[Path]:
+    since = now_s() - seconds
+    return [spool for spool in spools_in(folder) if modified(spool) < since]
 
 
 def total_size(paths: Iterable[Path]) -> int:

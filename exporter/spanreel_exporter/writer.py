@@ -10,10 +10,9 @@ from spanreel_exporter.autopush import push_new_files
 from spanreel_exporter.compaction import compact, spool_lock
 from spanreel_exporter.lines import MAX_LINE_BYTES, encode
 from spanreel_exporter.spool import Spool, new_spool_path
-from spanreel_exporter.store import Store, modified, sync_folder, total_size
+from spanreel_exporter.store import Store, idle_spools, sync_folder, total_size
 from spanreel_instrumentation.errors import SpanreelError, internal_fault, logger
 from spanreel_instrumentation.span import Span
-from spanreel_instrumentation.timing import now_s
 
 _WARNING_SECONDS = 60
 _RETRY_SECONDS = 1
@@ -83,8 +82,8 @@ class Writer:
     def catch_up(self) -> None:
         """For a new process. Where each lives for one job and ends in `os._exit`, none would ever compact."""
         try:
-            overdue = now_s() - 2 * self.store.limits.spool_seconds
-            if sum(modified(spool) < overdue for spool in self.store.spools()) >= _MANY_SPOOLS:
+            overdue = idle_spools(self.store.spool_folder, 2 * self.store.limits.spool_seconds)
+            if len(overdue) >= _MANY_SPOOLS:
                 self.flush(_EXIT_SECONDS)
         except Exception:  # as when blockbuster forbids file work here
             self.compact_soon()

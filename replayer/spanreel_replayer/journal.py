@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Protocol
 
 from spanreel_exporter.files import LOCAL_STORE, private_folder
-from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, encode, read_lines
-from spanreel_exporter.spool import Spool, new_spool_path
+from spanreel_exporter.lines import DRAFTS_SUFFIX, encode, read_lines
+from spanreel_exporter.spool import Spool, new_spool_path, spools_in
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.bulk import in_bulk
@@ -102,7 +102,7 @@ class Journal:
     def _read_children(self) -> list[Span]:
         if self._of_children is not None or self._folder is None:
             return self._of_children or []
-        paths = self._folder.glob(f"*{SPOOL_SUFFIX}")
+        paths = spools_in(self._folder)
         return [
             span for path in paths if not path.name.startswith(f"{self._owner}-") for span in read_lines(path)
         ]

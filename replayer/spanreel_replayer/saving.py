@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from spanreel_exporter.files import make_private, taking_turns
-from spanreel_exporter.lines import HEADER, SPOOL_SUFFIX
+from spanreel_exporter.lines import HEADER
+from spanreel_exporter.spool import spools_in
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
@@ -91,8 +92,4 @@ def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:
         save(path, spans)
         make_private(path)
         return path
-    return (
-        folder
-        if any(spool.stat().st_size > len(HEADER) for spool in folder.glob(f"*{SPOOL_SUFFIX}"))
-        else None
-    )
+    return folder if any(spool.stat().st_size > len(HEADER) for spool in spools_in(folder)) else None

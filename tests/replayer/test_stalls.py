@@ -123,20 +123,29 @@ def test_so_does_a_wait_that_may_yet_be_answered(chat, through):
     test_the_wait_ends_with_the_mismatch(chat, through)
 
 
+def answers_of_a_slow_thread(url, delay):
+    """It asks what was recorded, after another thread has asked something else."""
+
+    def slow_worker():
+        delay()
+        work(url, "hello", result)
+
+    result, answers = Future(), []
+    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
+        threading.Thread(target=slow_worker).start()
+        threading.Thread(target=work, args=(url, "goodbye", Future())).start()
+        answers.append(result.result(30))
+    return answers
+
+
 @with_signals
 def test_a_thread_that_computes_is_waited_for_however_long(chat):
     def compute():
         end = time.thread_time() + 2 * stalls.TIMES_AS_LONG_IN_DOUBT * PATIENCE_S
         while time.thread_time() < end:
             pass
-        work(chat.url, "hello", result)
 
-    result, answers = Future(), []
-    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
-        threading.Thread(target=compute).start()
-        threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
-        answers.append(result.result(30))
-    assert len(answers) == 1
+    assert len(answers_of_a_slow_thread(chat.url, compute)) == 1
 
 
 @with_signals
@@ -176,16 +185,7 @@ def test_outside_a_test_runner_it_is_logged_once_and_the_wait_goes_on(chat, thro
 
 def test_the_session_stays_open_for_a_thread_that_is_still_at_work(chat, monkeypatch):
     monkeypatch.setattr(stalls, "TIMES_AS_LONG_IN_DOUBT", 300)
-
-    def slow_worker():
-        time.sleep(8 * PATIENCE_S)
-        work(chat.url, "hello", result)
-
-    result, answers = Future(), []
-    with pytest.raises(spanreel.ReplayMismatch), spanreel.session("r"):
-        threading.Thread(target=slow_worker).start()
-        threading.Thread(target=work, args=(chat.url, "goodbye", Future())).start()
-        answers.append(result.result(30))
+    answers = answers_of_a_slow_thread(chat.url, lambda: time.sleep(8 * PATIENCE_S))
     assert len(answers) == len(chat.provider.requests) == 1
 
 
