@@ -1,5 +1,6 @@
 """Two runs side by side."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,12 +8,15 @@ from typing import Literal
 from rapidfuzz.distance import Indel
 
 from spanreel_analytics.library import Totals
-from spanreel_analytics.texts import call_fields
+from spanreel_analytics.texts import call_fields, in_one_spelling
 from spanreel_analytics.tree import Node, span_tree
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.diffs import word_diff
 from spanreel_instrumentation.prices import Prices
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
+
+_JSON_FIELDS = ("tools", "arguments", "result", "request")
+_MESSAGE_FIELD = re.compile(r"instructions|message \d+ \((.*)\)")
 
 
 @dataclass
@@ -109,10 +113,26 @@ def _moved(old: Sequence[Hashable], new: Sequence[Hashable], partners: dict[int,
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    """Leaves out the messages that both have, which an added one or another API only numbers otherwise."""
+    old_rest, new_rest = dict(old), dict(new)
+    (old_names, old_messages), (new_names, new_messages) = _messages(old), _messages(new)
+    for old_at, new_at in _align(old_messages, new_messages):
+        del old_rest[old_names[old_at]], new_rest[new_names[new_at]]
+    return _word_diffs(old_rest, new_rest) or _word_diffs(old, new)
+
+
+def _word_diffs(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
     return {name: diff for name in old | new if (diff := word_diff(old.get(name, ""), new.get(name, "")))}
 
 
+def _messages(fields: dict[str, str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """The names of the fields that are messages, and each one's role and text."""
+    found = list(filter(None, map(_MESSAGE_FIELD.fullmatch, fields)))
+    return [each[0] for each in found], [(each[1] or "system", fields[each[0]]) for each in found]
+
+
 def _fields(span: Span, has_payloads: bool) -> dict[str, str]:
-    if has_payloads:
-        return call_fields(span)
-    return call_fields(span.without_payloads()) | {"content": span.attributes.get(attr.DIGEST, "")}
+    if not has_payloads:
+        return call_fields(span.without_payloads()) | {"content": span.attributes.get(attr.DIGEST, "")}
+    fields = call_fields(span)
+    return fields | {name: in_one_spelling(fields[name]) for name in _JSON_FIELDS if name in fields}

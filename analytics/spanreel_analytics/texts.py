@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.model import text_of
 from spanreel_instrumentation.span import Span
 
@@ -50,7 +51,7 @@ def _parameters(span: Span) -> dict[str, str]:
         return {
             name: json.dumps(value, sort_keys=True, ensure_ascii=False)
             for name, value in sorted(body.items())
-            if name not in _NEUTRAL_FIELDS
+            if name not in _NEUTRAL_FIELDS or (name == "prompt" and isinstance(value, dict))  # a stored one
         }
     prefix = attr.REQUEST_PARAMETER_PREFIX
     return {
@@ -79,6 +80,13 @@ def message_texts(messages: str | None) -> list[tuple[str, str]]:
             for message in json.loads(messages or "[]")
         ]
     return [("messages", str(messages))]
+
+
+def in_one_spelling(text: str) -> str:
+    """JSON with its keys sorted and no spaces, and other text as it is."""
+    with suppress(ValueError, RecursionError):
+        return canonical_text(parse_json(text))
+    return text
 
 
 def parts_text(parts: str) -> str:

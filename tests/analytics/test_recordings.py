@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import shlex
 import subprocess
@@ -16,6 +17,8 @@ from spanreel_analytics.comparison import compare_runs
 from spanreel_analytics.tree import flow
 from spanreel_exporter import history
 from spanreel_exporter.tracefile import read_spans
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.model import text_part
 from tests.support.spans import llm, save, session, span, tool
 from tests.support.systems import IS_POSIX, posix_only
 
@@ -114,6 +117,39 @@ def test_diff_names_the_first_divergence(cli):
     assert "+$0.0000" in result.out
     assert "terse" not in result.out + cli("diff", "a", "b", "--format", "json").out
     assert cli("diff", "a", "b", "--show-payloads").out.count("Be [-helpful-] {+terse, and never") == 1
+
+
+def test_key_order_is_no_difference():
+    def run(**values):
+        offered = llm(prompt="Hi", extra={attr.TOOL_DEFINITIONS: json.dumps([values])})
+        return [offered, tool(arguments=values, result=values, at=1)]
+
+    assert not compare_runs(run(a=1, b=2), run(b=2, a=1)).divergence
+    assert [step.status for step in compare_runs(run(a=1, b=2), run(b=1, a=2)).steps] == ["changed"] * 2
+
+
+def test_only_the_messages_that_differ_are_named():
+    def changes(old, new):
+        return compare_runs([old], [new]).steps[0].changes
+
+    def call(*texts, **columns):
+        messages = [{"role": text.split()[0], "parts": [text_part(text)]} for text in texts]
+        return llm(extra={attr.INPUT_MESSAGES: json.dumps(messages)}, **columns)
+
+    old = call("system rule", "user one", "assistant two")
+    added = call("system rule", "user example", "user one", "assistant two")
+    assert changes(old, added) == {"message 1 (user)": "{+user example+}"}
+    apart = call("user one", "assistant two", system="system rule", model="claude")
+    assert list(changes(old, apart)) == ["model", "served model"]
+    assert "instructions" in changes(old, call("user one", "assistant two", system="system rule"))
+
+
+def test_another_version_of_a_stored_prompt_is_a_difference():
+    def run(version):
+        body = {"input": "Hi", "prompt": {"id": "pmpt_1", "version": version}}
+        return [llm(prompt="Hi", extra={attr.REQUEST_BODY: json.dumps(body)})]
+
+    assert list(compare_runs(run("1"), run("2")).divergence.changes) == ["prompt"]
 
 
 @pytest.mark.parametrize(
