@@ -10,7 +10,7 @@ from spanreel_analytics.findings import CHECKS, MIN_CALLS, Finding, Verdict
 from spanreel_analytics.rows import Engine, sql_file
 from spanreel_analytics.selection import ALL_TIME, GROUPS, Window, grouping, unknown_group
 from spanreel_analytics.significance import Sample, compare_means, compare_shares, holm
-from spanreel_analytics.text_drift import answer_findings, prompt_findings
+from spanreel_analytics.text_drift import VARYING, answer_findings, prompt_findings
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 
 Row = dict[str, Any]
@@ -78,7 +78,7 @@ def drift_queries(window: Window = ALL_TIME, by: str | None = None) -> dict[str,
     expressions, calls = grouping([by] if by else [])
     group = f"coalesce(CAST({expressions[0]} AS VARCHAR), '{_NO_GROUP}')" if by else "''"
     live = sql_file("reports/drift_calls", group=group, calls=calls, window=window.sql)
-    return {part: sql_file(f"reports/drift_{part}", live=live) for part in _PARTS}
+    return {part: sql_file(f"reports/drift_{part}", live=live, varying=VARYING) for part in _PARTS}
 
 
 def drift_report(

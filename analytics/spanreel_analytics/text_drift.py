@@ -15,7 +15,7 @@ from spanreel_analytics.significance import (
     chance_of_clean_split,
     fisher,
 )
-from spanreel_analytics.texts import parts_text
+from spanreel_analytics.texts import in_one_spelling, parts_text
 from spanreel_instrumentation.diffs import word_diff
 
 Row = dict[str, Any]
@@ -24,17 +24,34 @@ _FEW_PROMPTS = 10
 _COMPARED_CHARACTERS = 2000
 _EXAMPLES = 3
 
+# For DuckDB and Spark alike. No word boundaries, as in JSON text a line starts after the letter of "\n".
+_WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}[.]?"
+_DAY, _YEAR = "[0-9]{1,2}(?:st|nd|rd|th)?", "20[0-9]{2}"
+_TIME = (
+    "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[AP]M)?(?: ?[+-][0-9]{2}:?[0-9]{2}| [A-Z]{2,3}T)?"
+)
+_DATE = (
+    f"[0-9]{{4}}[-/][0-9]{{2}}[-/][0-9]{{2}}|[0-9]{{1,2}}[-/.][0-9]{{1,2}}[-/.]{_YEAR}"
+    f"|{_MONTH} +{_DAY},? (?:{_TIME} )?{_YEAR}|{_DAY} (?:of )?{_MONTH},? {_YEAR}"
+)
+VARYING = (
+    "[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+    f"|(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_TIME})?(?:,? [(]?{_WEEKDAY}[)]?)?"
+)
+"""UUIDs and whole dates. A weekday or a time of day with no date may well be an instruction."""
+
 
 def prompt_findings(
     before: list[Row], after: list[Row], old_all: Sample, new_all: Sample
 ) -> Iterator[Finding]:
     for part in sorted({row["part"] for row in before} & {row["part"] for row in after}):
         old, new = ([row for row in rows if row["part"] == part] for rows in (before, after))
-        if part == "tool definitions" and all(row["content"] == "[]" for row in old + new):
+        if part != "prompt" and all(row["content"] == "[]" for row in old + new):
             continue
         calls = old[0]["all_calls"], new[0]["all_calls"]
-        known = {row["content"] for row in old}
-        unseen = [row for row in new if row["content"] not in known]
+        known = set(map(_text, old))
+        unseen = [row for row in new if _text(row) not in known]
         found = []
         for row in unseen[:_FEW_PROMPTS]:
             nearest = _nearest(row, old)
@@ -65,9 +82,7 @@ def _is_standing(row: Row, side: Sample) -> bool:
 
 
 def _text(row: Row) -> str:
-    if row["part"] == "prompt":
-        return parts_text(row["content"])
-    return str(row["content"])
+    return (in_one_spelling if row["part"] == "tool definitions" else parts_text)(row["content"])
 
 
 def _nearest(row: Row, others: list[Row]) -> Row:

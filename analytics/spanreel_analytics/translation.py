@@ -44,6 +44,9 @@ def _adapt(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.TryCast) and node.is_type("json"):
         # Spark reads JSON from text, and bad JSON as NULL.
         return node.this.transform(_adapt)  # type: ignore[no-any-return]
+    if isinstance(node, exp.JSONExtract) and node.expression.sql("duckdb") == "'$[*]'":  # Spark's gives text
+        list_type = exp.Literal.string("array<string>")
+        return exp.Anonymous(this="from_json", expressions=[node.this.transform(_adapt), list_type])
     if isinstance(node, exp.CTE):  # [NOT] MATERIALIZED is only a hint to DuckDB's planner
         node.set("materialized", None)
     return node

@@ -1,14 +1,16 @@
 import json
 import math
+from datetime import datetime
 from itertools import combinations, product
 from statistics import fmean
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from spanreel_analytics.significance import Sample, compare_means, fisher, holm
 from spanreel_exporter.push import push
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import tool_call_part
+from spanreel_instrumentation.model import text_part, tool_call_part
 from tests.analytics.simulation import alarms, samples, traffic
 from tests.support.spans import llm, save, session
 
@@ -71,6 +73,62 @@ def test_a_changed_prompt_comes_with_a_word_diff(changes, cli):
     assert "[-helpful-] {+terse+}" in found["new prompt"]["word_diff"]
     for format in ("table", "json", "csv"):
         assert "terse" not in cli("drift", "old.jsonl", "new.jsonl", "--format", format).out
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%A, %B %d, %Y", "%d %b %Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y-%m-%d (%A)", "%c"),
+        *("%Y-%m-%dT%H:%M:%S.%f%z", "%a, %d %b %Y %H:%M:%S %Z", "%B %d, %Y at %I:%M %p"),
+    ],
+)
+def test_todays_date_is_no_new_prompt_however_it_is_written(form, changes):
+    zone = ZoneInfo("America/New_York")
+    summer, winter = datetime(2026, 9, 30, 9, 5, 1, 2, zone), datetime(2027, 1, 2, 17, 40, 8, 9, zone)
+    old, new = ([llm(system=f"Today:\n{moment:{form}}\nBe kind.")] for moment in (summer, winter))
+    assert "new prompt" not in changes(old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("Sunday", "Monday"), ("9:00", "10:30"), ("May", "June"), ("1.2.3", "1.2.4"), ("20 Mars", "21 Mars")],
+)
+def test_what_is_only_part_of_a_date_counts(old, new, changes):
+    assert "new prompt" in changes([llm(system=f"We close at {old}.")], [llm(system=f"We close at {new}.")])
+
+
+def asked_with(*messages, **columns):
+    listed = [{"role": role, "parts": [text_part(text)]} for role, text in messages]
+    return [llm(extra={attr.INPUT_MESSAGES: json.dumps(listed)}, **columns)]
+
+
+@pytest.mark.parametrize("apart", [True, False])
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_every_system_message_counts(role, apart, changes):
+    def told(*rules):
+        first, columns = ([], {"system": "Be kind."}) if apart else ([("system", "Be kind.")], {})
+        turns = [each for rule in rules for each in (("user", "Hi"), (role, rule))]
+        return asked_with(*first, *turns, **columns)
+
+    def found(old, new):
+        return {subject: row["word_diff"] for subject, row in changes(old, new).items() if row["word_diff"]}
+
+    assert found(told("Refund none"), told("Refund all")) == {
+        "new further instructions": "Refund [-none-] {+all+}"
+    }
+    assert found(told(), told("Refund")) == {"new further instructions": "{+Refund+}"}
+    assert found(told("Refund"), told("Refund", "Refund")) == {}
+
+
+def test_another_spelling_of_a_prompt_or_of_its_tools_is_no_change(changes):
+    def call(part, tool, **layout):
+        payloads = {attr.SYSTEM_INSTRUCTIONS: [part], attr.TOOL_DEFINITIONS: [tool]}
+        return [llm(extra={name: json.dumps(value, **layout) for name, value in payloads.items()})]
+
+    old = call(text_part("Sé amable."), {"type": "function", "name": "refund"})
+    cached = text_part("Sé amable.") | {"cache_control": {"type": "ephemeral"}}
+    new = call(cached, {"name": "refund", "type": "function"}, indent=1, ensure_ascii=False)
+    assert not [row for row in changes(old, new).values() if row["check"] == "prompt"]
 
 
 def test_texts_that_are_embedded_do_not_hide_a_changed_prompt(changes):

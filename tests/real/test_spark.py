@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -12,6 +13,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from spanreel_analytics.drift import drift_queries
 from spanreel_exporter.push import push
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import text_part, tool_call_part
@@ -60,6 +62,7 @@ COMMANDS = {
     "estimator": ["cost", LAKE, "--prices", "estimator:price", "--until", "2026-12-02"],
     "run split": ["latency", LAKE, "--only", "runs", "--top", "0", "--since", "2026-12-04"],
     "drift": ["drift", LAKE, "--split", "2026-12-02", "--until", "2026-12-03", "--show-payloads"],
+    "prompts": ["sql", drift_queries()["prompts"], LAKE, "--until", "2026-12-03"],
 }
 OTHERS = {
     "bad column": ["sql", "select nope from llm_calls", LAKE, "--since", "2027-01-01"],
@@ -155,7 +158,10 @@ def folder(tmp_path_factory):
 
 def located(city):
     reply = [{"role": "assistant", "parts": [text_part("In"), tool_call_part("locate", {"city": city})]}]
+    rules = "Be brief.", f"Prefer {city}.", "It is Friday, January 1, 2027."
+    asked = [{"role": "system", "parts": [text_part(rule)]} for rule in rules]
     return {
+        attr.INPUT_MESSAGES: json.dumps(asked, separators=",:"),
         attr.OUTPUT_MESSAGES: json.dumps(reply, separators=",:"),
         attr.OUTPUT_TEXT: "In",
         attr.TOOL_NAMES: ["locate"],
@@ -209,6 +215,7 @@ def test_the_compared_rows_hold_the_hard_cases(on_duckdb):
     assert ours == pytest.approx([0.00102, 0.003043])
     changed = {each["check"] for each in json.loads(on_duckdb["drift"].out) if each["verdict"] != "no change"}
     assert changed >= {"prompt", "tokens", "answers"}
+    assert re.search("It is <varies>.*Prefer Lyon", on_duckdb["prompts"].out)
 
 
 def test_both_workers_ran_an_executor(spark, on_cluster):

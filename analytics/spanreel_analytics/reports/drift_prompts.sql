@@ -1,19 +1,41 @@
--- One side of a drift comparison: the commonest prompts and sets of tool definitions.
--- A prompt is the system instructions, or else the first message. Dates, times and UUIDs in it are masked.
+-- One side of a drift comparison: the commonest prompts, further instructions and sets of tool definitions.
+-- A prompt is the system instructions, or else the first message. Further instructions are the other system messages.
 WITH live AS ($live),
-texts AS (
-    SELECT grouped_by, run_id, part, regexp_replace(
-        CASE WHEN part = 'prompt' THEN coalesce(
-            payloads ->> '$."gen_ai.system_instructions"',
-            TRY_CAST(payloads ->> '$."gen_ai.input.messages"' AS JSON) ->> '$[0].parts'  -- a length limit may cut them
-        ) ELSE coalesce(
+asked AS (
+    SELECT
+        grouped_by, run_id,
+        payloads ->> '$."gen_ai.system_instructions"' AS instructions,
+        TRY_CAST(payloads ->> '$."gen_ai.input.messages"' AS JSON) -> '$[*]' AS messages,  -- a length limit may cut them
+        coalesce(
             payloads ->> '$."gen_ai.tool.definitions"',
             CASE WHEN source IS NULL AND payloads IS NOT NULL THEN '[]' END  -- other tools may just not store them
-        ) END,
-        '[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9:.]+)?', '<varies>', 'g'
-    ) AS content
-    FROM live CROSS JOIN (VALUES ('prompt'), ('tool definitions')) AS parts (part)
+        ) AS tools
+    FROM live
     WHERE operation IS DISTINCT FROM 'embeddings'
+),
+prompted AS (
+    SELECT
+        grouped_by, run_id, tools,
+        coalesce(instructions, messages[1] ->> 'parts') AS prompt,
+        list_transform(
+            list_filter(messages, lambda message: (message ->> 'role') IN ('system', 'developer')),
+            lambda message: message ->> 'parts'
+        ) AS system_parts
+    FROM asked
+),
+texts AS (
+    SELECT grouped_by, run_id, part, regexp_replace(
+        CASE part
+            WHEN 'prompt' THEN prompt
+            WHEN 'tool definitions' THEN tools
+            -- A reminder that each turn repeats counts once.
+            ELSE '[' || array_to_string(list_sort(list_distinct(list_transform(
+                list_filter(system_parts, lambda parts: parts <> prompt), lambda parts: trim(parts, '[]')
+            ))), ',') || ']'
+        END,
+        '$varying', '<varies>', 'g'
+    ) AS content
+    FROM prompted CROSS JOIN (VALUES ('prompt'), ('further instructions'), ('tool definitions')) AS parts (part)
 ),
 counted AS (
     SELECT grouped_by, part, content, count(*) AS calls, count(DISTINCT run_id) AS runs
