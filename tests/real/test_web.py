@@ -55,7 +55,9 @@ def follow(page, name):
 def arrive(page, heading):
     expect(page.get_by_role("heading", name=heading).first).to_be_visible()
     page.wait_for_load_state()
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for width in (360, 1280):  # a phone's, or that of a window at high zoom, and back
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     unlabelled = "fields => fields.filter(field => !field.labels.length && !field.ariaLabel).length"
     assert page.locator("input:not([type=hidden]), select, textarea").evaluate_all(unlabelled) == 0
 
