@@ -1,11 +1,12 @@
 """A span's payloads as plain text."""
 
 import json
+import re
 from contextlib import suppress
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text, parse_json
-from spanreel_instrumentation.model import text_of
+from spanreel_instrumentation.model import Json, text_of
 from spanreel_instrumentation.span import Span
 
 _PLAIN_FIELDS = {
@@ -23,6 +24,12 @@ _NEUTRAL_FIELDS = frozenset(
     {"messages", "input", "contents", "prompt", "system", "instructions", "systemInstruction", "tools"}
     | {"model", "previous_response_id", "conversation", "system_instruction", "previous_interaction_id"}
 )
+# Fields of a provider's own part that are new in each run, or that only steer its cache.
+_FRESH_FIELD = re.compile(
+    r"(|call_|tool_use_|container_|approval_request_)id|toolUseId|retrieved_at|cache_control"
+    r"|encrypted_.*|.*[sS]ignature"
+)
+_ARGUMENTS = ("input", "args", "arguments")
 
 
 def call_fields(span: Span) -> dict[str, str]:
@@ -97,11 +104,27 @@ def _part_text(part: dict[str, object]) -> str:
     match part["type"]:
         case "text":
             return text_of([part])
-        case "reasoning":
+        case "reasoning" | "redacted_thinking" | "cachePoint":
             return ""
         case "tool_call":
             return f"{part['name']}({json.dumps(part.get('arguments'), ensure_ascii=False, sort_keys=True)})"
         case "tool_call_response":
             result = part.get("response")
             return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-    return f"[{part['type']}] {part.get('uri') or part.get('file_id') or part.get('content') or ''}".strip()
+    content = part.get("uri") or part.get("file_id") or part.get("content")
+    if not isinstance(content, str):  # such as a built-in tool's call or result
+        own = _lasting({name: value for name, value in part.items() if name != "type"})
+        content = canonical_text(own) if own else ""
+    return f"[{part['type']}] {content}".strip()
+
+
+def _lasting(value: Json) -> Json:
+    if isinstance(value, list):
+        return list(map(_lasting, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: inner if name in _ARGUMENTS else _lasting(inner)
+        for name, inner in value.items()
+        if not _FRESH_FIELD.fullmatch(name)
+    }

@@ -144,6 +144,27 @@ def test_only_the_messages_that_differ_are_named():
     assert "instructions" in changes(old, call("user one", "assistant two", system="system rule"))
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        '{"type": "server_tool_use", "id": "FRESH", "name": "bash", "input": {"command": "WHAT"}}',
+        '{"type": "mcp_tool_use", "id": "FRESH", "name": "refund", "input": {"id": "WHAT"}}',
+        '{"type": "code_interpreter_call", "container_id": "FRESH", "code": "WHAT"}',
+        '{"type": "executableCode", "executableCode": {"id": "FRESH", "code": "WHAT"}, "signature": "FRESH"}',
+        '{"type": "toolUse", "toolUse": {"toolUseId": "FRESH", "input": {"query": "WHAT"}}}',
+        '{"type": "web_search_tool_result", "content": [{"url": "WHAT", "encrypted_content": "FRESH"}]}',
+        '{"type": "document", "source": {"data": "WHAT"}}, {"type": "redacted_thinking", "data": "FRESH"}',
+    ],
+)
+def test_a_providers_own_part_counts_without_its_ids(part):
+    def run(what, fresh):
+        parts = part.replace("WHAT", what).replace("FRESH", fresh)
+        return [llm(extra={attr.OUTPUT_MESSAGES: f'[{{"role": "assistant", "parts": [{parts}]}}]'})]
+
+    assert not compare_runs(run("ls", "1"), run("ls", "2")).divergence
+    assert "[-ls-] {+rm+}" in compare_runs(run("ls", "1"), run("rm", "1")).divergence.changes["reply"]
+
+
 def test_another_version_of_a_stored_prompt_is_a_difference():
     def run(version):
         body = {"input": "Hi", "prompt": {"id": "pmpt_1", "version": version}}
