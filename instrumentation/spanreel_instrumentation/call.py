@@ -146,7 +146,7 @@ class Call(OpenSpan):
         arrived = failure and str(sum(map(len, response.chunks))) == response.header("content-length")
         decode, self._decode = self._decode, None  # it holds the client's own objects
         if decode and response.header("content-encoding"):
-            _decompress(response, decode, whole=failure is None)
+            _decompress(response, decode, whole=failure is None or bool(arrived))
         if failure and failure.kind == "abandoned" and (arrived or self._stream_ended()):
             failure = None
         response.failure = failure
@@ -189,19 +189,20 @@ class Call(OpenSpan):
 
 def _decompress(response: Response, decode: Decoder, whole: bool) -> None:
     """Each decoded chunk gets the time of the raw one that completed it."""
-    chunks, times, now = [], [], 0.0
+    chunks, times, now, is_cut = [], [], 0.0, False
 
     def raw() -> Iterator[bytes]:
-        nonlocal now
+        nonlocal now, is_cut
         for chunk, now in zip(response.chunks, response.chunk_times_ms, strict=True):  # noqa: B007
             yield chunk
+        is_cut = not whole
 
     try:
         for chunk in filter(None, decode(raw())):
             chunks.append(chunk)
             times.append(now)
     except Exception:
-        if whole:  # stored as it came, so that it fails the same way in replay
+        if not is_cut:  # but damaged. It is stored as it came, so that it fails the same way in replay
             return
     response.chunks, response.chunk_times_ms = chunks, times
     response.headers = [
