@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import io
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -152,17 +153,34 @@ class _Aiohttp(Adapter):
     def error(self, failure: Failure, mid_body: bool) -> Exception:
         import aiohttp
 
-        if failure.kind == "connect":
-            is_dns = failure.error_type == "ClientConnectorDNSError"
-            kind = aiohttp.ClientConnectorDNSError if is_dns else aiohttp.ClientConnectorError
-            cause = failure.message.partition(" [")[2][:-1] or failure.message  # it adds the rest itself
+        if failure.error_type == "TimeoutError":  # that of `total`, which is no ClientError
+            return TimeoutError(failure.message)
+        recorded = getattr(aiohttp, failure.error_type, None)
+        if isinstance(recorded, type) and issubclass(recorded, aiohttp.ClientError):
+            with suppress(TypeError, ValueError):  # it is made from more than was stored
+                return _reading(self._error_of(recorded, failure.message), failure.message)
+        usual = {"connect": aiohttp.ClientConnectorError, "timeout": aiohttp.SocketTimeoutError}
+        broken = aiohttp.ClientPayloadError if mid_body else aiohttp.ServerDisconnectedError
+        return self._error_of(usual.get(failure.kind, broken), failure.message)
+
+    def _error_of(self, kind: type[Exception], message: str) -> Exception:
+        import aiohttp
+
+        if issubclass(kind, aiohttp.ClientConnectorError):
+            cause = message.partition(" [")[2][:-1] or message  # it adds the rest itself
             return kind(self._request.connection_key, OSError(0, cause))
-        if failure.kind == "timeout":
-            connecting = failure.error_type == "ConnectionTimeoutError"
-            return (aiohttp.ConnectionTimeoutError if connecting else aiohttp.SocketTimeoutError)(
-                failure.message
-            )
-        return (aiohttp.ClientPayloadError if mid_body else aiohttp.ServerDisconnectedError)(failure.message)
+        if issubclass(kind, aiohttp.ClientResponseError):
+            return kind(self._request.request_info, (), status=int(message.partition(",")[0]))
+        return kind(message)
+
+
+def _reading(error: Exception, message: str) -> Exception:
+    """The message often goes into a prompt, and some errors word theirs from parts that are gone."""
+    if str(error) != message:
+        kind = type(error)
+        members = {"__module__": kind.__module__, "__str__": lambda _: message}
+        error.__class__ = type(kind.__name__, (kind,), members)
+    return error
 
 
 @cache

@@ -190,10 +190,13 @@ class _Botocore(_OverUrllib3):
 
         if mid_body:
             return super().error(failure, mid_body)
+        if failure.error_type in ("ConnectTimeoutError", "ProxyConnectionError", "SSLError"):
+            kind = getattr(exceptions, failure.error_type)
+            error: Exception = kind(endpoint_url=self._request.url, proxy_url="", error=failure.message)
+            error.args = (failure.message,)
+            return error
         usual = {"connect": exceptions.EndpointConnectionError, "timeout": exceptions.ReadTimeoutError}
         kind = usual.get(failure.kind, exceptions.ConnectionClosedError)
-        if failure.error_type == "ConnectTimeoutError":
-            kind = exceptions.ConnectTimeoutError
         return kind(endpoint_url=self._request.url, error=failure.message)  # type: ignore[no-any-return]
 
 
