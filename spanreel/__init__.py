@@ -109,7 +109,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "faults":
         return import_module("spanreel.faults")
     for module, names in _HOMES.items():
@@ -118,6 +118,10 @@ def __getattr__(name: str) -> Any:
             globals()[name] = value = getattr(import_module(module), name)
             return value
     raise AttributeError(f"module 'spanreel' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from spanreel_exporter.files import taking_turns
 from spanreel_exporter.recordings import recording_path
@@ -28,9 +28,15 @@ _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
 
 
+@overload
+def cached(name: Function, /) -> Function: ...
+@overload
 def cached(
     name: str | None = None, *, ttl: float | str | None = None, version: str | None = None, **options: Any
-) -> Callable[[Function], Function]:
+) -> Callable[[Function], Function]: ...
+def cached(
+    name: Any = None, *, ttl: float | str | None = None, version: str | None = None, **options: Any
+) -> Any:
     """Runs a function once for each set of arguments, and keeps its results in the recording `name`.
 
     A new `version` or a passed `ttl` runs it again. Inside a session it is an ordinary tool.
