@@ -1,11 +1,12 @@
 """`spanreel.agent()` and `spanreel.step()`: spans that group the calls inside them."""
 
+import inspect
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, values
-from spanreel_instrumentation.blocks import Block
+from spanreel_instrumentation.blocks import Block, Function
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.settings import process_settings
@@ -69,11 +70,25 @@ class Group(Block):
         span.end(notes.copy)
 
 
-def agent(name: str, *, input: Any = None) -> Group:
+@overload
+def agent(name: str, *, input: Any = None) -> Group: ...
+@overload
+def agent(name: Function, /) -> Function: ...
+def agent(name: Any, *, input: Any = None) -> Any:
     """Groups one run of an agent. `spanreel.run_input()` gives `input` back in replay."""
-    return Group("agent", name, input=input)
+    return _group("agent", name, input=input)
 
 
-def step(name: str, *, input: Any = None, decision: Any = None) -> Group:
+@overload
+def step(name: str, *, input: Any = None, decision: Any = None) -> Group: ...
+@overload
+def step(name: Function, /) -> Function: ...
+def step(name: Any, *, input: Any = None, decision: Any = None) -> Any:
     """Groups one part of an agent's work."""
-    return Group("step", name, input=input, decision=decision)
+    return _group("step", name, input=input, decision=decision)
+
+
+def _group(category: str, name: Any, **notes: Any) -> Any:
+    if inspect.isroutine(name):  # a bare decorator, as `@spanreel.tool` is
+        return Group(category, name.__name__, **notes)(name)
+    return Group(category, name, **notes)

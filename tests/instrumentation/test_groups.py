@@ -160,3 +160,18 @@ def test_a_decorated_function_can_be_sent_to_a_worker_while_it_runs():
     with spanreel.session(RECORDING) as run:
         assert split(2) == 2
     assert [span.name for span in run.spans].count("split") == 3
+
+
+async def test_a_bare_decorator_takes_the_functions_name():
+    @spanreel.step
+    def look_up(city):
+        return weather(city)
+
+    @spanreel.agent
+    async def forecaster(city):
+        return look_up(city)
+
+    with spanreel.session(RECORDING) as run:
+        assert await forecaster("Oslo") == "Clear"
+    assert {"invoke_agent forecaster", "look_up"} < {span.name for span in run.spans}
+    assert run.sql("select agent from tool_calls") == [("forecaster",)]
