@@ -17,6 +17,7 @@ from spanreel_analytics.significance import (
 )
 from spanreel_analytics.texts import in_one_spelling, parts_text
 from spanreel_instrumentation.diffs import word_diff
+from spanreel_instrumentation.secrets import SECRET_PLACEHOLDER
 
 Row = dict[str, Any]
 
@@ -37,9 +38,10 @@ _DATE = (
 )
 VARYING = (
     "[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+    f"|{SECRET_PLACEHOLDER.pattern}"
     f"|(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_TIME})?(?:,? [(]?{_WEEKDAY}[)]?)?"
 )
-"""UUIDs and whole dates. A weekday or a time of day with no date may well be an instruction."""
+"""UUIDs, secrets and whole dates. A weekday or a time of day with no date may well be an instruction."""
 
 
 def prompt_findings(

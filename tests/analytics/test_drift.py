@@ -97,6 +97,14 @@ def test_what_is_only_part_of_a_date_counts(old, new, changes):
     assert "new prompt" in changes([llm(system=f"We close at {old}.")], [llm(system=f"We close at {new}.")])
 
 
+def test_a_rotated_token_is_no_new_tool(changes):
+    def offered(token):
+        return [llm(extra={attr.TOOL_DEFINITIONS: json.dumps([{"type": "mcp", "authorization": token}])})]
+
+    old, new = offered("REDACTED-secret-3fa91c2e"), offered("REDACTED-secret-77b0d4aa")
+    assert "new tool definitions" not in changes(old, new)
+
+
 def asked_with(*messages, **columns):
     listed = [{"role": role, "parts": [text_part(text)]} for role, text in messages]
     return [llm(extra={attr.INPUT_MESSAGES: json.dumps(listed)}, **columns)]
