@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,12 +11,15 @@ from rapidfuzz.distance import Indel
 from spanreel_analytics.library import Totals
 from spanreel_analytics.texts import call_fields, in_one_spelling
 from spanreel_analytics.tree import Node, span_tree
+from spanreel_exporter.foreign.values import ODD_DATA
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.canonical import body_form, canonical_text
 from spanreel_instrumentation.diffs import word_diff
+from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.prices import Prices
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 
-_JSON_FIELDS = ("tools", "arguments", "result", "request")
+_JSON_FIELDS = ("tools", "arguments", "result")
 _MESSAGE_FIELD = re.compile(r"instructions|message \d+ \((.*)\)")
 
 
@@ -135,4 +139,8 @@ def _fields(span: Span, has_payloads: bool) -> dict[str, str]:
     if not has_payloads:
         return call_fields(span.without_payloads()) | {"content": span.attributes.get(attr.DIGEST, "")}
     fields = call_fields(span)
+    if "request" in fields:
+        with suppress(*ODD_DATA):  # as replay reads it: an upload's boundary is random
+            body = body_form(request_of(span.attributes))
+            fields["request"] = body if isinstance(body, str) else canonical_text(body)
     return fields | {name: in_one_spelling(fields[name]) for name in _JSON_FIELDS if name in fields}

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.canonical import canonical_text, parse_json
+from spanreel_instrumentation.canonical import canonical_text, parse_json, without_generated_cache_key
 from spanreel_instrumentation.model import Json, text_of
 from spanreel_instrumentation.span import Span
 
@@ -54,7 +54,7 @@ def call_fields(span: Span) -> dict[str, str]:
 
 def _parameters(span: Span) -> dict[str, str]:
     with suppress(ValueError, KeyError, AttributeError, RecursionError):
-        body = json.loads(span.attributes[attr.REQUEST_BODY])
+        body = without_generated_cache_key(json.loads(span.attributes[attr.REQUEST_BODY]))
         return {
             name: json.dumps(value, sort_keys=True, ensure_ascii=False)
             for name, value in sorted(body.items())

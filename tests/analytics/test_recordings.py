@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import httpx2
 import openai
 import pytest
 
@@ -126,6 +127,22 @@ def test_key_order_is_no_difference():
 
     assert not compare_runs(run(a=1, b=2), run(b=2, a=1)).divergence
     assert [step.status for step in compare_runs(run(a=1, b=2), run(b=1, a=2)).steps] == ["changed"] * 2
+
+
+def test_nor_is_what_a_client_makes_up_for_each_run():
+    def run(content, key):
+        with ScriptedProvider(lambda prompt: "Hi") as server:
+            body = {"model": "m", "input": "Hi", "prompt_cache_key": key}
+            transport = httpx2.MockTransport(lambda request: httpx2.Response(200))
+            with spanreel.session("a", "record") as run, httpx2.Client(transport=transport) as shop:
+                httpx2.post(f"{server.url}/v1/responses", json=body)
+                shop.post("http://shop.test/files", files={"file": content})
+        return run.spans
+
+    first = run(b"one", "agents-sdk:run:1")
+    assert not compare_runs(first, run(b"one", "agents-sdk:run:2")).divergence
+    steps = compare_runs(first, run(b"two", "mine")).steps
+    assert [list(step.changes) for step in steps] == [["prompt_cache_key"], ["request"]]
 
 
 def test_only_the_messages_that_differ_are_named():
