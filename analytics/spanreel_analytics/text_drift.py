@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from rapidfuzz import fuzz
@@ -93,17 +94,19 @@ def _nearest(row: Row, others: list[Row]) -> Row:
 
 
 def _template_change(old: list[Row], new: list[Row]) -> str | None:
-    """For texts that are filled in anew for each call: a word that nearly all share is gone or new."""
+    """For texts that are filled in anew for each call: a phrase that nearly all share is gone or new."""
     if min(len(old), len(new)) < _FEW_PROMPTS:
         return None
-    counts = [
-        Counter(word for row in rows for word in set(re.findall(r"\w+", _text(row)))) for rows in (old, new)
-    ]
-    if any(
-        abs(counts[0][word] / len(old) - counts[1][word] / len(new)) > 0.9 for word in counts[0] | counts[1]
-    ):
+    before, after = (Counter(phrase for row in rows for phrase in _phrases(row)) for rows in (old, new))
+    if any(abs(before[phrase] / len(old) - after[phrase] / len(new)) > 0.9 for phrase in before | after):
         return word_diff(_text(_nearest(new[0], old)), _text(new[0]))
     return None
+
+
+def _phrases(row: Row) -> set[str | tuple[str, str]]:
+    """Words and pairs of words. A "not" that is taken out mostly stands elsewhere too."""
+    words = re.findall(r"\w+", _text(row))
+    return {*words, *pairwise(words)}
 
 
 def answer_findings(before: list[Row], after: list[Row]) -> Iterator[Finding]:

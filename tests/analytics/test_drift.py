@@ -174,6 +174,20 @@ def test_a_template_is_told_from_its_fillings(changes):
 
 
 @pytest.mark.parametrize(
+    "rule",
+    ["Do refund from card to bank", "Do not refund from bank to card", "Do not refund from card to card"],
+)
+def test_a_template_can_change_with_no_new_word(rule, changes):
+    def filled(rule, start):
+        text = f"Do not guess the bank. {rule}. Ticket "
+        return [llm(system=f"{text}{number}") for number in range(start, start + 20)]
+
+    assert list(changes(filled("Do not refund from card to bank", 100), filled(rule, 200))) == [
+        "prompt template"
+    ]
+
+
+@pytest.mark.parametrize(
     ("columns", "subject", "verdict"),
     [
         ({"ms": 900}, "duration", "higher"),
