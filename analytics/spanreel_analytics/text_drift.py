@@ -17,6 +17,7 @@ from spanreel_analytics.significance import (
     fisher,
 )
 from spanreel_analytics.texts import in_one_spelling, parts_text
+from spanreel_instrumentation.dates import WRITTEN_DATE
 from spanreel_instrumentation.diffs import word_diff
 from spanreel_instrumentation.secrets import SECRET_PLACEHOLDER
 
@@ -25,24 +26,9 @@ Row = dict[str, Any]
 _FEW_PROMPTS = 10
 _COMPARED_CHARACTERS = 2000
 _EXAMPLES = 3
-
-# For DuckDB and Spark alike. No word boundaries, as in JSON text a line starts after the letter of "\n".
-_WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?"
-_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}[.]?"
-_DAY, _YEAR = "[0-9]{1,2}(?:st|nd|rd|th)?", "20[0-9]{2}"
-_TIME = (
-    "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[AP]M)?(?: ?[+-][0-9]{2}:?[0-9]{2}| [A-Z]{2,3}T)?"
+VARYING = "|".join(
+    ("[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", SECRET_PLACEHOLDER.pattern, WRITTEN_DATE)
 )
-_DATE = (
-    f"[0-9]{{4}}[-/][0-9]{{2}}[-/][0-9]{{2}}|[0-9]{{1,2}}[-/.][0-9]{{1,2}}[-/.]{_YEAR}"
-    f"|{_MONTH} +{_DAY},? (?:{_TIME} )?{_YEAR}|{_DAY} (?:of )?{_MONTH},? {_YEAR}"
-)
-VARYING = (
-    "[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
-    f"|{SECRET_PLACEHOLDER.pattern}"
-    f"|(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_TIME})?(?:,? [(]?{_WEEKDAY}[)]?)?"
-)
-"""UUIDs, secrets and whole dates. A weekday or a time of day with no date may well be an instruction."""
 
 
 def prompt_findings(

@@ -15,6 +15,22 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 _DAY_FORMS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
+_WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}[.]?"
+_DAY, _YEAR = "[0-9]{1,2}(?:st|nd|rd|th)?", "20[0-9]{2}"
+_TIME = (
+    "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[AP]M)?(?: ?[+-][0-9]{2}:?[0-9]{2}| [A-Z]{2,3}T)?"
+)
+_DATE = (
+    f"[0-9]{{4}}[-/][0-9]{{2}}[-/][0-9]{{2}}|[0-9]{{1,2}}[-/.][0-9]{{1,2}}[-/.]{_YEAR}"
+    f"|{_MONTH} +{_DAY},? (?:{_TIME} )?{_YEAR}|{_DAY} (?:of )?{_MONTH},? {_YEAR}"
+)
+WRITTEN_DATE = f"(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_TIME})?(?:,? [(]?{_WEEKDAY}[)]?)?"
+"""Finds a whole date, in Python, DuckDB and Spark. A weekday or a time alone may well be an instruction.
+
+It has no word boundaries, as in JSON text a line starts right after the letter n.
+"""
+
 
 def parse_time(value: str | date, *, end_of_day: bool = False) -> datetime:
     """Reads a date, a time or an age such as `7d`. Without a zone it is UTC.

@@ -1,10 +1,14 @@
 """Says why a call has no recorded answer, and the one thing that would fix it."""
 
 import heapq
+import json
 import re
 import shlex
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
 from pathlib import Path
 
 from rapidfuzz.distance import Prefix
@@ -12,6 +16,7 @@ from rapidfuzz.distance import Prefix
 from spanreel_exporter.recordings import spooled_hint
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.dates import WRITTEN_DATE
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.providers import address_of, provider_name
@@ -191,14 +196,15 @@ class Explainer:
                 "a value that redact_keys names is also in free text, where the recording holds it; "
                 f"add a redact pattern for it, and {rerecord}."
             )
-        for name, pattern in PRESETS.items() if all(each.path != "model" for each in found) else ():
-            if found and all(
-                re.sub(pattern, "", _json_text(old)) == re.sub(pattern, "", _json_text(new))
-                for _, old, new in found
-            ):
-                if name in options.volatile:
-                    return f"old and new {name}s must map one to one, and these don't; {rerecord}."
-                return f'set volatile=["{name}"]' + (" or freeze_time=True." if name == "timestamp" else ".")
+        if names := _presets_for(found):
+            if set(names) <= set(options.volatile):
+                return (
+                    f"old and new {'s and '.join(names)}s must map one to one, and these don't; {rerecord}."
+                )
+            wanted = json.dumps(list(dict.fromkeys([*options.volatile, *names])), ensure_ascii=False)
+            return f"set volatile={wanted}" + (" or freeze_time=True." if names == ("timestamp",) else ".")
+        if not options.freeze_time and _differ_only_in([WRITTEN_DATE], found):
+            return f"if that is today's date, set freeze_time=True; if the change is intended, {rerecord}."
         if _is_reordered(*self.matcher.compared(entry, asked)):
             advice = "if this order comes from a set, sort it"
             if not options.finish_order and self._follows_a_race(entry):
@@ -256,6 +262,22 @@ class Explainer:
                     return "semantic matching never accepts a changed number, identifier, name or negation"
                 return f"its score, {comparison.score:.2f}, is under semantic_threshold"
         return None
+
+
+def _presets_for(found: list[Difference]) -> tuple[str, ...]:
+    """The fewest kinds of volatile value that explain the differences."""
+    if not _differ_only_in(PRESETS.values(), found):
+        return ()
+    fewer = (names for count in range(1, len(PRESETS)) for names in combinations(PRESETS, count))
+    enough = (names for names in fewer if _differ_only_in([PRESETS[name] for name in names], found))
+    return next(enough, tuple(PRESETS))
+
+
+def _differ_only_in(patterns: Collection[str], found: list[Difference]) -> bool:
+    def rest(value: Json) -> str:
+        return reduce(lambda text, pattern: re.sub(pattern, "", text), patterns, _json_text(value))
+
+    return bool(found) and all(path != "model" and rest(old) == rest(new) for path, old, new in found)
 
 
 def _json_text(value: Json) -> str:

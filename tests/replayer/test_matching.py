@@ -2,11 +2,14 @@
 
 import json
 import tempfile
+import time
 import uuid
 from contextlib import suppress
+from datetime import date
 
 import httpx
 import pytest
+import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -32,6 +35,36 @@ def test_a_changed_structure_gets_a_unified_diff(chat):
         chat.ask()
     message = chat.miss(lambda: chat.ask(system="New rule."))
     assert "--- recorded" in message and '+  "content": "New rule."' in message
+
+
+@pytest.mark.parametrize("form", ["%A, %B %d, %Y", "%d %b %Y", "%m/%d/%Y"])
+def test_a_prompt_with_todays_date_is_told_to_freeze_time(chat, form):
+    def ask(rule="Be kind."):
+        return chat.ask(system=f"{rule}\n{date.today():{form}}")
+
+    with chat.record():
+        ask()
+    with time_machine.travel(time.time() + 40 * 86400):
+        assert "if that is today's date, set freeze_time=True" in chat.miss(ask)
+        assert "freeze_time" not in chat.miss(lambda: ask("Be terse."))
+        assert "freeze_time" not in chat.miss(ask, freeze_time="2020-01-01")
+        with chat.replay(freeze_time=True):
+            ask()
+
+
+@pytest.mark.parametrize(
+    ("given", "advised"),
+    [([], ["uuid", "timestamp"]), (["uuid"], ["uuid", "timestamp"]), (["T-9"], ["T-9", "uuid", "timestamp"])],
+)
+def test_the_advice_names_every_kind_of_volatile_value(chat, given, advised):
+    def ask(day):
+        return chat.ask(system=f"Request {uuid.uuid4()} of 2026-12-{day}")
+
+    with chat.record():
+        ask(10)
+    assert f"set volatile={json.dumps(advised)}." in chat.miss(lambda: ask(11), volatile=given)
+    with chat.replay(volatile=advised):
+        ask(11)
 
 
 def test_a_missing_recording_is_named_with_its_command(chat):
