@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from unicodedata import normalize
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 
@@ -64,6 +65,8 @@ def _context(tokens: list[str], *, head: bool, tail: bool) -> str:
 def _change(removed: str, added: str) -> str:
     if removed.split() == added.split():
         removed, added = removed.replace(" ", "·"), added.replace(" ", "·")
+    elif normalize("NFC", removed) == normalize("NFC", added):  # an accent, as one character or as two
+        removed, added = ascii(removed)[1:-1], ascii(added)[1:-1]
     marked = [f"[-{_clipped(removed)}-]"] * bool(removed) + [f"{{+{_clipped(added)}+}}"] * bool(added)
     return " ".join(marked)
 

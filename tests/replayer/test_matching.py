@@ -6,6 +6,7 @@ import time
 import uuid
 from contextlib import suppress
 from datetime import date
+from itertools import count
 
 import httpx
 import pytest
@@ -65,6 +66,57 @@ def test_the_advice_names_every_kind_of_volatile_value(chat, given, advised):
     assert f"set volatile={json.dumps(advised)}." in chat.miss(lambda: ask(11), volatile=given)
     with chat.replay(volatile=advised):
         ask(11)
+
+
+def test_several_fields_that_only_label_a_call_may_be_ignored(chat):
+    def ask(run):
+        return chat.ask(user=run, metadata={"run": run})
+
+    with chat.record():
+        ask("ab1")
+    assert "set ignore_fields=['metadata.run', 'user'];" in chat.miss(lambda: ask("zq9"))
+    with chat.replay(ignore_fields=["metadata.run", "user"]):
+        ask("zq9")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"tool_choice": "none"}, {"reasoning_effort": "high"}, {"response_format": {"type": "json_object"}}],
+)
+def test_ignoring_what_shapes_the_answer_is_never_advised(chat, change):
+    with chat.record():
+        chat.ask()
+    assert "ignore_fields" not in chat.miss(lambda: chat.ask(**change))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda function: function, spanreel.tool(replay=False)], ids=["bare", "tool"]
+)
+def test_a_function_whose_result_varies_is_told_to_be_a_tool(chat, wrap):
+    degrees = count(18)
+
+    def weather():
+        return f"{next(degrees)} degrees"
+
+    def answer(tool, question="Is it warm?"):
+        call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+        turns = [{"role": "user", "content": question}, {"role": "assistant", "tool_calls": [call]}]
+        chat.create(messages=[*turns, {"role": "tool", "tool_call_id": "call_1", "content": tool()}])
+
+    advice, tool = (
+        "if the tool weather gives another result each time, make it a @spanreel.tool",
+        wrap(weather),
+    )
+    with chat.record():
+        answer(tool)
+    assert (advice in chat.miss(lambda: answer(tool))) == (tool is weather)
+    assert advice not in chat.miss(lambda: answer(tool, "Is it cold?"))
+
+
+def test_an_accent_that_is_composed_otherwise_is_spelled_out(chat):
+    with chat.record():
+        chat.ask("Open caf\xe9.txt")
+    assert r"[-caf\xe9-] {+cafe\u0301+}" in chat.miss(lambda: chat.ask("Open cafe\u0301.txt"))
 
 
 def test_a_missing_recording_is_named_with_its_command(chat):

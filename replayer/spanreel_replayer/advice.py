@@ -1,0 +1,183 @@
+"""The one thing that would fix a call that differs from its recording."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations
+
+from rapidfuzz.distance import Prefix
+
+from spanreel_exporter.foreign.values import ODD_DATA
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.dates import WRITTEN_DATE
+from spanreel_instrumentation.dialects.reading import rest
+from spanreel_instrumentation.model import Json, Part, Prompt, tool_calls_in
+from spanreel_instrumentation.providers import provider_name
+from spanreel_instrumentation.secrets import FIELD_PREFIX
+from spanreel_replayer.differences import Difference
+from spanreel_replayer.finish_order import Races
+from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
+from spanreel_replayer.keys import placeholder_variable
+from spanreel_replayer.matching import Matcher
+from spanreel_replayer.recorded import Recorded
+from spanreel_replayer.volatile import PRESETS
+
+# Paths that shape the answer, so that it would be bad advice to ignore them.
+_CONTENT = re.compile(
+    r"(messages|input|contents|documents|system\w*|instructions|prompt|tool\w*|function\w*|model|stream"
+    r"|(\w+_)?format|text|reasoning\w*|think\w*|(output|generation)_?[cC]onfig|API|url|method|the class)\b"
+    r"|body$|\$"
+)
+_MOST_IGNORED = 3
+
+
+@dataclass
+class Adviser:
+    matcher: Matcher
+    rerecord: str
+
+    def fix(self, found: list[Difference], entry: Recorded, asked: Asked) -> str:
+        options, rerecord = self.matcher.options, self.rerecord
+        if variable := self._other_providers_placeholder(entry, asked):
+            return (
+                f"replay set a placeholder for {variable}; if that made the application pick this provider, "
+                f"name only the keys that it needs in placeholder_keys; otherwise {rerecord}."
+            )
+        if any(map(_shows_a_fields_value, found)):
+            return (
+                "a value that redact_keys names is also in free text, where the recording holds it; "
+                f"add a redact pattern for it, and {rerecord}."
+            )
+        if names := _presets_for(found):
+            if set(names) <= set(options.volatile):
+                return (
+                    f"old and new {'s and '.join(names)}s must map one to one, and these don't; {rerecord}."
+                )
+            wanted = json.dumps(list(dict.fromkeys([*options.volatile, *names])), ensure_ascii=False)
+            return f"set volatile={wanted}" + (" or freeze_time=True." if names == ("timestamp",) else ".")
+        if not options.freeze_time and _differ_only_in([WRITTEN_DATE], found):
+            return f"if that is today's date, set freeze_time=True; if the change is intended, {rerecord}."
+        if _is_reordered(*self.matcher.compared(entry, asked)):
+            advice = "if this order comes from a set, sort it"
+            if not options.finish_order and self._follows_a_race(entry):
+                advice = (
+                    "if this depends on the order in which concurrent calls finish, set finish_order=True"
+                )
+            return f"{advice}; if the change is intended, {rerecord}."
+        if asked.prompt and (recorded := entry.content is not None and Asked.of_entry(entry).prompt):
+            if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
+                return f"set match_parameters=False, or {rerecord}."
+            is_same_call = entry.route == asked.route and not any(e.path.startswith(HEADERS) for e in found)
+            if is_same_call and neutral_form(recorded) == neutral_form(asked.prompt):
+                return 'only the spelling of the body changed; set match="messages".'
+            if options.semantic and (verdict := self._semantic_verdict(entry, asked)):
+                return f"{verdict}; if the change is intended, {rerecord}."
+        paths = [each.path for each in found]
+        if 0 < len(paths) <= _MOST_IGNORED and not any(map(_CONTENT.match, paths)):
+            return f"if that has no bearing on the answer, set ignore_fields={paths!r}; otherwise {rerecord}."
+        if not options.finish_order and (tool := self._left_running(entry)):
+            advice = f"if the recorded run gave up waiting for the tool {tool.label}, set finish_order=True"
+            return f"{advice}; if the change is intended, {rerecord}."
+        if name := self._unrecorded_tool(entry, asked):
+            advice = f"if the tool {name} gives another result each time, make it a @spanreel.tool"
+            return f"{advice}; either way, {rerecord}."
+        return f"if the change is intended, {rerecord}."
+
+    def _other_providers_placeholder(self, entry: Recorded, asked: Asked) -> str | None:
+        if not (asked.request and asked.dialect):
+            return None
+        agent, named = asked.request.headers.get("user-agent", ""), self.matcher.options.providers
+        provider = provider_name(asked.request.url, agent, asked.dialect, named)
+        is_other = entry.span.attributes.get(attr.PROVIDER, provider) != provider
+        return placeholder_variable(provider) if is_other else None
+
+    def _unrecorded_tool(self, entry: Recorded, asked: Asked) -> str | None:
+        """One that ran in this replay, if its result is all that changed."""
+        old, new = Asked.of_entry(entry).prompt if entry.content is not None else None, asked.prompt
+        with suppress(*ODD_DATA):
+            if old and new and _without_results(old) == _without_results(new):
+                names = {call.get("id"): call["name"] for call in tool_calls_in(old.messages)}
+                recorded = {each.label for each in self.matcher.recording.calls if each.category == "tool"}
+                for before, after in zip(_parts(old), _parts(new), strict=True):
+                    if before.get("response") != after.get("response"):
+                        name = before.get("name") or names[before.get("id")]
+                        return None if name in recorded else str(name)
+        return None
+
+    def _left_running(self, entry: Recorded) -> Recorded | None:
+        """A tool that has answered in this run, and had not when this call was recorded."""
+        recording = self.matcher.recording
+        for tool in recording.calls[: entry.position]:
+            is_answered = tool.category == "tool" and tool.position in self.matcher.claims
+            if (
+                is_answered
+                and tool.span.end_ns > entry.span.start_ns
+                and tool not in recording.ancestors(entry)
+            ):
+                return tool
+        return None
+
+    def _follows_a_race(self, entry: Recorded) -> bool:
+        recording = self.matcher.recording
+        races = Races(earlier := recording.calls[: entry.position])
+        return any(
+            each not in recording.ancestors(other) for each in earlier for other in races.ended_during(each)
+        )
+
+    def _semantic_verdict(self, entry: Recorded, asked: Asked) -> str | None:
+        for match in self.matcher.rewordings(asked):
+            if match.entry is entry and (comparison := match.reworded):
+                if comparison.veto:
+                    return "semantic matching never accepts a changed number, identifier, name or negation"
+                return f"its score, {comparison.score:.2f}, is under semantic_threshold"
+        return None
+
+
+def _parts(prompt: Prompt) -> list[Part]:
+    return [part for message in prompt.messages for part in message["parts"]]
+
+
+def _without_results(prompt: Prompt) -> Json:
+    """And without ids, which a framework may make up."""
+    return neutral_form(replace(prompt, messages=[rest(part, "response", "id") for part in _parts(prompt)]))
+
+
+def _presets_for(found: list[Difference]) -> tuple[str, ...]:
+    """The fewest kinds of volatile value that explain the differences."""
+    if not _differ_only_in(PRESETS.values(), found):
+        return ()
+    fewer = (names for count in range(1, len(PRESETS)) for names in combinations(PRESETS, count))
+    enough = (names for names in fewer if _differ_only_in([PRESETS[name] for name in names], found))
+    return next(enough, tuple(PRESETS))
+
+
+def _differ_only_in(patterns: Collection[str], found: list[Difference]) -> bool:
+    def masked(value: Json) -> str:
+        return reduce(lambda text, pattern: re.sub(pattern, "", text), patterns, _json_text(value))
+
+    return bool(found) and all(path != "model" and masked(old) == masked(new) for path, old, new in found)
+
+
+def _json_text(value: Json) -> str:
+    """Volatile patterns are for JSON text. A value may also be the mark of an absent one."""
+    return canonical_text(value if isinstance(value, str) else str(value))
+
+
+def _is_reordered(*forms: Json) -> bool:
+    old, new = map(canonical_text, forms)
+    if len(old) != len(new):
+        return False
+    old_words, new_words = (re.findall(r"\w+", text) for text in (old, new))
+    return old_words != new_words and Counter(old_words) == Counter(new_words)
+
+
+def _shows_a_fields_value(difference: Difference) -> bool:
+    """A replayed tool gave a placeholder, and the recorded text has something else in its place."""
+    _, old, new = difference
+    is_text = isinstance(old, str) and isinstance(new, str)
+    return is_text and new.startswith(FIELD_PREFIX, Prefix.similarity(old, new))
