@@ -59,9 +59,13 @@ class Adviser:
                     f"old and new {'s and '.join(names)}s must map one to one, and these don't; {rerecord}."
                 )
             wanted = json.dumps(list(dict.fromkeys([*options.volatile, *names])), ensure_ascii=False)
-            return f"set volatile={wanted}" + (" or freeze_time=True." if names == ("timestamp",) else ".")
-        if not options.freeze_time and _differ_only_in([WRITTEN_DATE], found):
-            return f"if that is today's date, set freeze_time=True; if the change is intended, {rerecord}."
+            may_freeze = names == ("timestamp",) and not options.freeze_time
+            return f"set volatile={wanted}" + (" or freeze_time=True." if may_freeze else ".")
+        if _differ_only_in([WRITTEN_DATE], found):
+            advice = "set freeze_time=True"
+            if options.freeze_time:
+                advice = "give freeze_time that moment, and TZ the recorded run's zone"
+            return f"if that is today's date, {advice}; if the change is intended, {rerecord}."
         if _is_reordered(*self.matcher.compared(entry, asked)):
             advice = "if this order comes from a set, sort it"
             if not options.finish_order and self._follows_a_race(entry):

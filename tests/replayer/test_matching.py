@@ -48,7 +48,7 @@ def test_a_prompt_with_todays_date_is_told_to_freeze_time(chat, form):
     with time_machine.travel(time.time() + 40 * 86400):
         assert "if that is today's date, set freeze_time=True" in chat.miss(ask)
         assert "freeze_time" not in chat.miss(lambda: ask("Be terse."))
-        assert "freeze_time" not in chat.miss(ask, freeze_time="2020-01-01")
+        assert "give freeze_time that moment" in chat.miss(ask, freeze_time="2020-01-01")
         with chat.replay(freeze_time=True):
             ask()
 
