@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
+from pathlib import Path
 
 from rapidfuzz.distance import Prefix
 
@@ -66,6 +67,8 @@ class Adviser:
             if options.freeze_time:
                 advice = "give freeze_time that moment, and TZ the recorded run's zone"
             return f"if that is today's date, {advice}; if the change is intended, {rerecord}."
+        if pattern := _checkout_pattern(found):
+            return f'the path of this checkout differs; leave it out, or add r"{pattern}" to volatile.'
         if _is_reordered(*self.matcher.compared(entry, asked)):
             advice = "if this order comes from a set, sort it"
             if not options.finish_order and self._follows_a_race(entry):
@@ -158,6 +161,16 @@ def _presets_for(found: list[Difference]) -> tuple[str, ...]:
     fewer = (names for count in range(1, len(PRESETS)) for names in combinations(PRESETS, count))
     enough = (names for names in fewer if _differ_only_in([PRESETS[name] for name in names], found))
     return next(enough, tuple(PRESETS))
+
+
+def _checkout_pattern(found: list[Difference]) -> str | None:
+    """Recording again would only move the mismatch to the other machine."""
+    with suppress(OSError):  # the working folder may be gone
+        folder = Path.cwd()
+        pattern = rf"(?:/[\w.-]+){{0,16}}/{re.escape(folder.name)}\b"
+        if folder.name and all(str(folder) in str(each.new) for each in found):
+            return pattern if _differ_only_in([pattern], found) else None
+    return None
 
 
 def _differ_only_in(patterns: Collection[str], found: list[Difference]) -> bool:

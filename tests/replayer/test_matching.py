@@ -1,6 +1,7 @@
 """What counts as the same call, and what a miss says."""
 
 import json
+import re
 import tempfile
 import time
 import uuid
@@ -66,6 +67,18 @@ def test_the_advice_names_every_kind_of_volatile_value(chat, given, advised):
     assert f"set volatile={json.dumps(advised)}." in chat.miss(lambda: ask(11), volatile=given)
     with chat.replay(volatile=advised):
         ask(11)
+
+
+@posix_only
+def test_the_path_of_another_checkout_gets_a_pattern(chat, tmp_path_factory, monkeypatch):
+    (folder := tmp_path_factory.mktemp("home") / "my-shop").mkdir()
+    monkeypatch.chdir(folder)
+    with chat.record():
+        chat.ask(system="Edit /builds/team/my-shop/cart.py")
+    assert "checkout" not in chat.miss(lambda: chat.ask(system=f"Edit {folder}/till.py")).partition("Fix")[2]
+    message = chat.miss(lambda: chat.ask(system=f"Edit {folder}/cart.py"))
+    with chat.replay(volatile=[re.search('add r"(.*)" to volatile', message)[1]]):
+        chat.ask(system=f"Edit {folder}/cart.py")
 
 
 def test_several_fields_that_only_label_a_call_may_be_ignored(chat):
