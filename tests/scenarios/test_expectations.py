@@ -90,6 +90,24 @@ def test_each_kind_can_hold_and_can_fail(kind, holds, fails):
 
 
 @pytest.mark.parametrize(
+    ("wanted", "response", "is_found"),
+    [
+        ("I can't", "I can\u2019t.", True),
+        ('"A-1042" of 17 kg', "\u201cA\u20111042\u201d of 17\u202fkg", True),
+        ("can\u2019t", "I can\u2019t.", True),
+        ("\u2019", "I can't.", False),
+        ("-", "Yes\u2014no", False),
+    ],
+)
+def test_typed_punctuation_finds_the_typographic_kind(wanted, response, is_found):
+    kinds = [{"response_contains": wanted}, {"response_not_contains": wanted}]
+    contains, lacks = (
+        each.problem(Turn("", response), None) for each in checks_of({"expect": kinds}).expectations
+    )
+    assert (contains is None, lacks is None) == (is_found, not is_found)
+
+
+@pytest.mark.parametrize(
     ("wanted", "given", "fits"),
     [
         (19.9, "19.90", True),

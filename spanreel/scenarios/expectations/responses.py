@@ -17,6 +17,8 @@ from spanreel_analytics.units import duration, plural
 from spanreel_instrumentation.model import Json
 
 _EQUALS = "equals expected expect value"
+# Models often set typographic quotes, hyphens and spaces, and people seldom type them.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212\xa0\u2009\u202f", "''\"\"----   ")
 
 
 class _AboutTexts(Base):
@@ -32,7 +34,9 @@ class _AboutTexts(Base):
         minds_case = self.case_sensitive or self.ignore_case is False
         fold: Callable[[str], str] = str if minds_case else str.casefold
         response = fold(normalize("NFC", turn.response))
-        return [value for value in self.values if fold(normalize("NFC", value)) in response]
+        as_typed = response.translate(_AS_TYPED)
+        wanted = {value: fold(normalize("NFC", value)) for value in self.values}
+        return [value for value, text in wanted.items() if text in response or text in as_typed]
 
 
 class ResponseContains(_AboutTexts):
