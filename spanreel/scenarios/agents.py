@@ -11,6 +11,7 @@ from typing import Any
 
 from spanreel.scenarios import answers
 from spanreel.scenarios.client import ModelClient
+from spanreel.scenarios.messages import refusal_in
 from spanreel.scenarios.model import Agent
 from spanreel.scenarios.runs import as_text
 from spanreel.scenarios.source import command_folder
@@ -67,7 +68,7 @@ class BuiltInLoop:
                 reply = self.client.complete(Prompt(messages=messages, system=system, tools=offered))
                 messages.append({"role": "assistant", "parts": reply.parts})
                 if not reply.tool_calls:
-                    return reply.text or ""
+                    return reply.text or refusal_in(reply.messages)
                 messages.extend(
                     {"role": "tool", "parts": [_result(call, names)]} for call in reply.tool_calls
                 )

@@ -26,6 +26,11 @@ def last_user_text(messages: Json) -> str:
     return str(texts[-1].get("content", "")) if texts else ""
 
 
+def refusal_in(messages: Json) -> str:
+    """Some APIs give a refusal's words apart from the text."""
+    return "".join(str(part.get("content") or "") for part in _parts_in(messages[:1], "refusal"))
+
+
 def results_for(asked: Sequence[Part], messages: Json) -> list[Part]:
     """The results of one reply's tool calls: by id, or in order where the API has no ids.
 

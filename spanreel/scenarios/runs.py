@@ -7,7 +7,7 @@ from typing import Any
 
 from spanreel.jsontext import parsed
 from spanreel.scenarios.built_in_calls import SIGN_OF_ONE, built_in_calls
-from spanreel.scenarios.messages import are_messages, last_user_text, results_for
+from spanreel.scenarios.messages import are_messages, last_user_text, refusal_in, results_for
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json, Part, tool_calls_in
@@ -85,7 +85,8 @@ class ToolCall:
 
     @property
     def failed(self) -> bool:
-        return self.raised or (isinstance(self.result, dict) and bool(self.result.get("error")))
+        marks = "error", "isError", "is_error"  # the last two are MCP's, on the wire and in its SDK
+        return self.raised or (isinstance(self.result, dict) and any(map(self.result.get, marks)))
 
 
 _Asked = tuple[list[Part], list[ToolCall]]
@@ -233,6 +234,7 @@ class Run:
             turn.response = as_text(self.noted(answered[-1], attr.ANSWER))
         elif replies:
             turn.response = self.restored(replies[-1].attributes.get(attr.OUTPUT_TEXT, ""))
+            turn.response = turn.response or refusal_in(self._messages(replies[-1], attr.OUTPUT_MESSAGES))
             turn.message = turn.message or last_user_text(self._messages(replies[-1], attr.INPUT_MESSAGES))
         return turn
 

@@ -30,7 +30,8 @@ def of_type(kind, expectations):
 
 def test_a_tool_fails_by_raising_or_by_an_error_in_its_result():
     fine = [tool(result="error"), *(tool(result={"error": none}) for none in (None, "", False, 0, [], {}))]
-    for failed in (tool(error_type="KeyError"), tool(result={"error": "no such order"})):
+    results = {"error": "no such order"}, {"isError": True}, {"error": None, "is_error": True}
+    for failed in (tool(error_type="KeyError"), *(tool(result=result) for result in results)):
         assert of_type("no_tool_errors", mined(fine, [failed])[1])
     assert not of_type("no_tool_errors", mined([llm()], [tool(error_type="KeyError")])[0])
 

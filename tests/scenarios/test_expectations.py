@@ -14,6 +14,7 @@ from spanreel.scenarios.judge import judge_model, read_verdict
 from spanreel.scenarios.model import Scenario
 from spanreel.scenarios.runs import ToolCall, Turn
 from spanreel.scripted import tool_call
+from spanreel_instrumentation.model import reply_of
 from tests.scenarios import planted
 
 CALLS = [
@@ -275,10 +276,19 @@ def test_a_misspelled_tool_does_not_pass_in_silence(serve, recwarn):
     assert caught.pop(spanreel.SpanreelWarning).filename == __file__
 
 
-def test_an_untraced_tool_s_error_is_read_from_the_next_request(serve):
+def test_a_refusal_does_not_pass_for_an_empty_response(serve):
+    provider = serve([reply_of({"type": "refusal", "content": "Sorry, no."})])
+    with spanreel.session("refused") as run:
+        openai.OpenAI(base_url=f"{provider.url}/v1").responses.create(model="m", input="Hi")
+    with pytest.raises(AssertionError, match='the response has "sorry"'):
+        spanreel.expect(run, response_not_contains="sorry")
+
+
+@pytest.mark.parametrize("result", [{"error": "down"}, {"content": [], "isError": True}])
+def test_an_untraced_tool_s_error_is_read_from_the_next_request(serve, result):
     serve(planted.sound)
     with spanreel.session("stock") as run:
-        agent(lambda item: {"error": "down"})
+        agent(lambda item: result)
     with pytest.raises(AssertionError, match="count_items failed"):
         spanreel.expect(run, "no_tool_errors")
 

@@ -117,6 +117,13 @@ def test_a_loop_ends_at_the_turn_limit(serve, scenario):
     assert run["error"].startswith("TurnLimit")
 
 
+def test_a_refusal_s_words_are_the_response(serve, scenario):
+    serve(lambda prompt: reply_of({"type": "refusal", "content": "Sorry, no."}))
+    path = write(steps=[step("Hi", {"response_not_contains": "sorry"})], agent={"provider": "openai"})
+    [run] = scenario("run", path).data["runs"]
+    assert run["failures"] == ['step 1: response_not_contains "sorry": the response has "sorry"']
+
+
 def test_an_unknown_tool_is_a_tool_error(serve, scenario):
     serve([call("made_up"), "Sorry."])
     [run] = scenario("run", write(steps=[step("Hi", "no_tool_errors")])).data["runs"]

@@ -72,7 +72,10 @@ asked AS (
 calls AS (
     SELECT
         run_id, start_ns, 0 AS place, tool_name AS tool, TRY_CAST(arguments AS JSON) AS arguments,
-        failed OR coalesce((TRY_CAST(result AS JSON) ->> '$.error') NOT IN ('', 'false', '0', '[]', '{}'), false) AS raised
+        failed OR coalesce(list_bool_or([
+            mark NOT IN ('', 'false', '0', '[]', '{}')
+            FOR mark IN json_extract_string(TRY_CAST(result AS JSON), ['$.error', '$.isError', '$.is_error'])
+        ]), false) AS raised
     FROM tool_calls
     UNION ALL
     SELECT run_id, start_ns, place, part ->> 'name', part -> 'arguments', false
