@@ -75,15 +75,23 @@ def payload_texts(span: Span) -> dict[str, str | None]:
         return {"arguments": found.get(attr.TOOL_ARGUMENTS), "result": found.get(attr.TOOL_RESULT)}
     if span.category == "http":
         return {"request": found.get(attr.REQUEST_BODY), "response": found.get(attr.RESPONSE_BODY)}
-    asked, answered = (message_texts(found.get(name)) for name in (attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES))
+    asked, answered = (
+        message_texts(found.get(name), brief=True) for name in (attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES)
+    )
     return dict(asked[-1:]) | {"reply": answered[0][1] if answered else found.get(attr.OUTPUT_TEXT)}
 
 
-def message_texts(messages: str | None) -> list[tuple[str, str]]:
-    """Each message's role and content, without the ids that differ on every run."""
+def message_texts(messages: str | None, *, brief: bool = False) -> list[tuple[str, str]]:
+    """Each message's role and content, without the ids that differ on every run.
+
+    `brief` only names a provider's own part, such as a built-in tool's call or result.
+    """
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return [
-            (str(message["role"]), " ".join(filter(None, map(_part_text, message["parts"]))))
+            (
+                str(message["role"]),
+                " ".join(filter(None, (_part_text(part, brief) for part in message["parts"]))),
+            )
             for message in json.loads(messages or "[]")
         ]
     return [("messages", str(messages))]
@@ -100,7 +108,7 @@ def parts_text(parts: str) -> str:
     return message_texts(f'[{{"role":"","parts":{parts}}}]')[0][1]
 
 
-def _part_text(part: dict[str, object]) -> str:
+def _part_text(part: dict[str, object], brief: bool) -> str:
     match part["type"]:
         case "text":
             return text_of([part])
@@ -112,9 +120,9 @@ def _part_text(part: dict[str, object]) -> str:
             result = part.get("response")
             return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
     content = part.get("uri") or part.get("file_id") or part.get("content")
-    if not isinstance(content, str):  # such as a built-in tool's call or result
+    if not isinstance(content, str):
         own = _lasting({name: value for name, value in part.items() if name != "type"})
-        content = canonical_text(own) if own else ""
+        content = canonical_text(own) if own and not brief else ""
     return f"[{part['type']}] {content}".strip()
 
 

@@ -15,6 +15,7 @@ import spanreel
 from spanreel import freeze_time
 from spanreel.scripted import ScriptedProvider
 from spanreel_analytics.comparison import compare_runs
+from spanreel_analytics.texts import payload_texts
 from spanreel_analytics.tree import flow
 from spanreel_exporter import history
 from spanreel_exporter.tracefile import read_spans
@@ -180,6 +181,7 @@ def test_a_providers_own_part_counts_without_its_ids(part):
 
     assert not compare_runs(run("ls", "1"), run("ls", "2")).divergence
     assert "[-ls-] {+rm+}" in compare_runs(run("ls", "1"), run("rm", "1")).divergence.changes["reply"]
+    assert "{" not in payload_texts(run("ls", "1")[0])["reply"]  # the web app's side-by-side view
 
 
 def test_another_version_of_a_stored_prompt_is_a_difference():
