@@ -18,16 +18,20 @@ _MAX_CREDENTIALS = 24
 _MAX_ORIGINALS = 4096
 
 _EMAIL_DOMAIN = re.compile(
-    r"@(?:[^\W_][\w-]{0,62}\.){1,8}"
+    r"@(?:[^\W_][\w\u2011-]{0,62}\.){1,8}"
     r"(?!(?:png|jpe?g|gif|webp|svg)\b)[A-Za-z]{2,24}(?![A-Za-z])"
 )
-_EMAIL_USER_REVERSED = re.compile(r"[\w.%+'-]{0,63}\w", re.A)
+# The second is for a name like josé. Scripts that put no space before an address are left out.
+_EMAIL_USER_REVERSED = re.compile(r"[\w.%+'-]{0,63}\w|[\w\xc0-\u052f.%+'-]{0,63}[\w\xc0-\u052f]", re.A)
+# A model that repeats a number often sets typographic hyphens or spaces in it.
+_GAPS = " -\xa0\u2009\u202f\u2010\u2011\u2013"
 _CARD = re.compile(
     r"(?<![\w-])(?<!\d\.)(?=[2-6])"
-    r"(?:\d{14,19}|\d{4}([ -])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))(?!\w|[.-]\d)",
+    r"(?:\d{14,19}|\d{4}([" + re.escape(_GAPS) + r"])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))(?!\w|[.-]\d)",
     re.A,
 )
-_DIGITS = bytes(ord("0" if chr(byte) in "0123456789 -" else "x") for byte in range(256))
+_IN_A_CARD = (string.digits + _GAPS + r"\uaAfF").encode()  # the letters are those of an escaped gap
+_DIGITS = bytes(ord("0" if byte in _IN_A_CARD else "x") for byte in range(256))
 _BLOB_LENGTH = 80
 _BASE64_ALPHABETS = [string.ascii_letters + string.digits + marks for marks in ("+/", "-_")]
 _BASE64 = re.compile(r"[\w+/=-]+", re.A)

@@ -121,7 +121,7 @@ class Matcher:
 
     def find_scrubbed(self, asked: Asked, redactor: Redactor) -> Match | None:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
-        if self.forms.redactor or not self.options.redact_keys:
+        if self.forms.redactor or not (self.options.redact_keys or self.options.redact):
             return None
         return self._find_with(Forms(self.options, redactor, self.forms.tool_turns), asked)
 

@@ -142,6 +142,23 @@ def test_secrets_known_by_their_surroundings(template):
     assert masked(sent(Redactor(), [template % (RANDOM * 2)])) == [template % "#"]
 
 
+@pytest.mark.parametrize("is_escaped", [False, True])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(CARD.replace(" ", gap) for gap in "\xa0\u2009\u202f\u2010\u2011\u2013"),
+        *("josé@example.com", "ann@my\u2011shop.com"),
+    ],
+)
+def test_personal_data_beyond_ascii(value, is_escaped):
+    redactor = Redactor(["email" if "@" in value else "card"])
+    body = json.dumps([f"It is {value}."], ensure_ascii=is_escaped).encode()
+    _, plain = redactor.exchange(Request("POST", URL), Response(200, [], [body]))
+    assert masked(json.loads(plain.body)) == ["It is #."]
+    _, streamed = redactor.exchange(Request("POST", URL), stream(next(iter(FRAMINGS)), list(value), []))
+    assert PLACEHOLDER.fullmatch(streamed_text(next(iter(FRAMINGS)), streamed.body))
+
+
 def test_a_partly_masked_key():
     text = "Incorrect API key provided: %s. You can find"
     assert masked(Redactor().text(text % "sk-proj-**********F0gA")) == text % "#"

@@ -98,6 +98,14 @@ def test_personal_data_is_scrubbed_on_request_and_different_values_stay_differen
     assert "b@example.com" not in chat.miss(lambda: ask("b@example.com"), **options)
 
 
+def test_a_recording_from_before_a_pattern_still_matches(chat):
+    with chat.record():
+        chat.ask(system="Write to a@example.com")
+    with chat.replay(redact=["email"]):
+        chat.ask(system="Write to a@example.com")
+    assert "changed" in chat.miss(lambda: chat.ask(system="Write to b@example.com"), redact=["email"])
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_exporters_own_rules_apply_to_calls_and_its_trace_replays(chat, workdir, stream):
     options, provider = {"redact": ["email"], "redact_keys": ["ssn"]}, TracerProvider()
