@@ -146,7 +146,7 @@ class Call(OpenSpan):
         arrived = failure and str(sum(map(len, response.chunks))) == response.header("content-length")
         decode, self._decode = self._decode, None  # it holds the client's own objects
         if decode and response.header("content-encoding"):
-            _decompress(response, decode, whole=failure is None or bool(arrived))
+            failure = _decompress(response, decode, failure)
         if failure and failure.kind == "abandoned" and (arrived or self._stream_ended()):
             failure = None
         response.failure = failure
@@ -187,24 +187,27 @@ class Call(OpenSpan):
         return attributes | {attr.DIGEST: payload_digest(attributes)}
 
 
-def _decompress(response: Response, decode: Decoder, whole: bool) -> None:
-    """Each decoded chunk gets the time of the raw one that completed it."""
-    chunks, times, now, is_cut = [], [], 0.0, False
+def _decompress(response: Response, decode: Decoder, failure: Failure | None) -> Failure | None:
+    """Each decoded chunk gets the time of the raw one that completed it. Gives how the reply ended."""
+    chunks, times, now, has_read_all = [], [], 0.0, False
 
     def raw() -> Iterator[bytes]:
-        nonlocal now, is_cut
+        nonlocal now, has_read_all
         for chunk, now in zip(response.chunks, response.chunk_times_ms, strict=True):  # noqa: B007
             yield chunk
-        is_cut = not whole
+        has_read_all = True
 
     try:
         for chunk in filter(None, decode(raw())):
             chunks.append(chunk)
             times.append(now)
-    except Exception:
-        if not is_cut:  # but damaged. It is stored as it came, so that it fails the same way in replay
-            return
+    except Exception as error:
+        if failure is None:  # stored as it came, so that it fails the same way in replay
+            return None
+        if failure.kind == "abandoned" and not has_read_all:  # the client's own decoder gave up here
+            failure = Failure("broken", type(error).__name__, str(error))
     response.chunks, response.chunk_times_ms = chunks, times
     response.headers = [
         pair for pair in response.headers if pair[0] not in ("content-encoding", "content-length")
     ]
+    return failure

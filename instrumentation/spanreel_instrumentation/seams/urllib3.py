@@ -128,6 +128,8 @@ class _OverUrllib3(Adapter):
         error: Exception = exceptions.ProtocolError()
         if not mid_body and "Max retries exceeded" in failure.message:
             error = exceptions.MaxRetryError(None, self._request.url)  # type: ignore[arg-type]
+        elif failure.error_type == "DecodeError":
+            error = exceptions.DecodeError()
         elif failure.kind == "timeout":
             error = exceptions.ReadTimeoutError(None, self._request.url, "")  # type: ignore[arg-type]
         error.args = (failure.message,)  # as it was: their constructors would add to it

@@ -1,6 +1,7 @@
 """An agent often hands a client's error to the model, so a replayed one has to read the same."""
 
 import asyncio
+import gzip
 import socket
 import socketserver
 import struct
@@ -80,6 +81,14 @@ def errors(get, response, timeout=30):
 def test_it_has_the_same_class_and_message(get, response, timeout):
     live, replayed = errors(get, response, timeout)
     assert (type(replayed), str(replayed)) == (type(live), str(live))
+
+
+@pytest.mark.parametrize("get", [by_httpx, by_requests])
+def test_what_came_before_the_damage_is_stored_as_scrubbed_text(get, workdir):
+    start = gzip.compress(f"Your key is {KEY}.".encode())[:-8]
+    errors(get, Response(200, [("content-encoding", "gzip")], [start, b"checksum"], [0, 100]))
+    [recording] = workdir.glob(".spanreel/recordings/*.jsonl")
+    assert "Your key is REDACTED" in recording.read_text()
 
 
 def test_aiohttps_total_timeout_is_no_client_error():
