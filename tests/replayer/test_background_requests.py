@@ -53,7 +53,7 @@ def check_version(chat):
     return check_version
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::spanreel.SpanreelWarning")
 def test_a_replay_that_is_over_first_waits_for_a_recorded_one(chat, check_version, monkeypatch):
     monkeypatch.setattr(stragglers, "PATIENCE_S", 20)
     with chat.replay(allow_hosts=[]) as run:

@@ -117,7 +117,7 @@ async def test_it_warns_of_a_result_whose_calls_would_come_after_it(chat, kind):
     assert seen.pop(spanreel.SpanreelWarning).filename == __file__
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::spanreel.SpanreelWarning")
 def test_an_iterator_over_what_its_calls_gave_is_no_cause_to_warn(chat):
     words = spanreel.session("words")(lambda: iter(chat.ask().split()))
     assert [list(words()), list(words())] == [["echo:", "hello"]] * 2

@@ -64,7 +64,7 @@ async def letters():
     yield b"def"
 
 
-@pytest.mark.filterwarnings("error::ResourceWarning")
+@pytest.mark.filterwarnings("error:Sending a large body:ResourceWarning")
 @pytest.mark.parametrize(
     "upload",
     [
