@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanreel.scenarios import judge
 from spanreel.scenarios.expectations import Base, LlmJudge, Sql
+from spanreel.scenarios.expectations.responses import ResponseNotContains
 from spanreel.scenarios.expectations.tools import AboutTool
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
@@ -84,6 +85,7 @@ class Checker:
         try:
             for step, turn, expectations in groups:
                 for position, (expectation, expects) in enumerate(expectations):
+                    _mind_a_missing_response(expectation, turn)
                     problem = expectation.problem(turn, helpers)
                     explanation = self.redactor.text(problem) if problem else helpers.remark or "as expected"
                     evaluations.append(
@@ -120,6 +122,17 @@ class Checker:
 
     def database_for(self, run: Run) -> "_Database":
         return _Database([run], self._queries, self._options)
+
+
+def _mind_a_missing_response(expectation: Base, turn: Turn) -> None:
+    """A structured answer often comes as the arguments of a tool that never runs."""
+    if isinstance(expectation, ResponseNotContains) and not turn.response and turn.own_calls:
+        warnings.warn(
+            "response_not_contains can't fail here, as the response is empty. "
+            f"If the call of {turn.own_calls[-1].name} holds the answer, note it on spanreel.agent().",
+            SpanreelWarning,
+            stacklevel=4,
+        )
 
 
 @dataclass

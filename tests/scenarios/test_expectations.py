@@ -276,6 +276,21 @@ def test_a_misspelled_tool_does_not_pass_in_silence(serve, recwarn):
     assert caught.pop(spanreel.SpanreelWarning).filename == __file__
 
 
+def test_an_answer_in_a_tool_s_arguments_does_not_pass_in_silence(serve, recwarn):
+    client = openai.OpenAI(base_url=f"{serve(lambda _: tool_call('final_result', text='Sorry.')).url}/v1")
+    with spanreel.session("unnoted") as run:
+        client.responses.create(model="m", input="Hi")
+    spanreel.expect(run, tool_called="final_result")
+    assert not [each for each in recwarn if each.category is spanreel.SpanreelWarning]
+    with pytest.warns(spanreel.SpanreelWarning, match="the call of final_result holds") as caught:
+        spanreel.expect(run, response_not_contains="sorry")
+    assert caught.pop(spanreel.SpanreelWarning).filename == __file__
+    with spanreel.session("noted") as run, spanreel.agent("support") as agent:
+        agent.note(answer=client.responses.create(model="m", input="Hi").output[0].arguments)
+    with pytest.raises(AssertionError, match='the response has "sorry"'):
+        spanreel.expect(run, response_not_contains="sorry")
+
+
 def test_a_refusal_does_not_pass_for_an_empty_response(serve):
     provider = serve([reply_of({"type": "refusal", "content": "Sorry, no."})])
     with spanreel.session("refused") as run:
