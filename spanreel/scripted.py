@@ -21,6 +21,7 @@ from spanreel_instrumentation.model import (
     Prompt,
     Reply,
     Usage,
+    parts_in,
     reply_of,
     text_of,
     text_part,
@@ -119,7 +120,7 @@ def _filled(answer: str | Reply, prompt: Prompt) -> Reply:
     reply = reply_of(text_part(answer)) if isinstance(answer, str) else answer
     if reply.usage != Usage():
         return reply
-    given = prompt.system + [part for message in prompt.messages for part in message["parts"]]
+    given = prompt.system + parts_in(prompt.messages)
     return replace(reply, usage=Usage(_rough_tokens(given), _rough_tokens(reply.parts)))
 
 

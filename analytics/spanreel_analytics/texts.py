@@ -121,8 +121,8 @@ def _part_text(part: dict[str, object], brief: bool) -> str:
             return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
     content = part.get("uri") or part.get("file_id") or part.get("content")
     if not isinstance(content, str):
-        own = _lasting({name: value for name, value in part.items() if name != "type"})
-        content = canonical_text(own) if own and not brief else ""
+        own = {} if brief else _lasting({name: value for name, value in part.items() if name != "type"})
+        content = canonical_text(own) if own else ""
     return f"[{part['type']}] {content}".strip()
 
 

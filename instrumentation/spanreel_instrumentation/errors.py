@@ -80,3 +80,9 @@ def misspelling_of(word: str, choices: Iterable[str]) -> str | None:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def subclass_saying(kind: type, message: str, **members: object) -> type:
+    """Passes for `kind` and has a recorded message, which often goes into a prompt."""
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    return type(kind.__name__, (kind,), {**names, "__str__": lambda _: message, **members})

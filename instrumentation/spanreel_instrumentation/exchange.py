@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 FailureKind = Literal["connect", "timeout", "broken", "abandoned"]
 RawHeaders = tuple[tuple[bytes, bytes], ...]
@@ -49,6 +49,11 @@ class Failure:
     error_type: str = ""
     """The client library's exception class, by its bare name."""
     message: str = ""
+
+    def class_in(self, library: object, base: type[Exception]) -> Any:
+        """None if this is another library's failure, or a made-up one."""
+        found = getattr(library, self.error_type, None)
+        return found if isinstance(found, type) and issubclass(found, base) else None
 
 
 @dataclass(slots=True)

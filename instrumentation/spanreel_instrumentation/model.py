@@ -80,6 +80,10 @@ class Reply:
         return [part for part in self.parts if part["type"] == "tool_call"]
 
 
+def parts_in(messages: list[Message]) -> list[Part]:
+    return [part for message in messages for part in message["parts"]]
+
+
 def tool_calls_in(messages: list[Message]) -> list[Part]:
     return [part for message in messages for part in message["parts"] if part["type"] == "tool_call"]
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, subclass_saying
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.typed_values import class_name, dump, find_class, load, marked, unmarked
 from spanreel_instrumentation.values import TAG, plain
@@ -104,17 +104,13 @@ def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[
 
 
 def _stand_in(kind: type, stored: Json) -> type:
-    """A subclass that passes for `kind` and has the recorded message, which often goes into a prompt."""
     message = stored["message"]
     shown = message if issubclass(kind, ValidationError) else f"{kind.__name__}({message!r})"
-    members = {
-        "__module__": kind.__module__,
-        "__qualname__": kind.__qualname__,
-        "__str__": lambda _: message,
+    members: dict[str, object] = {
         "__repr__": lambda _: shown,
         "__reduce__": lambda _: (load_exception, (stored, {})),  # a pool's worker may have to hand it on
     }
-    return type(kind.__name__, (kind,), members)
+    return subclass_saying(kind, message, **members)
 
 
 def _with_error_text(line: Any) -> Json:

@@ -17,7 +17,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.dates import WRITTEN_DATE
 from spanreel_instrumentation.dialects.reading import rest
-from spanreel_instrumentation.model import Json, Part, Prompt, tool_calls_in
+from spanreel_instrumentation.model import Json, Prompt, parts_in, tool_calls_in
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.secrets import FIELD_PREFIX
 from spanreel_replayer.differences import Difference
@@ -76,7 +76,8 @@ class Adviser:
                     "if this depends on the order in which concurrent calls finish, set finish_order=True"
                 )
             return f"{advice}; if the change is intended, {rerecord}."
-        if asked.prompt and (recorded := entry.content is not None and Asked.of_entry(entry).prompt):
+        recorded = Asked.of_entry(entry).prompt if asked.prompt and entry.content is not None else None
+        if asked.prompt and recorded:
             if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
                 return f"set match_parameters=False, or {rerecord}."
             is_same_call = entry.route == asked.route and not any(e.path.startswith(HEADERS) for e in found)
@@ -90,7 +91,7 @@ class Adviser:
         if not options.finish_order and (tool := self._left_running(entry)):
             advice = f"if the recorded run gave up waiting for the tool {tool.label}, set finish_order=True"
             return f"{advice}; if the change is intended, {rerecord}."
-        if name := self._unrecorded_tool(entry, asked):
+        if recorded and asked.prompt and (name := self._unrecorded_tool(recorded, asked.prompt)):
             advice = f"if the tool {name} gives another result each time, make it a @spanreel.tool"
             return f"{advice}; either way, {rerecord}."
         return f"if the change is intended, {rerecord}."
@@ -103,14 +104,13 @@ class Adviser:
         is_other = entry.span.attributes.get(attr.PROVIDER, provider) != provider
         return placeholder_variable(provider) if is_other else None
 
-    def _unrecorded_tool(self, entry: Recorded, asked: Asked) -> str | None:
+    def _unrecorded_tool(self, old: Prompt, new: Prompt) -> str | None:
         """One that ran in this replay, if its result is all that changed."""
-        old, new = Asked.of_entry(entry).prompt if entry.content is not None else None, asked.prompt
         with suppress(*ODD_DATA):
-            if old and new and _without_results(old) == _without_results(new):
+            if _without_results(old) == _without_results(new):
                 names = {call.get("id"): call["name"] for call in tool_calls_in(old.messages)}
                 recorded = {each.label for each in self.matcher.recording.calls if each.category == "tool"}
-                for before, after in zip(_parts(old), _parts(new), strict=True):
+                for before, after in zip(parts_in(old.messages), parts_in(new.messages), strict=True):
                     if before.get("response") != after.get("response"):
                         name = before.get("name") or names[before.get("id")]
                         return None if name in recorded else str(name)
@@ -145,13 +145,10 @@ class Adviser:
         return None
 
 
-def _parts(prompt: Prompt) -> list[Part]:
-    return [part for message in prompt.messages for part in message["parts"]]
-
-
 def _without_results(prompt: Prompt) -> Json:
     """And without ids, which a framework may make up."""
-    return neutral_form(replace(prompt, messages=[rest(part, "response", "id") for part in _parts(prompt)]))
+    parts = [rest(part, "response", "id") for part in parts_in(prompt.messages)]
+    return neutral_form(replace(prompt, messages=parts))
 
 
 def _presets_for(found: list[Difference]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.dialects import ErrorKind, WritingDialect
 from spanreel_instrumentation.exchange import Request, Response
-from spanreel_instrumentation.model import Message, Part, Prompt, Reply, Usage
+from spanreel_instrumentation.model import Message, Part, Prompt, Reply, Usage, parts_in
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer.neutral_forms import asked_form, prompt_of, recorded_form
@@ -38,7 +38,7 @@ def has_content(attributes: Attributes) -> bool:
         asked = recorded_form(attributes)["messages"]
         parts = [
             *prompt.system,
-            *(part for message in prompt.messages + answered for part in message["parts"]),
+            *parts_in(prompt.messages + answered),
         ]
         is_whole = all(map(_is_whole, parts)) and all(
             _says_something(choice) or choice["finish_reason"] in ("length", "content_filter")

@@ -12,7 +12,7 @@ from spanreel_exporter.push import push
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import text_part, tool_call_part
 from tests.analytics.simulation import alarms, samples, traffic
-from tests.support.spans import llm, save, session
+from tests.support.spans import asked_with, llm, save, session
 
 LATER = {"day": "2026-12-08"}
 
@@ -105,18 +105,13 @@ def test_a_rotated_token_is_no_new_tool(changes):
     assert "new tool definitions" not in changes(old, new)
 
 
-def asked_with(*messages, **columns):
-    listed = [{"role": role, "parts": [text_part(text)]} for role, text in messages]
-    return [llm(extra={attr.INPUT_MESSAGES: json.dumps(listed)}, **columns)]
-
-
 @pytest.mark.parametrize("apart", [True, False])
 @pytest.mark.parametrize("role", ["system", "developer"])
 def test_every_system_message_counts(role, apart, changes):
     def told(*rules):
         first, columns = ([], {"system": "Be kind."}) if apart else ([("system", "Be kind.")], {})
         turns = [each for rule in rules for each in (("user", "Hi"), (role, rule))]
-        return asked_with(*first, *turns, **columns)
+        return [asked_with(*first, *turns, **columns)]
 
     def found(old, new):
         return {subject: row["word_diff"] for subject, row in changes(old, new).items() if row["word_diff"]}

@@ -20,8 +20,7 @@ from spanreel_analytics.tree import flow
 from spanreel_exporter import history
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import text_part
-from tests.support.spans import llm, save, session, span, tool
+from tests.support.spans import asked_with, llm, save, session, span, tool
 from tests.support.systems import IS_POSIX, posix_only
 
 DIR = Path(".spanreel/recordings")
@@ -151,8 +150,7 @@ def test_only_the_messages_that_differ_are_named():
         return compare_runs([old], [new]).steps[0].changes
 
     def call(*texts, **columns):
-        messages = [{"role": text.split()[0], "parts": [text_part(text)]} for text in texts]
-        return llm(extra={attr.INPUT_MESSAGES: json.dumps(messages)}, **columns)
+        return asked_with(*((text.split()[0], text) for text in texts), **columns)
 
     old = call("system rule", "user one", "assistant two")
     added = call("system rule", "user example", "user one", "assistant two")

@@ -55,6 +55,11 @@ def llm(model="gpt-4o", tokens=(100, 10), *, prompt=None, answer=None, system=No
     return span("llm", f"chat {model}", extra=payloads | (extra or {}), **(usual | usage | columns))
 
 
+def asked_with(*messages, **columns):
+    """A model call whose messages are these pairs of role and text."""
+    return llm(extra={attr.INPUT_MESSAGES: json.dumps([_message(*each) for each in messages])}, **columns)
+
+
 def tool(name="lookup", arguments=None, result=None, **columns):
     payloads = {attr.TOOL_ARGUMENTS: json.dumps(arguments or {}), attr.TOOL_RESULT: json.dumps(result)}
     return span("tool", f"execute_tool {name}", tool_name=name, extra=payloads, **columns)

@@ -10,7 +10,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.describe import add_usage_attributes
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
 from spanreel_instrumentation.dialects.reading import take_parameters
-from spanreel_instrumentation.model import Json, Message, Prompt, Reply
+from spanreel_instrumentation.model import Json, Message, Prompt, Reply, parts_in
 from spanreel_instrumentation.span import Attributes, Span, to_json
 
 PARAMETERS = {
@@ -62,7 +62,7 @@ def conversation_attributes(span: Span, source: str) -> Attributes:
             unreadable.add(name)
     reply = Reply(content.get(attr.OUTPUT_MESSAGES, []))
     if len(reply.messages) > 1 and _lists_blocks(reply.messages, given | found):
-        parts = [part for message in reply.messages for part in message["parts"]]
+        parts = parts_in(reply.messages)
         reply.messages = content[attr.OUTPUT_MESSAGES] = [{**reply.messages[-1], "parts": parts}]
         found.pop(attr.OUTPUT_MESSAGES, None)
     elif len(reply.messages) > 1:

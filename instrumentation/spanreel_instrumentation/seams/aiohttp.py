@@ -11,7 +11,7 @@ from typing import Any
 
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.errors import SpanreelError, logger, subclass_saying
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request
 from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, seams
 
@@ -155,8 +155,7 @@ class _Aiohttp(Adapter):
 
         if failure.error_type == "TimeoutError":  # that of `total`, which is no ClientError
             return TimeoutError(failure.message)
-        recorded = getattr(aiohttp, failure.error_type, None)
-        if isinstance(recorded, type) and issubclass(recorded, aiohttp.ClientError):
+        if recorded := failure.class_in(aiohttp, aiohttp.ClientError):
             with suppress(TypeError, ValueError):  # it is made from more than was stored
                 return _reading(self._error_of(recorded, failure.message), failure.message)
         usual = {"connect": aiohttp.ClientConnectorError, "timeout": aiohttp.SocketTimeoutError}
@@ -175,11 +174,9 @@ class _Aiohttp(Adapter):
 
 
 def _reading(error: Exception, message: str) -> Exception:
-    """The message often goes into a prompt, and some errors word theirs from parts that are gone."""
+    """Some errors word their message from parts that were not stored."""
     if str(error) != message:
-        kind = type(error)
-        members = {"__module__": kind.__module__, "__str__": lambda _: message}
-        error.__class__ = type(kind.__name__, (kind,), members)
+        error.__class__ = subclass_saying(type(error), message)
     return error
 
 

@@ -149,8 +149,7 @@ class _Httpx(Adapter):
         return "connect" if isinstance(error, self._httpx.ConnectError) else "broken"
 
     def error(self, failure: Failure, mid_body: bool) -> Exception:
-        recorded = getattr(self._httpx, failure.error_type, None)
-        if not (isinstance(recorded, type) and issubclass(recorded, self._httpx.RequestError)):
+        if not (recorded := failure.class_in(self._httpx, self._httpx.RequestError)):
             recorded = getattr(self._httpx, _USUAL_ERRORS.get(failure.kind, "RemoteProtocolError"))
         return recorded(failure.message)  # type: ignore[no-any-return]
 

@@ -161,10 +161,9 @@ class _Requests(_OverUrllib3):
         cause = super().error(failure, mid_body)
         if mid_body:
             return cause
-        recorded = getattr(exceptions, failure.error_type, None)
-        if not (isinstance(recorded, type) and issubclass(recorded, exceptions.RequestException)):
+        if not (recorded := failure.class_in(exceptions, exceptions.RequestException)):
             recorded = exceptions.ReadTimeout if failure.kind == "timeout" else exceptions.ConnectionError
-        return recorded(cause, request=self._request)
+        return recorded(cause, request=self._request)  # type: ignore[no-any-return]
 
 
 class _Botocore(_OverUrllib3):
