@@ -101,7 +101,7 @@ class Adviser:
             return None
         agent, named = asked.request.headers.get("user-agent", ""), self.matcher.options.providers
         provider = provider_name(asked.request.url, agent, asked.dialect, named)
-        is_other = entry.span.attributes.get(attr.PROVIDER, provider) != provider
+        is_other = entry.attributes.get(attr.PROVIDER, provider) != provider
         return placeholder_variable(provider) if is_other else None
 
     def _unrecorded_tool(self, old: Prompt, new: Prompt) -> str | None:
