@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from spanreel_instrumentation.canonical import Route, canonical_text, parse_json, request_hash
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import cached_property
-from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.model import Json, Prompt, parts_in
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_replayer.bulk import in_bulk
@@ -166,12 +166,26 @@ class Matcher:
             pairs = self.volatile.pairs(old_values, values)
             if pairs is not None and not (pairs and self._changes_model(entry, pairs)):
                 yield Match(entry, pairs=pairs)
-        may_be_rebuilt = asked.dialect and self.reconstructable and asked.prompt
-        for entry in filter(wanted, self.reconstructable) if may_be_rebuilt else ():
+        for entry in filter(wanted, self._likeliest_first(asked)):
             old, new = (self.volatile.split(canonical_text(form)) for form in self.compared(entry, asked))
             pairs = self.volatile.pairs(old[1], new[1]) if old[0] == new[0] else None
             if pairs is not None and not self._changes_model(entry, pairs):
                 yield Match(entry, pairs=pairs)
+
+    def _likeliest_first(self, asked: Asked) -> Iterable[Recorded]:
+        """The reconstructable calls. Each is slow to compare, so those with the user's words go first."""
+        if not (asked.dialect and self.reconstructable and asked.prompt):
+            return ()
+        return dict.fromkeys(chain(self._by_words.get(_users_words(asked.prompt), ()), self.reconstructable))
+
+    @cached_property
+    def _by_words(self) -> dict[str, list[Recorded]]:
+        from spanreel_replayer.neutral_forms import prompt_of
+
+        found = defaultdict(list)
+        for entry in self.reconstructable:
+            found[_users_words(prompt_of(entry.attributes))].append(entry)
+        return found
 
     def _changes_model(self, entry: Recorded, pairs: Pairs) -> bool:
         """The date in a model's name is no timestamp."""
@@ -229,3 +243,8 @@ class Matcher:
 
             return [entry for entry in calls if has_content(entry.attributes)]
         return []
+
+
+def _users_words(prompt: Prompt) -> str:
+    parts = parts_in([message for message in prompt.messages if message["role"] == "user"])
+    return str([part.get("content") for part in parts if part["type"] == "text"])

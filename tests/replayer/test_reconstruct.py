@@ -16,6 +16,7 @@ from spanreel_exporter.intake import Intake
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import run_digest
+from spanreel_replayer.matching import Matcher
 from tests.support.foreign import ANSWER, MESSAGES, QUESTION, SPELLINGS, foreign_call, foreign_tool, message
 from tests.support.spans import save, span
 
@@ -61,6 +62,20 @@ def test_it_replays_and_is_marked(spelling):
 def test_a_change_misses(spelling, change, shown):
     with pytest.raises(spanreel.ReplayMismatch, match=shown), replaying(foreign_call(spelling)):
         ask(**change)
+
+
+def test_calls_in_another_order_are_not_each_compared_with_all_the_rest(monkeypatch):
+    questions = [f"Weather in town {number % 20}?" for number in range(40)]
+    spans = [
+        foreign_call("convention", asking(question) | answering(str(number)))
+        for number, question in enumerate(questions)
+    ]
+    compared, plain = [], Matcher.compared
+    monkeypatch.setattr(Matcher, "compared", lambda *given: compared.append(given) or plain(*given))
+    with replaying(*spans):
+        answers = [int(ask(question)) for question in reversed(questions)]
+    assert answers == [*range(19, -1, -1), *range(39, 19, -1)]  # repeats keep their order
+    assert len(compared) <= 2 * len(questions)
 
 
 def test_any_added_setting_misses_where_the_whole_request_was_recorded():
