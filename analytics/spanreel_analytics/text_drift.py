@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from itertools import pairwise, starmap
+from operator import itemgetter
 from typing import Any
 
 from rapidfuzz import fuzz
@@ -25,6 +26,7 @@ Row = dict[str, Any]
 
 _FEW_PROMPTS = 10
 _COMPARED_CHARACTERS = 2000
+_OPENING_WORDS = 5
 _EXAMPLES = 3
 VARYING = "|".join(
     ("[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", SECRET_PLACEHOLDER.pattern, WRITTEN_DATE)
@@ -41,33 +43,44 @@ def prompt_findings(
         calls = old[0]["all_calls"], new[0]["all_calls"]
         known = set(map(_text, old))
         unseen = [row for row in new if _text(row) not in known]
-        found = []
-        for row in unseen[:_FEW_PROMPTS]:
-            nearest = _nearest(row, old)
-            finding = Finding("prompt", f"new {part}", Verdict.changed, *calls, 0, row["calls"] / calls[1])
-            finding.word_diff = word_diff(_text(nearest), _text(row))
-            if _is_standing(row, new_all) and _is_standing(nearest, old_all):
-                found.append(finding)  # a fact, which needs no test
-            elif row["calls"] > 1 and min(calls) >= MIN_CALLS:
-                by_run = min(old_all.runs, new_all.runs) >= MIN_RUNS
-                hits, old_size, new_size = (
-                    (row["runs"], old_all.runs, new_all.runs) if by_run else (row["calls"], *calls)
-                )
-                # The baseline's list is cut, so its rarest entry bounds how often this one was in it.
-                hidden = min(old[-1]["calls"], old_size) if len(old) < old[0]["kinds"] else 0
-                finding.p_value = fisher(hidden, old_size - hidden, hits, new_size - hits)
-                finding.weight /= row["kinds"]
-                if finding.p_value < 0.05 * finding.weight and hits / new_size > hidden / old_size:
-                    found.append(finding)
+        if part == "user message" and not (_is_programmed(old, old_all) and _is_programmed(new, new_all)):
+            unseen = []  # users ask what they like, so only a template around that counts
+        found = list(_new_texts(unseen[:_FEW_PROMPTS], old, old_all, new_all))
         if not found and (diff := _template_change(old, new)):
             found.append(Finding("prompt", f"{part} template", Verdict.changed, *calls, word_diff=diff))
         verdict = Verdict.too_few if unseen and min(calls) < MIN_CALLS else Verdict.same
         yield from found or [Finding("prompt", part, verdict, *calls)]
 
 
+def _new_texts(unseen: list[Row], old: list[Row], old_all: Sample, new_all: Sample) -> Iterator[Finding]:
+    """Those that replaced a fixed text, or are too common to have been missed by chance."""
+    for row in unseen:
+        nearest, calls = _nearest(row, old), (old[0]["all_calls"], row["all_calls"])
+        finding = Finding("prompt", f"new {row['part']}", Verdict.changed, *calls, 0, row["calls"] / calls[1])
+        finding.word_diff = word_diff(_text(nearest), _text(row))
+        if _is_standing(row, new_all) and _is_standing(nearest, old_all):
+            yield finding  # a fact, which needs no test
+        elif row["calls"] > 1 and min(calls) >= MIN_CALLS:
+            by_run = min(old_all.runs, new_all.runs) >= MIN_RUNS
+            hits, old_size, new_size = (
+                (row["runs"], old_all.runs, new_all.runs) if by_run else (row["calls"], *calls)
+            )
+            # The baseline's list is cut, so its rarest entry bounds how often this one was in it.
+            hidden = min(old[-1]["calls"], old_size) if len(old) < old[0]["kinds"] else 0
+            finding.p_value = fisher(hidden, old_size - hidden, hits, new_size - hits)
+            finding.weight /= row["kinds"]
+            if finding.p_value < 0.05 * finding.weight and hits / new_size > hidden / old_size:
+                yield finding
+
+
 def _is_standing(row: Row, side: Sample) -> bool:
     """One of a few fixed texts that most runs use."""
     return bool(row["kinds"] <= _FEW_PROMPTS and row["runs"] > side.runs / 2)
+
+
+def _is_programmed(rows: list[Row], side: Sample) -> bool:
+    """Too many runs send the commonest text for users to have typed it."""
+    return _is_standing(rows[0], side) and rows[0]["runs"] >= MIN_RUNS
 
 
 def _text(row: Row) -> str:
@@ -80,7 +93,18 @@ def _nearest(row: Row, others: list[Row]) -> Row:
 
 
 def _template_change(old: list[Row], new: list[Row]) -> str | None:
-    """For texts that are filled in anew for each call: a phrase that nearly all share is gone or new."""
+    """For texts that are filled in anew for each call. Several templates are told apart by their openings."""
+    before, after = _grouped(old, _opening), _grouped(new, _opening)
+    pairs = [(old, new), *((before[opening], after[opening]) for opening in after)]
+    return next(filter(None, starmap(_shared_phrase_change, pairs)), None)
+
+
+def _opening(row: Row) -> str:
+    return " ".join(_words(row)[:_OPENING_WORDS])
+
+
+def _shared_phrase_change(old: list[Row], new: list[Row]) -> str | None:
+    """A word diff, if a phrase that nearly all share is gone or new."""
     if min(len(old), len(new)) < _FEW_PROMPTS:
         return None
     before, after = (Counter(phrase for row in rows for phrase in _phrases(row)) for rows in (old, new))
@@ -91,13 +115,17 @@ def _template_change(old: list[Row], new: list[Row]) -> str | None:
 
 def _phrases(row: Row) -> set[str | tuple[str, str]]:
     """Words and pairs of words. A "not" that is taken out mostly stands elsewhere too."""
-    words = re.findall(r"\w+", _text(row))
+    words = _words(row)
     return {*words, *pairwise(words)}
+
+
+def _words(row: Row) -> list[str]:
+    return re.findall(r"\w+", _text(row))
 
 
 def answer_findings(before: list[Row], after: list[Row]) -> Iterator[Finding]:
     """Counts the requests whose answers on one side never occur on the other, against chance."""
-    old, new = _by_request(before), _by_request(after)
+    old, new = (_grouped(rows, itemgetter("request_hash")) for rows in (before, after))
     shared = sorted(old.keys() & new.keys())
     chances, surprises, examples = [], 0, []
     for request in shared:
@@ -124,8 +152,8 @@ def answer_findings(before: list[Row], after: list[Row]) -> Iterator[Finding]:
     yield finding
 
 
-def _by_request(rows: list[Row]) -> dict[str, list[Row]]:
+def _grouped(rows: list[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
     grouped = defaultdict(list)
     for row in rows:
-        grouped[row["request_hash"]].append(row)
+        grouped[key(row)].append(row)
     return grouped

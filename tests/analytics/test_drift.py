@@ -182,6 +182,36 @@ def test_a_template_can_change_with_no_new_word(rule, changes):
     ]
 
 
+def test_a_template_in_the_users_message_counts_and_what_users_ask_does_not(changes):
+    def asked(text, start, count=30):
+        return [llm(system="Be kind.", prompt=text.format(n)) for n in range(start, start + count)]
+
+    old = asked("Summarise ticket {} in one line", 100)
+    assert changes(old, asked("Summarise ticket {} in one line", 200)) == {}
+    found = changes(old, asked("Summarise ticket {} in one page", 200))
+    assert "[-line-] {+page+}" in found["user message template"]["word_diff"]
+    assert changes(asked("Where is order {}?", 0), asked("Is the site down?", 0)) == {}
+    for count, expected in (3, False), (10, True):
+        found = changes(asked("Report on sales", 0, count), asked("Report on stock", 0, count))
+        assert ("new user message" in found) == expected
+
+
+def test_one_of_several_templates_can_change(changes):
+    def steps(rule, start):
+        texts = [
+            "You sort the tickets of a shop.",
+            f"You answer for a shop. {rule}",
+            "You rate an answer to a ticket.",
+        ]
+        return [llm(system=f"{text} Ticket {n}") for text in texts for n in range(start, start + 50)]
+
+    old = steps("Never refund.", 100)
+    assert changes(old, steps("Never refund.", 200)) == {}
+    assert (
+        "[-Never-] {+Always+}" in changes(old, steps("Always refund.", 200))["prompt template"]["word_diff"]
+    )
+
+
 @pytest.mark.parametrize(
     ("columns", "subject", "verdict"),
     [

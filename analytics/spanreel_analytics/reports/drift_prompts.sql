@@ -1,5 +1,6 @@
--- One side of a drift comparison: the commonest prompts, further instructions and sets of tool definitions.
+-- One side of a drift comparison: the commonest prompts, further instructions, user messages and sets of tool definitions.
 -- A prompt is the system instructions, or else the first message. Further instructions are the other system messages.
+-- The user message is the first one, unless that is the prompt.
 WITH live AS ($live),
 asked AS (
     SELECT
@@ -20,7 +21,8 @@ prompted AS (
         list_transform(
             list_filter(messages, lambda message: (message ->> 'role') IN ('system', 'developer')),
             lambda message: message ->> 'parts'
-        ) AS system_parts
+        ) AS system_parts,
+        list_filter(messages, lambda message: (message ->> 'role') = 'user')[1] ->> 'parts' AS user_parts
     FROM asked
 ),
 texts AS (
@@ -28,6 +30,7 @@ texts AS (
         CASE part
             WHEN 'prompt' THEN prompt
             WHEN 'tool definitions' THEN tools
+            WHEN 'user message' THEN nullif(user_parts, prompt)
             -- A reminder that each turn repeats counts once.
             ELSE '[' || array_to_string(list_sort(list_distinct(list_transform(
                 list_filter(system_parts, lambda parts: parts <> prompt), lambda parts: trim(parts, '[]')
@@ -35,7 +38,8 @@ texts AS (
         END,
         '$varying', '<varies>', 'g'
     ) AS content
-    FROM prompted CROSS JOIN (VALUES ('prompt'), ('further instructions'), ('tool definitions')) AS parts (part)
+    FROM prompted
+    CROSS JOIN (VALUES ('prompt'), ('further instructions'), ('user message'), ('tool definitions')) AS parts (part)
 ),
 counted AS (
     SELECT grouped_by, part, content, count(*) AS calls, count(DISTINCT run_id) AS runs
