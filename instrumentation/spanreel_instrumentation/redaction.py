@@ -32,6 +32,7 @@ _LLM_PATH = re.compile(
     r"(?:/(?:chat|completions|messages|responses|embed(?:dings)?|generate|count_tokens|converse|invoke)(?:-[a-z-]+)?"
     r"|/v1\w*(?:/projects/[^?]+)?/interactions|:\w*(?:Content|Predict|Tokens))/?(?:\?|$)"
 )
+_VAULT_PATH = re.compile(r"[^?]*/(?:(?:client_)?secrets|credentials)(?:[/?]|$)")
 _USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
 _PARAMETER = re.compile(r"(?<![^?&#])([^?&#=]++)=([^&#]+)")
 _TOKEN_LIKE = re.compile(r"(?=.*[\dA-Z])[\w=-]{16,}")
@@ -221,16 +222,17 @@ class Redactor:
             form = self._text(self._form(body.decode(errors="surrogateescape")))
             scrubbed = form.encode(errors="surrogateescape")
             return chunks if scrubbed == body else rechunk(chunks, body, [(0, len(body), scrubbed)])
-        if not any(map(scrubber.may_change, searchable(body))) and not may_hold_credential_field(
-            body, llm=llm
+        find: Finder = scrubber.find_in_llm_body if llm else scrubber.find_in_http_body
+        if not llm and _VAULT_PATH.match(url):
+            find = scrubber.find_in_vault_body
+        elif not (
+            any(map(scrubber.may_change, searchable(body))) or may_hold_credential_field(body, llm=llm)
         ):
             return chunks
         if content_type.startswith("multipart/") and body.startswith(b"--"):
             return self._multipart(chunks, body)
         known, deltas = scrubber.credentials, is_reply and (llm or not body.startswith(b"{"))
-        chunks = splice(
-            chunks, scrubber.find_in_llm_body if llm else scrubber.find_in_http_body, deltas=deltas
-        )
+        chunks = splice(chunks, find, deltas=deltas)
         # A field may have revealed a credential that stands earlier, and records may be deltas after all.
         if scrubber.credentials is not known or (is_reply and not deltas):
             chunks = splice(chunks, scrubber.find_credentials)

@@ -51,9 +51,10 @@ _TYPE_FIELDS = frozenset(
 _CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
 _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
-_CREDENTIAL_FIELD_HINTS = (b"token", b"secret", b"verifier", b"password", b"key", b"authorization")
-_AMBIGUOUS_FIELDS = ("token", "secret", "authorization")
+_CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|(?=\D*\d)\S{20,}")
+_PASSWORD = re.compile(r"(?=\D*\d)\S{8,}")
+_WEB = ("http://", "https://")
 _lock = fork_safe_lock()
 
 
@@ -133,12 +134,12 @@ class Scrubber:
         return self.find(text, () if field in ("id", "name") else path)
 
     def find_in_http_body(self, text: str, path: Path) -> list[Edit]:
-        field = path[-1].lower() if path else ""
-        if field in _AMBIGUOUS_FIELDS or path[-2:] == ("authorization", "value"):
-            named = bool(_TOKEN.fullmatch(text))
-        else:
-            named = secrets.is_credential_field(field) or _is_a_handed_over_value(path)
-        return self._credential_edits(text) if named else self.find(text, path)
+        return self._credential_edits(text) if _is_named_a_credential(text, path) else self.find(text, path)
+
+    def find_in_vault_body(self, text: str, path: Path) -> list[Edit]:
+        """At an endpoint for secrets, a `value` is one."""
+        is_secret = path[-1:] == ("value",) and not text.startswith(_WEB)
+        return self._credential_edits(text) if is_secret else self.find_in_http_body(text, path)
 
     def find_credentials(self, text: str, path: Path) -> list[Edit]:
         return self._edits(text)
@@ -228,6 +229,19 @@ def may_hold_credential_field(data: bytes, *, llm: bool) -> bool:
     if llm:
         return bool(_LLM_FIELD_HINT.search(data))
     return any(map(data.lower().__contains__, _CREDENTIAL_FIELD_HINTS))
+
+
+def _is_named_a_credential(text: str, path: Path) -> bool:
+    """In plain HTTP. A `value` goes by the name of the object that holds it."""
+    parent, field = ("", "", *(path[:-1] if path[-1:] == ("value",) else path))[-2:]
+    if parent.lower().endswith("headers") and secrets.is_credential_name(field):
+        return True
+    may_be_a_payments = field.lower() == "authorization"
+    if not may_be_a_payments and (secrets.is_credential_field(field) or _is_a_handed_over_value(path)):
+        return True
+    if not secrets.may_be_credential_field(field) or text.startswith(_WEB):
+        return False
+    return bool((_PASSWORD if field.lower().endswith("password") else _TOKEN).fullmatch(text))
 
 
 def _is_for_a_remote_tool(path: Path) -> bool:

@@ -43,6 +43,8 @@ _SHAPES = {
     "github_pat_": r"\w{40,}",
     "glpat-": r"[\w-]{20,}",
     "xox[abprs]-": r"[\w-]{20,}",
+    r"hv[sbr]\.": r"[\w-]{24,}",
+    "auth_tokens/": r"[\w-]{32,}",
     "eyJ": r"[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10,}",
     "org[-_]": r"(?=[A-Za-z]{0,25}\d|[a-z]{0,25}[A-Z])[A-Za-z0-9]{24,26}\b",
 }
@@ -82,6 +84,12 @@ _ACCOUNT_HEADER = re.compile(r"(?:organi[sz]ation|project|(?:org|account|workspa
 _CREDENTIAL_FIELD = re.compile(
     r"(?:(?:access|refresh|id|auth|authorization|session|subject|api|bearer)token|clientsecret|clientassertion"
     r"|codeverifier|password|apikey(?:string)?|apisecret|secret(?:key|value)|privatekey|secretaccesskey|authorization)"
+)
+# Not any name that ends in "token" or "key": a coin, a document or a record has those too.
+_CREDENTIAL_ENDING = re.compile(
+    r"(?:^token|^authorization|secret|password"
+    r"|(?:access|refresh|auth|api|bearer|session|bot|tunnel|execution|verification)token"
+    r"|(?:api|access|secret|private|encryption|signing|subscription|environment)key)$"
 )
 _SUSPECT = re.compile(
     r"(?i)(key|token|secret|passw(?:or)?d|credentials?|authorization)"
@@ -155,6 +163,12 @@ def is_account_header(name: str) -> bool:
 @lru_cache(maxsize=2048)
 def is_credential_field(name: str) -> bool:
     return bool(_CREDENTIAL_FIELD.fullmatch(_hyphenated(name).replace("-", "")))
+
+
+@lru_cache(maxsize=2048)
+def may_be_credential_field(name: str) -> bool:
+    """Such as `token` or `signing_secret`, where only the value can tell."""
+    return bool(_CREDENTIAL_ENDING.search(_hyphenated(name).replace("-", "")))
 
 
 @cache

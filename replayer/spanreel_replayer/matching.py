@@ -13,7 +13,7 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json, Prompt, parts_in
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.redaction import Redactor
+from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER, Redactor
 from spanreel_replayer.bulk import in_bulk
 from spanreel_replayer.forms import Asked, Forms
 from spanreel_replayer.ledger import Ledger
@@ -121,7 +121,10 @@ class Matcher:
 
     def find_scrubbed(self, asked: Asked, redactor: Redactor) -> Match | None:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
-        if self.forms.redactor or not (self.options.redact_keys or self.options.redact):
+        if self.forms.redactor:
+            return None
+        has_rules = self.options.redact_keys or self.options.redact
+        if not (has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
             return None
         return self._find_with(Forms(self.options, redactor, self.forms.tool_turns), asked)
 

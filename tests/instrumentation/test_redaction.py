@@ -120,6 +120,7 @@ def test_key_variables_are_read_at_each_call(monkeypatch):
         ),
         *("sk-proj-" + RANDOM * 5, "AKIA" + RANDOM[:16].upper(), f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}"),
         *("org-" + RANDOM[:24], "sk-test-" + "a" * 30, f"AQ.Ab8_{RANDOM}-{RANDOM[:13]}", f"whsec_{RANDOM}"),
+        *(f"hvs.{RANDOM}", f"auth_tokens/{RANDOM}"),
     ],
 )
 @pytest.mark.parametrize("before", ["", "key:\n", "KEY=", "é", "raw\\n", "https://h.test/keys/"])
@@ -227,6 +228,10 @@ def test_a_field_that_is_only_named_like_a_tools_credential_is_spared():
         ("/v1/interactions", {"environment": {"env": {"SHOP_TOKEN": {"value": SHAPELESS}}}}),
         ("/v1/interactions", {"environment": {"allowlist": [{"transform": [{"X-Api-Key": SHAPELESS}]}]}}),
         ("/v1/environments", {"env": {"SHOP_TOKEN": SHAPELESS, "REGION": "north"}}),
+        ("/v1/agents", {"tools": [{"headers": {"X-Api-Key": SHAPELESS, "X-Routing-Key": "orders"}}]}),
+        ("/v1/agents", {"tools": [{"headers": {"Authorization": SHAPELESS}}]}),
+        ("/v1/connectors", {"global_headers": {"X-Auth": {"value": SHAPELESS}}}),
+        ("/v1beta/credentials", {"type": "environment_variable", **VALUE}),
     ],
 )
 def test_a_credential_that_the_provider_is_to_use(path, body):
@@ -234,8 +239,37 @@ def test_a_credential_that_the_provider_is_to_use(path, body):
     assert masked(scrubbed) == json.loads(json.dumps(body).replace(SHAPELESS, "#"))
 
 
-def test_a_payments_authorization_is_no_credential():
-    body = {"authorization": {"value": "approved"}, "env": {"REGION": "north"}}
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        ("/v1/realtime/client_secrets", {"value": f"ek_{RANDOM}", "session": {"model": "gpt-realtime-2025"}}),
+        ("/v1/realtime/sessions", {"client_secret": {"value": f"ek_{RANDOM}", "expires_at": 1}}),
+        ("/v1/webhooks", {"newSigningSecret": f"ek_{RANDOM}"}),
+        ("/v1/tunnels/t/reveal_token", {"tunnel_token": f"ek_{RANDOM}"}),
+        (
+            "/v1/secret/data/shop",
+            {"data": {"data": {"AZURE_API_KEY": f"ek_{RANDOM}", "db_password": "hunter22"}}},
+        ),
+        ("/secrets/db/?api-version=7.6", {"value": "hunter22", "attributes": {"recoveryLevel": "Purgeable"}}),
+    ],
+)
+def test_a_credential_that_a_service_hands_out(path, reply):
+    text = json.dumps(reply)
+    asked = Request("GET", f"https://h.test{path}", {}, b"")
+    _, scrubbed = Redactor().exchange(asked, Response(200, [], [text.encode()]))
+    expected = text.replace(f"ek_{RANDOM}", "#").replace("hunter22", "#")
+    assert masked(json.loads(scrubbed.body)) == json.loads(expected)
+
+
+def test_an_address_in_a_vault_is_no_credential():
+    body = {"value": "https://shop1.openai.azure.com/"}
+    assert sent(Redactor(), body, "https://h.test/secrets/endpoint") == body
+
+
+def test_what_is_only_named_like_a_credential_is_spared():
+    body = {"authorization": {"value": "approved"}, "env": {"REGION": "north"}, "value": RANDOM}
+    body |= dict.fromkeys(("base_token", "next_page_token", "record_key"), RANDOM)
+    body |= {"tls_secret": "shop", "needs_password": "sometimes", "reset_password": "https://shop.test/1"}
     assert sent(Redactor(), body, "https://shop.test/v1/payments") == body
 
 

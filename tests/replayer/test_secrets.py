@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import spanreel
+from spanreel_instrumentation import scrubbing
 from spanreel_instrumentation.dialects.framing import json_response, sse_response
 
 KEY, OTHER_KEY = "plain0dummy0credential0one", "plain0dummy0credential0two"
@@ -197,3 +198,29 @@ def test_a_token_from_plain_http_is_scrubbed_and_the_flow_still_replays(chat, wo
         with session:
             assert json.loads(agent()) == {"ok": 1}
     assert "credential0" not in stored_text(workdir)
+
+
+def test_a_key_from_a_vault_is_stored_nowhere_and_the_flow_still_replays(chat, workdir):
+    chat.other = lambda request: json_response({"value": KEY})
+    for session in (chat.record(allow_hosts=[]), chat.replay(allow_hosts=[])):
+        with session:
+            key = httpx.get(f"{chat.url}/secrets/model", verify=False).json()["value"]
+            through_openai(chat.url, key, "Hi")
+    assert "credential0" not in stored_text(workdir)
+
+
+def test_a_recording_from_before_a_field_was_known_as_a_secret_still_matches(chat, workdir, monkeypatch):
+    chat.other = lambda request: json_response({})
+
+    def register(secret):
+        httpx.post(f"{chat.url}/hooks", json={"signing_secret": secret}, verify=False)
+        chat.ask(f"It is signed with {secret}.")
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(scrubbing, "_is_named_a_credential", lambda *_: False)
+        with chat.record(allow_hosts=[]):
+            register(unknown := "an0earlier0release0missed0this")
+    assert unknown in stored_text(workdir)
+    with chat.replay(allow_hosts=[]) as run:
+        register(unknown)
+    assert run.report.replayed == 2
