@@ -193,9 +193,11 @@ class Redactor:
 
     def _query_parameter(self, parameter: re.Match[str]) -> str:
         name, value = unquote_plus(parameter[1]), unquote(parameter[2])
-        if value.startswith(REDACTED):
-            return parameter[0]
-        if secrets.is_credential_name(name) or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value)):
+        is_credential = secrets.is_credential_name(name)
+        if value.startswith(REDACTED):  # a replayed reply may have handed it out
+            was_removed = is_credential or (name == "key" and SECRET_PLACEHOLDER.fullmatch(value))
+            return f"{parameter[1]}={REDACTED}" if was_removed else parameter[0]
+        if is_credential or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value)):
             if not _PER_REQUEST.search(name):
                 self._scrubber.learn(value)
             return f"{parameter[1]}={REDACTED}"

@@ -5,7 +5,7 @@ import re
 import string
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from spanreel_instrumentation import secrets
 from spanreel_instrumentation.errors import SpanreelError
@@ -18,7 +18,7 @@ _MAX_CREDENTIALS = 24
 _MAX_ORIGINALS = 4096
 
 _EMAIL_DOMAIN = re.compile(
-    r"@(?:[^\W_][\w\u2011-]{0,62}\.){1,8}"
+    r"(?:@|%40)(?:[^\W_][\w\u2011-]{0,62}\.){1,8}"
     r"(?!(?:png|jpe?g|gif|webp|svg)\b)[A-Za-z]{2,24}(?![A-Za-z])"
 )
 # The second is for a name like josé. Scripts that put no space before an address are left out.
@@ -95,6 +95,10 @@ class Scrubber:
         self.credentials = values | {quote(value, safe="", errors="replace") for value in values}
 
     def placeholder(self, kind: str, value: str) -> str:
+        if (
+            kind == "email" and "@" not in value
+        ):  # in a link, it gets the one that it has when that is followed
+            value = unquote(value)
         placeholder = secrets.placeholder(kind, value)
         with _lock:
             self.originals[placeholder] = value
@@ -266,12 +270,15 @@ def _is_a_handed_over_value(path: Path) -> bool:
 
 
 def _in_base64(text: str, start: int, end: int, kind: str) -> bool:
-    """A long key is itself such a run, so one at its start, or just after an escape, does not count."""
+    """A long key is itself such a run, so one at its start, or just after an escape, does not count.
+
+    Nor does one in a run that follows a dot, which is the path of an address.
+    """
     before, after = text[max(start - _BLOB_LENGTH, 0) : start], text[end : end + _BLOB_LENGTH]
     for alphabet in _BASE64_ALPHABETS:
-        leading = len(before) - len(before.rstrip(alphabet))
+        leading = len(before) - len(outside := before.rstrip(alphabet))
         around = leading + len(after) - len(after.lstrip(alphabet))
-        inside = leading > 5 if kind == "secret" else around > 0
+        inside = leading > 5 and not outside.endswith(".") if kind == "secret" else around > 0
         if inside and around + end - start >= _BLOB_LENGTH and not text[start:end].strip(alphabet):
             return True
     return False

@@ -51,7 +51,6 @@ _SHAPES = {
 # A key may follow an escape in text that quotes JSON or a URL.
 _KEY_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
 _KEY = re.compile(f"{_KEY_START}(?:{'|'.join(map(''.join, _SHAPES.items()))})", re.A)
-_KEY_PREFIX = re.compile("|".join([*_SHAPES, "X-Amz-", "X-Goog-"]).encode())
 # Secrets that are known by their surroundings, each under a literal that is quick to look for.
 _IN_CONTEXT = {
     "PRIVATE KEY-": re.compile(
@@ -61,12 +60,27 @@ _IN_CONTEXT = {
     "Bearer ": re.compile(r"Bearer (?=[\w.~+/-]{0,60}\d)([\w.~+/-]{19,}[\w=]=?)", re.A),
     "****": re.compile(r"[Kk]ey(?: provided)?:? ([\w-]{0,20}\*{4,}+[\w-]{2,8})", re.A),
     "@": re.compile(r"://[\w.%-]{0,64}:(?=[^\s/@]{0,128}\d)([^\s/@\"'<>{}$]{8,128})@"),
-    "X-": re.compile(r"X-(?:Amz|Goog)-(?:Signature|Security-Token)=([\w%+/=-]{32,})", re.A),
 }
-_CONTEXT_HINTS = [(hint.encode(), re.compile(found.pattern.encode())) for hint, found in _IN_CONTEXT.items()][
-    :-1
-]
-_WORD_BYTES = (string.ascii_letters + string.digits + "_-+/.=").encode()
+_CONTEXT_HINTS = [(hint.encode(), re.compile(found.pattern.encode())) for hint, found in _IN_CONTEXT.items()]
+# The same, in an address. Their literals stand in long words, which are searched anyway.
+_IN_ADDRESS = {
+    "X-Amz-": re.compile(r"X-Amz-(?:Signature|Security-Token)=([\w%+/=-]{32,})", re.A),
+    "X-Goog-": re.compile(r"X-Goog-(?:Signature|Security-Token)=([\w%+/=-]{32,})", re.A),
+    "gram.org/": re.compile(r"api\.telegram\.org/(?:file/)?bot([\w:%-]+)", re.A),
+    "slack.com/": re.compile(r"hooks\.slack\.com/\w+/(?:\w+/){2,3}([\w-]+)", re.A),
+    "hooks/": re.compile(r"discord(?:app)?\.com/api(?:/v\d+)?/webhooks/\d+/([\w-]+)", re.A),
+}
+# As in a query, a `.env` file or a connection string. The value must look random, and be no coin's address.
+_ASSIGNED = r"=(?<=(?i:key|ken|ret|ord|sig|pid)=)(?!0x)"
+_ASSIGNMENT = re.compile(
+    rf"(?<![\w-])([\w-]{{3,64}}+){_ASSIGNED}"
+    r"((?=[\w%+/-]{0,64}\d)(?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[])",
+    re.A,
+)
+_KEY_PREFIX = re.compile(
+    "|".join([*_SHAPES, *map(re.escape, _IN_ADDRESS), rf"{_ASSIGNED}[\w%+/-]{{20}}"]).encode()
+)
+_WORD_BYTES = (string.ascii_letters + string.digits + "_-+/.=%").encode()
 _WORDS = bytes(ord("w" if byte in _WORD_BYTES else " ") for byte in range(256))
 _LONG_WORD = b"w" * 20
 _LONG_WORDS = re.compile(r"[\w+/.=-]{20,}", re.A)
@@ -133,10 +147,13 @@ def find_secrets(text: str) -> Iterator[tuple[int, int]]:
     for word in _LONG_WORDS.finditer(text):
         for match in _KEY.finditer(text, word.start(), min(word.end(), word.start() + _LONGEST_KEY)):
             yield match.span()
-    for hint, pattern in _IN_CONTEXT.items():
+    for hint, pattern in (_IN_CONTEXT | _IN_ADDRESS).items():
         if hint in text:
             for match in pattern.finditer(text):
                 yield match.span(1)
+    for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
+        if is_credential_name(match[1]) or match[1] == "AccountKey":
+            yield match.span(2)
 
 
 def _hyphenated(name: str) -> str:

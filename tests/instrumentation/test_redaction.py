@@ -137,10 +137,26 @@ def test_known_shapes(key, before):
         "postgres://app:%s@db/x",
         "https://b.test/a.png?X-Amz-Signature=%s&b=1",
         "-----BEGIN RSA PRIVATE KEY-----\n%s\n-----END RSA PRIVATE KEY-----",
+        "https://api.telegram.org/bot%s/sendMessage",
+        "https://hooks.slack.com/services/T0001/B0002/%s",
+        "https://discord.com/api/v10/webhooks/123/%s?wait=true",
+        "https://b.test/a.png?sp=r&sig=%s.",
+        "REGION=north\nSHOP_API_KEY=%s\nDEBUG=1",
+        "AccountName=shop;AccountKey=%s;",
     ],
 )
 def test_secrets_known_by_their_surroundings(template):
     assert masked(sent(Redactor(), [template % (RANDOM * 2)])) == [template % "#"]
+
+
+def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
+    texts = [
+        *(f"?{name}={RANDOM}" for name in ("pageToken", "sort_key", "keyword")),
+        *(f"?token=0x{RANDOM}", "api_key=AZURE_OPENAI_API_KEY_2", "token=someVeryLongVariableName"),
+        *("secret=base64UrlSafeDecodeValue(raw)", "token=oauth2ClientCredentials.value"),
+        "https://api.telegram.org/bot<token>/getMe",
+    ]
+    assert sent(Redactor(), texts) == texts
 
 
 @pytest.mark.parametrize("is_escaped", [False, True])

@@ -224,3 +224,32 @@ def test_a_recording_from_before_a_field_was_known_as_a_secret_still_matches(cha
     with chat.replay(allow_hosts=[]) as run:
         register(unknown)
     assert run.report.replayed == 2
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"X-Amz-Credential=AKIA{'A1' * 8}%2F20261201%2Fs3&X-Amz-Signature={KEY * 2}",
+        f"sp=r&sig=a%2B{KEY}%3D",
+        f"after=7&access_token={KEY}",
+        f"alt=media&key={SHAPED}",
+        "user=credential0%40example.com",
+    ],
+)
+def test_a_link_from_a_reply_is_scrubbed_and_can_be_followed_in_replay(chat, workdir, query):
+    link = f"{chat.url}/picture?{query}"
+    chat.other = lambda request: json_response({"link": link} if "draw" in request.url else {"ok": 1})
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[], redact=["email"]):
+            given = httpx.post(f"{chat.url}/draw", verify=False).json()["link"]
+            assert httpx.get(given, verify=False).json() == {"ok": 1}
+    assert "credential0" not in stored_text(workdir)
+
+
+def test_a_token_in_a_path_is_stored_nowhere_and_a_dummy_replays(chat, workdir):
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json={"ok": True}))
+    for session, token in (chat.record(), f"123456789:{KEY}"), (chat.replay(), "dummy"):
+        with session as run, httpx.Client(transport=transport) as client:
+            client.post(f"https://api.telegram.org/bot{token}/sendMessage", json={"text": "Hi"})
+    assert run.report.replayed == 1
+    assert "credential0" not in stored_text(workdir)
