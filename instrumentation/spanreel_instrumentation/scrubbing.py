@@ -1,13 +1,12 @@
 """Decides which parts of one value are replaced, given where in a document it stands."""
 
-import os
 import re
 import string
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote, unquote
 
-from spanreel_instrumentation import secrets
+from spanreel_instrumentation import environment, secrets
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.records import named_fields
@@ -65,7 +64,8 @@ class Scrubber:
         self._email, self._card = "email" in patterns, "card" in patterns
         self._patterns = [_compiled(pattern) for pattern in patterns if pattern not in ("email", "card")]
         self._key_needles = [needle(key).lower() for key in keys]
-        self._environment: tuple[str | bytes | None, ...] = ()
+        self._environment: tuple[object, ...] = ()
+        self._in_environment: set[str] = set()
         self._learned: dict[str, None] = {}
         self._needles: set[bytes] = set()
         self.credentials: set[str] = set()
@@ -73,12 +73,13 @@ class Scrubber:
 
     def refresh(self) -> None:
         """Call before each piece of work, so that no credential is forgotten in the middle of one."""
-        environment = secrets.environment_keys()
-        if environment != self._environment or len(self._learned) > _MAX_CREDENTIALS:
+        values = environment.all_values()
+        if values != self._environment or len(self._learned) > _MAX_CREDENTIALS:
             with _lock:
-                self._environment = environment
+                self._in_environment = environment.credentials()
                 self._learned = dict.fromkeys(list(self._learned)[-_MAX_CREDENTIALS:])
                 self._index_credentials()
+                self._environment = values  # last, or another thread could go on without them
 
     def learn(self, credential: str) -> None:
         """From now on this value is scrubbed wherever it appears."""
@@ -89,7 +90,7 @@ class Scrubber:
                     self._index_credentials()
 
     def _index_credentials(self) -> None:
-        values = {os.fsdecode(value).strip() for value in self._environment if value} | set(self._learned)
+        values = self._in_environment | set(self._learned)
         values = {value for value in values if len(value) >= secrets.MIN_CREDENTIAL_LENGTH}
         self._needles = set(map(needle, values))
         self.credentials = values | {quote(value, safe="", errors="replace") for value in values}

@@ -1,18 +1,15 @@
 """What a secret looks like: by its name, by its shape, and once it is replaced."""
 
 import hashlib
-import os
 import re
 import string
 from collections.abc import Iterator
-from functools import cache, lru_cache
-
-from spanreel_instrumentation.providers import PROVIDERS
+from functools import lru_cache
 
 REDACTED = "REDACTED"
 PLACEHOLDER = re.compile(r"REDACTED-[a-z]+-[0-9a-f]{8}")
-SECRET_PLACEHOLDER = re.compile(r"REDACTED-secret-[0-9a-f]{8}")
-FIELD_PREFIX = "REDACTED-field-"
+SECRET_PREFIX, FIELD_PREFIX = "REDACTED-secret-", "REDACTED-field-"
+SECRET_PLACEHOLDER = re.compile(SECRET_PREFIX + "[0-9a-f]{8}")
 MIN_CREDENTIAL_LENGTH = 16
 
 # Each key's prefix, and the rest of it.
@@ -186,20 +183,6 @@ def is_credential_field(name: str) -> bool:
 def may_be_credential_field(name: str) -> bool:
     """Such as `token` or `signing_secret`, where only the value can tell."""
     return bool(_CREDENTIAL_ENDING.search(_hyphenated(name).replace("-", "")))
-
-
-@cache
-def _key_variables() -> tuple[tuple[str, ...], tuple[object, ...]]:
-    names = {name for provider in PROVIDERS.values() for name in provider.key_variables}
-    ordered = tuple(sorted(names | {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}))
-    return ordered, tuple(map(os.fsencode, ordered)) if os.supports_bytes_environ else ordered
-
-
-def environment_keys() -> tuple[str | bytes | None, ...]:
-    """The value of each key variable. `os.environ.get` would cost more than all other redaction."""
-    names, stored_names = _key_variables()
-    stored = getattr(os.environ, "_data", None)
-    return tuple(map(os.environ.get, names) if stored is None else map(stored.get, stored_names))
 
 
 def suspects(text: str) -> list[str]:

@@ -19,7 +19,7 @@ from spanreel_instrumentation.dates import WRITTEN_DATE
 from spanreel_instrumentation.dialects.reading import rest
 from spanreel_instrumentation.model import Json, Prompt, parts_in, tool_calls_in
 from spanreel_instrumentation.providers import provider_name
-from spanreel_instrumentation.secrets import FIELD_PREFIX
+from spanreel_instrumentation.secrets import FIELD_PREFIX, MIN_CREDENTIAL_LENGTH, SECRET_PREFIX
 from spanreel_replayer.differences import Difference
 from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
@@ -53,6 +53,11 @@ class Adviser:
             return (
                 "a value that redact_keys names is also in free text, where the recording holds it; "
                 f"add a redact pattern for it, and {rerecord}."
+            )
+        if found and all(map(_lacks_a_credential, found)):
+            return (
+                "if this run lacks that credential, name its variable in placeholder_keys, or give it a "
+                f"dummy of {MIN_CREDENTIAL_LENGTH} characters; if the change is intended, {rerecord}."
             )
         if names := _presets_for(found):
             if set(names) <= set(options.volatile):
@@ -188,6 +193,11 @@ def _is_reordered(*forms: Json) -> bool:
         return False
     old_words, new_words = (re.findall(r"\w+", text) for text in (old, new))
     return old_words != new_words and Counter(old_words) == Counter(new_words)
+
+
+def _lacks_a_credential(difference: Difference) -> bool:
+    _, old, new = difference
+    return isinstance(old, str) and old.count(SECRET_PREFIX) > str(new).count(SECRET_PREFIX)
 
 
 def _shows_a_fields_value(difference: Difference) -> bool:

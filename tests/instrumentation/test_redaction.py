@@ -111,6 +111,28 @@ def test_key_variables_are_read_at_each_call(monkeypatch):
     assert masked(sent(redactor, [f"ollama {SHAPELESS}"], authorization="Bearer ollama")) == ["ollama #"]
 
 
+@pytest.mark.parametrize("name", ["RATES_API_KEY", "bot_token", "DB_PASSWORD", "SECRET_KEY", "SHOP_APIKEY"])
+def test_any_variable_that_is_named_for_a_credential_counts(name, monkeypatch):
+    redactor = Redactor()
+    assert redactor.text(RANDOM) == RANDOM
+    monkeypatch.setenv(name, RANDOM)
+    url = redactor.request(Request("GET", f"https://h.test/v6/{RANDOM}/latest")).url
+    assert masked([url, redactor.json_text(f'"{RANDOM}"')]) == ["https://h.test/v6/#/latest", '"#"']
+
+
+def test_a_variable_that_holds_no_credential_harms_no_prompt(monkeypatch):
+    variables = {
+        **dict.fromkeys(("PARTITION_KEY", "TOKEN_NAME", "MODEL"), RANDOM),
+        "DB_PASSWORD": "/run/secrets/db_password",
+        "EOS_TOKEN": "<|end_of_the_text|>",
+        "BASE_TOKEN": "0x" + "a1" * 20,
+        "SHOP_SECRET": "do not tell anyone at all",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert sent(Redactor(), variables) == variables
+
+
 @pytest.mark.parametrize(
     "key",
     [

@@ -1,6 +1,7 @@
 """No credential reaches the disk, and a scrubbed recording still replays."""
 
 import json
+import os
 
 import anthropic
 import duckdb
@@ -253,3 +254,22 @@ def test_a_token_in_a_path_is_stored_nowhere_and_a_dummy_replays(chat, workdir):
             client.post(f"https://api.telegram.org/bot{token}/sendMessage", json={"text": "Hi"})
     assert run.report.replayed == 1
     assert "credential0" not in stored_text(workdir)
+
+
+def test_a_key_from_any_variable_leaves_a_tools_arguments_and_its_placeholder_replays(
+    chat, workdir, monkeypatch
+):
+    @spanreel.tool
+    def rate(currency, key):
+        return 1.1
+
+    monkeypatch.setenv("RATES_API_KEY", KEY)
+    with chat.record():
+        rate("EUR", os.environ["RATES_API_KEY"])
+    assert "credential0" not in stored_text(workdir)
+    monkeypatch.delenv("RATES_API_KEY")
+    assert "placeholder_keys" in chat.miss(lambda: rate("EUR", None))
+    assert "placeholder_keys" not in chat.miss(lambda: rate("GBP", None))
+    with chat.replay(placeholder_keys=["RATES_API_KEY"]) as run:
+        rate("EUR", os.environ["RATES_API_KEY"])
+    assert run.report.replayed == 1
