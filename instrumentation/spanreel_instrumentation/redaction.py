@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -61,6 +62,11 @@ class Redactor:
         self._scrubber = Scrubber(patterns, keys)
         self.patterns, self.keys = frozenset(patterns), self._scrubber.keys
         self._last_head: tuple[object, str, dict[str, str]] = None, "", {}
+        self.in_headers: deque[str] = deque(maxlen=64)
+        """The latest values of headers that can only be credentials. It is never stored."""
+
+    def learn(self, credential: str) -> None:
+        self._scrubber.learn(credential)
 
     @property
     def originals(self) -> Mapping[str, str]:
@@ -169,7 +175,10 @@ class Redactor:
         if name in _URL_HEADERS and name not in self.keys:
             return self._url(value)
         for credential in _credentials_in(name, value):
-            self._scrubber.learn(credential)
+            self.learn(credential)
+            is_new = credential in self._scrubber.credentials and credential not in self.in_headers
+            if is_new and _is_for_credentials_alone(name):
+                self.in_headers.append(credential)
         if name == "set-cookie":
             cookie, semicolon, attributes = value.partition(";")
             return f"{cookie[: cookie.find('=') + 1]}{REDACTED}{semicolon}{attributes}"
@@ -350,6 +359,11 @@ def _named_headers(names: tuple[str, ...], keys: frozenset[str]) -> frozenset[st
     tests = (secrets.is_credential_name, secrets.is_key_name, secrets.is_account_header)
     listed = keys | _URL_HEADERS | {"cookie", "set-cookie"}
     return frozenset(name for name in names if name.lower() in listed or any(test(name) for test in tests))
+
+
+def _is_for_credentials_alone(header: str) -> bool:
+    """A partition's key is data too, and a CSRF token is looked for in a page by its shape."""
+    return header == "cookie" or (secrets.is_credential_name(header) and "srf" not in header)
 
 
 @lru_cache(maxsize=256)

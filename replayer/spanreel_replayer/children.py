@@ -15,6 +15,7 @@ from spanreel_instrumentation.seams.driver import sending
 from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer import registry
 from spanreel_replayer.director import Director
+from spanreel_replayer.late_secrets import without_late_secrets
 from spanreel_replayer.session_clock import session_clock
 from spanreel_replayer.tickets import redeem, share, ticket_for
 
@@ -28,11 +29,18 @@ def inherit(ticket: str) -> None:
     """Joins this process to a session for the rest of its life."""
     director, scope, frozen_at = redeem(ticket)
     if not director.is_open:
+        _for_life.callback(_scrub_late_secrets, director)
         _for_life.enter_context(director.directing())
         _for_life.enter_context(session_clock(director.brief.options, frozen_at))
         director.root = scope
         registry.inherited.append(director)
         atexit.register(_for_life.close)
+
+
+def _scrub_late_secrets(director: Director) -> None:
+    """Here, as only this process has seen its headers."""
+    if director.keeps_tools and (redactor := director.settings.redactor).in_headers:
+        director.journal.amend(partial(without_late_secrets, of_the_run=redactor))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +14,7 @@ from typing import Protocol
 from spanreel_exporter.files import LOCAL_STORE, private_folder
 from spanreel_exporter.lines import DRAFTS_SUFFIX, encode, read_lines
 from spanreel_exporter.spool import Spool, new_spool_path, spools_in
+from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.bulk import in_bulk
@@ -103,9 +105,18 @@ class Journal:
         if self._of_children is not None or self._folder is None:
             return self._of_children or []
         paths = spools_in(self._folder)
-        return [
-            span for path in paths if not path.name.startswith(f"{self._owner}-") for span in read_lines(path)
-        ]
+        theirs = (path for path in paths if not path.name.startswith(f"{self._owner}-"))
+        spans = (span for path in theirs for span in read_lines(path))
+        return list({(span.span_id, span.start_ns): span for span in spans}.values())
+
+    def amend(self, change: Callable[[list[Span]], list[Span]]) -> None:
+        """In a child. Each span that `change` replaces is written again, and the later line counts."""
+        if spool := self._spools.get(_pid):
+            with suppress(OSError, TraceFileError):  # the session has ended, or its owner will say so
+                spans = sorted(read_lines(spool.path), key=lambda span: span.start_ns)
+                for old, new in zip(spans, change(spans), strict=True):
+                    if new is not old:
+                        spool.append(encode(new))
 
     def close(self) -> None:
         self._of_children = self._read_children()

@@ -25,6 +25,7 @@ from spanreel_replayer.director import Activity, Brief, Director
 from spanreel_replayer.failures import passing_failures
 from spanreel_replayer.fork import is_fork
 from spanreel_replayer.journal import Journal
+from spanreel_replayer.late_secrets import without_late_secrets
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.report import Report
 from spanreel_replayer.session_clock import (
@@ -189,9 +190,8 @@ class Session(Block):
             add_to_history(self._history, spans)
         try:
             if calls and (director.keeps_tools or self.options.live):
-                self._store(
-                    saving.without_faults(spans), (failed or bool(problem)) and not save_anyway, save_anyway
-                )
+                kept = without_late_secrets(saving.without_faults(spans), director.settings.redactor)
+                self._store(kept, (failed or bool(problem)) and not save_anyway, save_anyway)
         except TraceFileError as error:
             problem = problem or error
         if self._kept_at is None or self._kept_at.is_file():

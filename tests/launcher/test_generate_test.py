@@ -177,6 +177,7 @@ def test_names_that_read_alike_get_tests_of_their_own(recorded, provider):
         ((), "Give one"),
         (("--live", "llm", *RUN), "runs offline"),
         ((*RUN, "--key=sk-proj-" + "a1B2" * 12), "holds a secret"),
+        ((*RUN, "--api-key", "a1B2" * 8), "holds a secret"),
     ],
 )
 def test_what_cannot_be_a_test_is_refused(cli, recorded, arguments, message):

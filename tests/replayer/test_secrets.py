@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import anthropic
 import duckdb
@@ -273,3 +276,45 @@ def test_a_key_from_any_variable_leaves_a_tools_arguments_and_its_placeholder_re
     with chat.replay(placeholder_keys=["RATES_API_KEY"]) as run:
         rate("EUR", os.environ["RATES_API_KEY"])
     assert run.report.replayed == 1
+
+
+LOGIN = """
+import httpx
+session_id = httpx.post(f"{url}/login", verify=False).json()["sessionId"]
+httpx.post(f"{url}/check", json={"id": session_id}, verify=False)
+httpx.get(f"{url}/me", headers={"authorization": f"Bearer {session_id}"}, verify=False)
+"""
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_token_that_only_a_later_header_shows_to_be_one_is_not_saved(chat, workdir, in_child):
+    chat.other = lambda request: json_response({"sessionId": KEY} if "login" in request.url else {})
+    program = f"url = {chat.url!r}{LOGIN}"
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[]) as run:
+            subprocess.run([sys.executable, "-c", program], check=True) if in_child else exec(program)
+    assert run.report.replayed == 3
+    assert "credential0" not in stored_text(workdir)
+
+
+def test_nor_is_a_key_that_a_tool_fetched_or_an_agent_was_given(chat, workdir):
+    @spanreel.tool
+    def load_key():
+        return Path(KEY)  # whose type is stored too
+
+    for mode in (chat.record, chat.replay):
+        with mode() as run, spanreel.agent("support", input={"key": OTHER_KEY}):
+            for key in (str(load_key()), OTHER_KEY):
+                chat.ask(client=chat.new_client(api_key=key))
+    assert run.report.replayed == 3
+    assert "credential0" not in stored_text(workdir)
+
+
+@pytest.mark.parametrize(("header", "is_sent_first"), [("x-partition-key", False), ("x-api-key", True)])
+def test_a_value_that_replay_needs_is_not_scrubbed_afterwards(chat, header, is_sent_first):
+    chat.other = lambda request: json_response({"id": KEY})
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[]):
+            made = httpx.post(f"{chat.url}/orders", json=[KEY] * is_sent_first, verify=False).json()
+            httpx.get(f"{chat.url}/orders", headers={header: made["id"]}, verify=False)
+        assert made == {"id": KEY}

@@ -11,6 +11,7 @@ import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -216,7 +217,8 @@ def _beside(target: Path, test: Path) -> _Code:
 
 def _portable(command: Command, test: Path) -> list[str]:
     """Names neither this machine's Python nor the checkout's place."""
-    if any(Redactor((), ()).text(word) != word for word in command.arguments):
+    flags = (f"{flag}={value}" for flag, value in pairwise(command.arguments) if flag.startswith("-"))
+    if any(Redactor().text(word) != word for word in (*command.arguments, *flags)):
         raise SpanreelError(
             "The command holds a secret, which must not go into a test. Give another after --."
         )
