@@ -5,10 +5,11 @@ import re
 from functools import lru_cache
 
 from spanreel_instrumentation.providers import PROVIDERS
+from spanreel_instrumentation.secrets import COIN_ADDRESS
 
 _NAME = re.compile(r"(?:_|^)(?:TOKEN|SECRET|PASSWORD|(?:API|APP|ACCESS|SECRET|PRIVATE|SUBSCRIPTION)_?KEY)$")
 # Not a path, a link, a tokenizer's mark or a coin's address.
-_VALUE = re.compile(r"(?![/~<]|\w:\\|https?:|0x\w{40}$)\S+")
+_VALUE = re.compile(rf"(?![/~<]|\w:\\|https?:|{COIN_ADDRESS})\S+")
 _PROVIDERS_OWN = {name for provider in PROVIDERS.values() for name in provider.key_variables}
 _PROVIDERS_OWN |= {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
 

@@ -4,13 +4,12 @@ import base64
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
-from urllib.parse import quote, unquote, unquote_plus
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import payloads, secrets
@@ -26,6 +25,7 @@ from spanreel_instrumentation.secrets import (
 )
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_instrumentation.splice import Finder, searchable, splice, text_edits, with_chunks
+from spanreel_instrumentation.urls import UrlScrubber
 
 __all__ = ["PLACEHOLDER", "SECRET_PLACEHOLDER", "Redactor", "count_placeholders", "suspects"]
 
@@ -34,11 +34,7 @@ _LLM_PATH = re.compile(
     r"|/v1\w*(?:/projects/[^?]+)?/interactions|:\w*(?:Content|Predict|Tokens))/?(?:\?|$)"
 )
 _VAULT_PATH = re.compile(r"[^?]*/(?:(?:client_)?secrets|credentials)(?:[/?]|$)")
-_USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
-_PARAMETER = re.compile(r"(?<![^?&#])([^?&#=]++)=([^&#]+)")
-_TOKEN_LIKE = re.compile(r"(?=.*[\dA-Z])[\w=-]{16,}")
 _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s]+)")
-_PER_REQUEST = re.compile(r"(?i)sig(?:nature)?$|^x-(?:amz|goog)-credential$")
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _HEADER_ATTRIBUTE = re.compile(r"(?:^|[._])headers?\.(.+)")
 _QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?>[^"'\\]|\\.)*+)""")
@@ -60,6 +56,7 @@ class Redactor:
 
     def __init__(self, patterns: Sequence[str] = (), keys: Sequence[str] = ()) -> None:
         self._scrubber = Scrubber(patterns, keys)
+        self._urls = UrlScrubber(self._scrubber)
         self.patterns, self.keys = frozenset(patterns), self._scrubber.keys
         self._last_head: tuple[object, str, dict[str, str]] = None, "", {}
         self.in_headers: deque[str] = deque(maxlen=64)
@@ -86,15 +83,15 @@ class Redactor:
             timed = response.chunks, response.chunk_times_ms
             response = Response(response.status, headers, *timed, failure, response.reason)
         if response.reason:
-            response = replace(response, reason=self._text(response.reason))
+            response = replace(response, reason=self._scrubber.text(response.reason))
         values = "\n".join(map(_value, headers))
         if not failure and _is_llm_url(request.url) and self._is_plainly_clean(request, values, response):
             return clean, response
         clean = self._with_clean_body(clean, request.url)
-        if self._may_change(values):
-            headers = [(name, self._text(value)) for name, value in headers]
+        if self._scrubber.may_change_text(values):
+            headers = [(name, self._scrubber.text(value)) for name, value in headers]
         if failure:
-            failure = replace(failure, message=self._text(failure.message))
+            failure = replace(failure, message=self._scrubber.text(failure.message))
         chunks = self._body(response.chunks, request.url, by_name.get("content-type", ""), is_reply=True)
         scrubbed = replace(response, headers=headers, failure=failure)
         return clean, with_chunks(scrubbed, chunks)
@@ -116,7 +113,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         self._scrubber.refresh()
-        return self._text(text)
+        return self._scrubber.text(text)
 
     def json_text(self, text: str) -> str:
         self._scrubber.refresh()
@@ -133,9 +130,9 @@ class Redactor:
         if attributes != span.attributes and attributes.get(attr.DIGEST) == payload_digest(span.attributes):
             attributes[attr.DIGEST] = payload_digest(attributes)
         scrubbed: dict[str, Any] = {
-            "name": self._text(span.name),
+            "name": self._scrubber.text(span.name),
             "attributes": attributes,
-            "status_message": span.status_message and self._text(span.status_message),
+            "status_message": span.status_message and self._scrubber.text(span.status_message),
             "events": list(map(self._annotation, span.events)),
             "links": list(map(self._annotation, span.links)),
             "resource": self._attributes(span.resource),
@@ -143,18 +140,9 @@ class Redactor:
         is_clean = list(scrubbed.values()) == [getattr(span, name) for name in scrubbed]
         return span if is_clean else replace(span, **scrubbed)
 
-    def _may_change(self, text: str) -> bool:
-        return self._scrubber.may_change(text.encode(errors="replace"))
-
-    def _text(self, text: str, find: Finder | None = None) -> str:
-        if not self._may_change(text):
-            return text
-        edits = text_edits(text, find or self._scrubber.find)
-        return apply_edits(text, edits) if edits else text
-
     def _json(self, text: str) -> str:
         """The brackets make a lone string or number a document."""
-        return self._text(f"[{text}]")[1:-1] if self._may_change(text) else text
+        return self._scrubber.text(f"[{text}]")[1:-1] if self._scrubber.may_change_text(text) else text
 
     def _with_clean_head(self, request: Request) -> Request:
         """The URL and headers are mostly those of the call before, but for the length."""
@@ -165,15 +153,15 @@ class Redactor:
         if last != (request.url, headers, self._scrubber.credentials):
             named = _named_headers(tuple(headers), self.keys)
             changed = {name: self._header(name, headers[name]) for name in named}
-            url = self._url(request.url)
-            if self._may_change("\n".join((clean := headers | changed).values())):
-                changed = {name: self._text(value) for name, value in clean.items()}
+            url = self._urls.url(request.url)
+            if self._scrubber.may_change_text("\n".join((clean := headers | changed).values())):
+                changed = {name: self._scrubber.text(value) for name, value in clean.items()}
             self._last_head = (request.url, headers, self._scrubber.credentials), url, changed
         return Request(request.method, url, request.headers | changed, request.body)
 
     def _header(self, name: str, value: str) -> str:
         if name in _URL_HEADERS and name not in self.keys:
-            return self._url(value)
+            return self._urls.url(value)
         for credential in _credentials_in(name, value):
             self.learn(credential)
             is_new = credential in self._scrubber.credentials and credential not in self.in_headers
@@ -184,53 +172,10 @@ class Redactor:
             return f"{cookie[: cookie.find('=') + 1]}{REDACTED}{semicolon}{attributes}"
         return REDACTED
 
-    def _url(self, url: str) -> str:
-        if "@" in url and (userinfo := _USERINFO.search(url)):
-            self._scrubber.learn(unquote(userinfo[0].rpartition(":")[2]))
-            url = apply_edits(url, [(*userinfo.span(), REDACTED)])
-        if "=" in url:
-            url = _PARAMETER.sub(self._query_parameter, url)
-        if "%" in url:
-            url = re.sub(r"[^/?&=#]+", lambda part: self._quoted(part[0], unquote), url)
-        return self._text(url)
-
-    def _quoted(self, quoted: str, decode: Callable[[str], str]) -> str:
-        """Scrubs percent-encoded text, and keeps its spelling if it is clean."""
-        text = decode(quoted)
-        scrubbed = self._text(text)
-        return quoted if scrubbed == text else quote(scrubbed, safe="", errors="replace")
-
-    def _query_parameter(self, parameter: re.Match[str]) -> str:
-        name, value = unquote_plus(parameter[1]), unquote(parameter[2])
-        is_credential = secrets.is_credential_name(name)
-        if value.startswith(REDACTED):  # a replayed reply may have handed it out
-            was_removed = is_credential or (name == "key" and SECRET_PLACEHOLDER.fullmatch(value))
-            return f"{parameter[1]}={REDACTED}" if was_removed else parameter[0]
-        if is_credential or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value)):
-            if not _PER_REQUEST.search(name):
-                self._scrubber.learn(value)
-            return f"{parameter[1]}={REDACTED}"
-        # `key=alpha` may pick a record, so it must stay distinct from `key=beta`.
-        if name.lower() in self.keys or name == "key":
-            return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
-        return f"{parameter[1]}={self._quoted(parameter[2], unquote_plus)}"
-
-    def _form(self, form: str) -> str:
-        def field(parameter: re.Match[str]) -> str:
-            name, value = unquote_plus(parameter[1]), unquote_plus(parameter[2])
-            if secrets.is_credential_name(name) or (name == "code" and "grant_type=" in form):
-                name = "access_token"
-            edits = text_edits(value, self._scrubber.find_in_http_body, (name,))
-            if not edits:
-                return parameter[0]
-            return f"{parameter[1]}={quote(apply_edits(value, edits), safe='', errors='replace')}"
-
-        return _PARAMETER.sub(field, form)
-
     def _body(self, chunks: list[bytes], url: str, content_type: str, *, is_reply: bool) -> list[bytes]:
         scrubber, body, llm = self._scrubber, b"".join(chunks), _is_llm_url(url)
         if "x-www-form-urlencoded" in content_type and body[:1] not in b"[{":
-            form = self._text(self._form(body.decode(errors="surrogateescape")))
+            form = self._scrubber.text(self._urls.form(body.decode(errors="surrogateescape")))
             scrubbed = form.encode(errors="surrogateescape")
             return chunks if scrubbed == body else rechunk(chunks, body, [(0, len(body), scrubbed)])
         find: Finder = scrubber.find_in_llm_body if llm else scrubber.find_in_http_body
@@ -299,7 +244,7 @@ class Redactor:
                 texts += value
             elif not isinstance(value, int | float):
                 return True
-        return self._may_change("\n".join(texts))
+        return self._scrubber.may_change_text("\n".join(texts))
 
     def _attribute(self, name: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -320,16 +265,16 @@ class Redactor:
         if name.endswith("headers"):
             return self._header_text(value)
         if name.endswith(_URL_ENDINGS):
-            return self._url(value)
-        if name in (attr.TOOL_ARGUMENTS, attr.TOOL_RESULT) and self._may_change(value):
+            return self._urls.url(value)
+        if name in (attr.TOOL_ARGUMENTS, attr.TOOL_RESULT) and self._scrubber.may_change_text(value):
             with suppress(ValueError):
                 json.loads(value)
                 return self._json(value)
         if name.endswith("invocation_parameters"):
             return apply_edits(value, text_edits(value, self._scrubber.find_in_llm_body))
         if name == attr.TOOL_DEFINITIONS or name.endswith(("json_schema", ".parameters")):
-            return self._text(value, _under("tools", self._scrubber.find_in_llm_body))
-        return self._text(value, self._scrubber.find_in_llm_body if name in _MESSAGES else None)
+            return self._scrubber.text(value, _under("tools", self._scrubber.find_in_llm_body))
+        return self._scrubber.text(value, self._scrubber.find_in_llm_body if name in _MESSAGES else None)
 
     def _header_text(self, text: str) -> str:
         """Headers as other tools store them: JSON, a Python dict's repr, or `name: value` lines."""
@@ -338,7 +283,7 @@ class Redactor:
             name, value = header.groups()
             return header[0].removesuffix(value) + str(self._attribute(f"headers.{name}", value))
 
-        return self._text(
+        return self._scrubber.text(
             (_QUOTED_HEADER if text.startswith(("{", "[")) else _HEADER_LINE).sub(scrubbed, text)
         )
 
@@ -389,7 +334,7 @@ def _secret_attribute(name: str, keys: frozenset[str]) -> str | None:
 def _credentials_in(name: str, value: str) -> list[str]:
     if name.endswith("cookie"):
         return _SESSION_COOKIE.findall(value)
-    if secrets.is_account_header(name) or _PER_REQUEST.search(name):
+    if secrets.is_account_header(name) or secrets.is_per_request(name):
         return []
     scheme, _, credential = value.strip().partition(" ")
     if scheme.startswith("AWS4-"):

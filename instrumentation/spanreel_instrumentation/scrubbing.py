@@ -8,10 +8,11 @@ from urllib.parse import quote, unquote
 
 from spanreel_instrumentation import environment, secrets
 from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.secrets import FIELD_PREFIX, PLACEHOLDER, REDACTED
-from spanreel_instrumentation.splice import NAME, NESTED, NUMBER, Edit, Path, needle
+from spanreel_instrumentation.splice import NAME, NESTED, NUMBER, Edit, Finder, Path, needle, text_edits
 
 _MAX_CREDENTIALS = 24
 _MAX_ORIGINALS = 4096
@@ -51,7 +52,7 @@ _CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config",
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
 _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
-_TOKEN = re.compile(r"(?:Bearer|Basic) \S+|(?=\D*\d)\S{20,}")
+_TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
 _PASSWORD = re.compile(r"(?=\D*\d)\S{8,}")
 _WEB = ("http://", "https://")
 _lock = fork_safe_lock()
@@ -119,6 +120,15 @@ class Scrubber:
         if self._card and b"0" * 14 in data.translate(_DIGITS):
             return True
         return bool(self.keys) and any(map(data.lower().__contains__, self._key_needles))
+
+    def may_change_text(self, text: str) -> bool:
+        return self.may_change(text.encode(errors="replace"))
+
+    def text(self, text: str, find: Finder | None = None) -> str:
+        if not self.may_change_text(text):
+            return text
+        edits = text_edits(text, find or self.find)
+        return apply_edits(text, edits) if edits else text
 
     def find_in_llm_body(self, text: str, path: Path) -> list[Edit]:
         """Spares what the SDK and the provider need intact: schemas, counts and the protocol's own fields."""

@@ -11,6 +11,7 @@ PLACEHOLDER = re.compile(r"REDACTED-[a-z]+-[0-9a-f]{8}")
 SECRET_PREFIX, FIELD_PREFIX = "REDACTED-secret-", "REDACTED-field-"
 SECRET_PLACEHOLDER = re.compile(SECRET_PREFIX + "[0-9a-f]{8}")
 MIN_CREDENTIAL_LENGTH = 16
+COIN_ADDRESS = r"0x[0-9a-fA-F]{40}(?!\w)"
 
 # Each key's prefix, and the rest of it.
 _SHAPES = {
@@ -68,7 +69,7 @@ _IN_ADDRESS = {
     "hooks/": re.compile(r"discord(?:app)?\.com/api(?:/v\d+)?/webhooks/\d+/([\w-]+)", re.A),
 }
 # As in a query, a `.env` file or a connection string. The value must look random, and be no coin's address.
-_ASSIGNED = r"=(?<=(?i:key|ken|ret|ord|sig|pid)=)(?!0x)"
+_ASSIGNED = rf"=(?<=(?i:key|ken|ret|ord|sig|pid)=)(?!{COIN_ADDRESS})"
 _ASSIGNMENT = re.compile(
     rf"(?<![\w-])([\w-]{{3,64}}+){_ASSIGNED}"
     r"((?=[\w%+/-]{0,64}\d)(?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[])",
@@ -91,6 +92,7 @@ _CREDENTIAL_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     r"rate-?limit|idempotency|(?:page|pagination|next|continuation|sync|cursor)-?token|cache-key"
 )
+_PER_REQUEST = re.compile(r"(?i)sig(?:nature)?$|^x-(?:amz|goog)-credential$")
 _ACCOUNT_HEADER = re.compile(r"(?:organi[sz]ation|project|(?:org|account|workspace|tenant|team)-id)(?:-id)?$")
 _CREDENTIAL_FIELD = re.compile(
     r"(?:(?:access|refresh|id|auth|authorization|session|subject|api|bearer)token|clientsecret|clientassertion"
@@ -168,6 +170,17 @@ def is_key_name(name: str) -> bool:
     """Such as `key` or `sortKey`, which may name a credential or plain data."""
     name = _hyphenated(name)
     return name.endswith("key") and not _HARMLESS_NAME.search(name)
+
+
+def may_be_a_coin(name: str, value: str) -> bool:
+    """As in `sellToken=ETH`. Unlike a credential, it may not differ from the recording."""
+    is_vague = name.lower().endswith("token") and not is_credential_field(name)
+    return is_vague and bool(re.fullmatch(f"[A-Za-z]{{2,8}}|{COIN_ADDRESS}", value))
+
+
+def is_per_request(name: str) -> bool:
+    """A signature is new each time, so it is not worth looking for elsewhere."""
+    return bool(_PER_REQUEST.search(name))
 
 
 def is_account_header(name: str) -> bool:

@@ -26,7 +26,7 @@ from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_headers, request_of
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.secrets import FIELD_PREFIX
+from spanreel_instrumentation.secrets import FIELD_PREFIX, REDACTED, SECRET_PREFIX
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.headers import picked
 from spanreel_replayer.recorded import Recorded, http_label
@@ -74,6 +74,15 @@ class Asked:
         request = request_of(entry.attributes)
         request.unpack()  # an older recording holds it as it was sent
         return cls.of_request(request, None, attr.PROVIDER in entry.attributes)
+
+    def with_dummy_credentials(self) -> "Asked | None":
+        """Reads `token=test` and `key=test` as credentials, for a recording that has one there."""
+        if self.request is None or self.dialect:
+            return None
+        url = re.sub(rf"(?i)(token=|key=){FIELD_PREFIX}\w+", rf"\1{REDACTED}", self.request.url)
+        body = re.sub(f"(?i)(?<=token=){FIELD_PREFIX}".encode(), SECRET_PREFIX.encode(), self.request.body)
+        request = replace(self.request, url=url, body=body)
+        return replace(self, request=request) if request != self.request else None
 
     @property
     def category(self) -> str:

@@ -141,6 +141,8 @@ class Player:
         match = matcher.find(asked) or matcher.find_tool_turn(asked) or matcher.find_scrubbed(asked, redactor)
         if match is None and isinstance(call, ToolRun):
             return self._foreign_run(call) or self._without_receivers_names(call, asked)
+        if match is None and (other := asked.with_dummy_credentials()):
+            return matcher.find(other)
         return match
 
     def _without_receivers_names(self, run: ToolRun, asked: Asked) -> Match | None:

@@ -174,7 +174,7 @@ def test_secrets_known_by_their_surroundings(template):
 def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
     texts = [
         *(f"?{name}={RANDOM}" for name in ("pageToken", "sort_key", "keyword")),
-        *(f"?token=0x{RANDOM}", "api_key=AZURE_OPENAI_API_KEY_2", "token=someVeryLongVariableName"),
+        *(f"?token=0x{'a1' * 20}", "api_key=AZURE_OPENAI_API_KEY_2", "token=someVeryLongVariableName"),
         *("secret=base64UrlSafeDecodeValue(raw)", "token=oauth2ClientCredentials.value"),
         "https://api.telegram.org/bot<token>/getMe",
     ]
