@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import spanreel
 from spanreel_instrumentation.redaction import PLACEHOLDER
-from tests.replayer.test_secrets import stored_text
+from tests.support.secrets import stored_text
 
 MARK = "77313"
 Row = namedtuple("Row", "private plan")

@@ -164,12 +164,14 @@ def test_another_coin_is_a_mismatch_and_a_dummy_for_a_real_token_is_not(chat, wh
 
 
 def test_another_records_key_is_a_mismatch_unless_it_came_from_a_variable(chat, workdir, monkeypatch):
+    chat.other = lambda request: json_response({"id": KEY})
+
     def fetch(value):
-        httpx.get(f"{chat.url}/rows", params={"rowKey": value}, verify=False)
+        return httpx.get(f"{chat.url}/rows", params={"rowKey": value}, verify=False).json()
 
     for mode in (chat.record, chat.replay):
         with mode(allow_hosts=[]):
-            fetch(KEY)
+            assert fetch(KEY) == {"id": KEY}
     assert "credential0" not in stored_text(workdir)
     assert "rowKey" in chat.miss(lambda: fetch(OTHER_KEY), allow_hosts=[])
     monkeypatch.setenv("ROWS", KEY)
