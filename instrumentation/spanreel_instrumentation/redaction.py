@@ -70,6 +70,12 @@ class Redactor:
         """The value behind each of the latest placeholders. It is never stored."""
         return self._scrubber.originals
 
+    def known_values(self) -> dict[str, str]:
+        """`originals`, and the credentials that this run holds but may not have sent."""
+        self._scrubber.refresh()
+        held = {secrets.placeholder("secret", value): value for value in self._scrubber.credentials}
+        return held | self._scrubber.originals
+
     def request(self, request: Request) -> Request:
         return self._with_clean_body(self._with_clean_head(request), request.url)
 

@@ -237,3 +237,8 @@ def replace_in_response(response: Response, replacements: Mapping[str, str]) -> 
         return [(*match.span(), replacements[match[0]]) for match in pattern.finditer(text)]
 
     return with_chunks(response, splice(response.chunks, find))
+
+
+def replaced(json_text: str, replacements: Mapping[str, str]) -> str:
+    document = Response(200, chunks=[f"[{json_text}]".encode("utf-8", "replace")])
+    return replace_in_response(document, replacements).body.decode()[1:-1]

@@ -12,8 +12,10 @@ from spanreel_instrumentation import argument_classes, hooks, raised, tool_links
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.secrets import REDACTED
 from spanreel_instrumentation.settings import process_settings
 from spanreel_instrumentation.span import Attributes, payload_digest, to_json
+from spanreel_instrumentation.splice import replaced
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses, await_cancellation, await_out
 
@@ -65,10 +67,13 @@ class ToolRun(OpenSpan):
             self._watch = tool.watch(args, kwargs)
 
     def _replay(self, recorded: Attributes) -> None:
+        stored = recorded.get(attr.TOOL_OUTCOME) or recorded[attr.TOOL_RESULT]
+        if REDACTED in stored:  # the caller gets the values, and the span keeps their placeholders
+            stored = replaced(stored, self.settings.redactor.known_values())
         if attr.TOOL_OUTCOME in recorded:
-            self.outcome = typed_values.unmarked(json.loads(recorded[attr.TOOL_OUTCOME]))
+            self.outcome = typed_values.unmarked(json.loads(stored))
         else:  # plain JSON needs no second copy, and other tools' spans have only this
-            self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": recorded[attr.TOOL_RESULT]}
+            self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": stored}
         if attr.TOOL_CHANGED in recorded:
             self.attributes[attr.TOOL_CHANGED] = str(recorded[attr.TOOL_CHANGED])
         self._end_with(recorded)

@@ -49,7 +49,6 @@ class UrlScrubber:
                 self._scrubber.learn(value)
             if is_credential or name == "key" or value in os.environ.values():
                 return f"{parameter[1]}={REDACTED}"
-            self._scrubber.placeholder("secret", value)  # so that replay can put it back into a reply
         elif not (is_coin or name == "key" or name.lower() in self._scrubber.keys):
             return f"{parameter[1]}={self._quoted(parameter[2], unquote_plus)}"
         return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"

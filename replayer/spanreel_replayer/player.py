@@ -16,7 +16,7 @@ from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.payloads import response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, to_json
-from spanreel_instrumentation.splice import replace_in_response
+from spanreel_instrumentation.splice import replace_in_response, replaced
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import RECEIVERS
 from spanreel_instrumentation.waiting import Pauses
@@ -30,7 +30,7 @@ from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
-from spanreel_replayer.volatile import links_in, replaced
+from spanreel_replayer.volatile import links_in
 
 if TYPE_CHECKING:
     from spanreel_replayer.misses import Explainer
@@ -275,19 +275,17 @@ class Player:
 
     def tool_outcome(self, match: Match) -> Attributes:
         attributes = of_the_call(match.entry)
-        if replacements := self._replacements(match.entry):
+        if self._ledger.notes["volatile"] and (replacements := self.matcher.volatile.replacements()):
             for name in attributes.keys() & {attr.TOOL_RESULT, attr.TOOL_OUTCOME}:
                 attributes[name] = replaced(attributes[name], replacements)
         return attributes
 
     def _replacements(self, entry: Recorded) -> dict[str, str]:
         """This run's volatile values, and what this run has shown to be behind placeholders."""
-        originals = self._settings.redactor.originals
-        if not (originals or self._ledger.notes["volatile"]):
-            return {}
+        redactor = self._settings.redactor
+        restored = redactor.known_values() if attr.REDACTIONS in entry.attributes else {}
         renewed = self.matcher.volatile.replacements()
-        restored = dict(originals) if attr.REDACTIONS in entry.attributes or entry.category == "tool" else {}
-        return restored | {old: originals.get(new) or new for old, new in renewed.items()}
+        return restored | {old: redactor.originals.get(new) or new for old, new in renewed.items()}
 
 
 def _brought_in_by(entry: Recorded) -> str:

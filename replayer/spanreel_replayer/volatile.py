@@ -10,7 +10,7 @@ from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
-from spanreel_instrumentation.splice import replace_in_response
+from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
 
 _SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
@@ -25,11 +25,6 @@ PRESETS = {
 }
 Pairs = dict[str, str]
 _LINK_HEADERS = ("location", "link", "url")
-
-
-def replaced(json_text: str, replacements: Pairs) -> str:
-    document = Response(200, chunks=[f"[{json_text}]".encode("utf-8", "replace")])
-    return replace_in_response(document, replacements).body.decode()[1:-1]
 
 
 def links_in(response: Response) -> str:

@@ -1,6 +1,7 @@
 """No credential reaches the disk, and a scrubbed recording still replays."""
 
 import json
+from pathlib import Path
 
 import anthropic
 import openai
@@ -168,3 +169,33 @@ def test_a_recording_that_was_scrubbed_less_matches_the_same_values_only(chat):
         ask(90210777)
     message = chat.miss(lambda: ask(90210778), redact_keys=["ssn", "pin"])
     assert "changed" in message and "9021077" not in message
+
+
+@pytest.mark.parametrize("value", [SHAPED, "credential0@example.com"])
+def test_a_value_that_replay_puts_back_into_a_tools_result_stays_out_of_a_fork(chat, workdir, value):
+    @spanreel.tool
+    def confirm(text):
+        return Path(text)
+
+    for options in ({"mode": "record"}, {"fork_at_step": 1}):
+        with spanreel.session("run", redact=["email"], **options) as run:
+            assert confirm(value) == Path(value)
+            chat.ask()
+    assert run.report.replayed == 1
+    assert value not in stored_text(workdir)
+
+
+def test_a_variables_value_comes_back_in_a_replayed_or_cached_result(chat, workdir, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", KEY)
+    ran = []
+
+    def address():
+        ran.append(True)
+        return f"db.test?as={KEY}"
+
+    for mode in (chat.record, chat.replay):
+        assert spanreel.cached("address")(address)() == f"db.test?as={KEY}"
+        with mode():
+            assert spanreel.tool(address)() == f"db.test?as={KEY}"
+    assert len(ran) == 2
+    assert "credential0" not in stored_text(workdir)
