@@ -68,7 +68,7 @@ class RunResult:
             "tools": [call.name for call in run.whole.calls],
         }
         if show_payloads:
-            described["turns"] = [asdict(turn) for turn in run.turns]
+            described["turns"] = [asdict(turn) for turn in run.shown_turns]
         return described
 
 

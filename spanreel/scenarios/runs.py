@@ -192,6 +192,11 @@ class Run:
             next_step = max(next_step, *(span.attributes.get(attr.STEP, -1) + 1 for span in spans))
         return turns
 
+    @property
+    def shown_turns(self) -> list[Turn]:
+        """Scrubbed, as they are stored. Output and pages get passed on."""
+        return (Run(self.spans) if self.originals else self).turns
+
     @cached_property
     def whole(self) -> Turn:
         """Every call, and the last answer."""

@@ -252,6 +252,24 @@ def test_an_embedding_is_no_turn(serve, scenario, own):
     )
 
 
+@pytest.mark.parametrize("form", ["table", "json"])
+def test_what_a_run_shows_is_scrubbed_though_its_expectations_see_the_values(cli, serve, form):
+    serve(lambda prompt: "It is ACCT-12345678")
+    Path("pyproject.toml").write_text("[tool.spanreel]\nredact = ['ACCT-\\d+']")
+    Path("my_agent.py").write_text(AGENT)
+    step = (
+        r"{user_message: Hi, expectations: [{response_matches_regex: 'ACCT-\d'}, {response_contains: zero}]}"
+    )
+    Path("a.yaml").write_text(f"agent: {{entrypoint: 'my_agent:reply'}}\nsteps: [{step}]")
+    printed = cli("scenario", "run", "a.yaml", "--show-payloads", "--html", "a.html", "--format", form).out
+    for shown in (printed, Path("a.html").read_text("utf-8")):
+        assert "It is REDACTED" in shown and "12345678" not in shown
+    with spanreel.connect() as traces:
+        assert traces.sql("select name from evaluations where score = 0").fetchall() == [
+            ("response_contains",)
+        ]
+
+
 def test_an_agent_that_changes_its_folder_moves_none_of_the_commands_paths(
     scenario, serve, tmp_path, tmp_path_factory
 ):
