@@ -105,7 +105,7 @@ _TABLE = (
     ),
     _hosted(
         "mistral_ai", "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral", "codestral.mistral.ai",
-        user_agents=("mistral-client-python/",),
+        "api.*.mistral.ai", user_agents=("mistral-client-python/",),
     ),
     _hosted(
         "cohere", "https://api.cohere.ai/compatibility/v1", "CO_API_KEY COHERE_API_KEY", "cohere",

@@ -84,7 +84,7 @@ class Redactor:
         by_name = dict(headers)
         if named := _named_headers(tuple(by_name), self.keys):
             headers = [
-                (name, self._header(name, value) if name in named else value) for name, value in headers
+                (name, self._reply_header(name, value) if name in named else value) for name, value in headers
             ]
             timed = response.chunks, response.chunk_times_ms
             response = Response(response.status, headers, *timed, failure, response.reason)
@@ -178,6 +178,14 @@ class Redactor:
             return f"{cookie[: cookie.find('=') + 1]}{REDACTED}{semicolon}{attributes}"
         return REDACTED
 
+    def _reply_header(self, name: str, value: str) -> str:
+        """A token keeps its placeholder, as it may be sent on in a body, like a CSRF cookie's in a form."""
+        clean = self._header(name, value)
+        for credential in () if name in self.keys else _credentials_in(name, value)[:1]:
+            if SECRET_PLACEHOLDER.fullmatch(token := self._scrubber.text(credential)):
+                return re.sub(f"^([^=]*=)?{REDACTED}(?=;|$)", rf"\g<1>{token}", clean)
+        return clean
+
     def _body(self, chunks: list[bytes], url: str, content_type: str, *, is_reply: bool) -> list[bytes]:
         scrubber, body, llm = self._scrubber, b"".join(chunks), _is_llm_url(url)
         if "x-www-form-urlencoded" in content_type and body[:1] not in b"[{":
@@ -185,11 +193,10 @@ class Redactor:
             scrubbed = form.encode(errors="surrogateescape")
             return chunks if scrubbed == body else rechunk(chunks, body, [(0, len(body), scrubbed)])
         find: Finder = scrubber.find_in_llm_body if llm else scrubber.find_in_http_body
+        may_change = may_hold_credential_field(body, llm=llm)
         if not llm and _VAULT_PATH.match(url):
-            find = scrubber.find_in_vault_body
-        elif not (
-            any(map(scrubber.may_change, searchable(body))) or may_hold_credential_field(body, llm=llm)
-        ):
+            find, may_change = scrubber.find_in_vault_body, True
+        if not (may_change or any(map(scrubber.may_change, searchable(body)))):
             return chunks
         if content_type.startswith("multipart/") and body.startswith(b"--"):
             return self._multipart(chunks, body)

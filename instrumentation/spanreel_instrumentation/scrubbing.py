@@ -97,10 +97,8 @@ class Scrubber:
         self.credentials = values | {quote(value, safe="", errors="replace") for value in values}
 
     def placeholder(self, kind: str, value: str) -> str:
-        if (
-            kind == "email" and "@" not in value
-        ):  # in a link, it gets the one that it has when that is followed
-            value = unquote(value)
+        if kind == "email" and "@" not in value:
+            value = unquote(value)  # or a link would not match the request that follows it
         placeholder = secrets.placeholder(kind, value)
         with _lock:
             self.originals[placeholder] = value

@@ -208,7 +208,7 @@ def searchable(body: bytes) -> Iterator[bytes]:
 @lru_cache(maxsize=16384)  # replay looks for all of a run's values in each reply
 def needle(value: str) -> bytes:
     """The longest part of a value that no escaping changes."""
-    return max(re.findall("[A-Za-z0-9]+", value), key=len, default="").encode()
+    return max(re.findall(r"[\w.-]+", value, re.A), key=len, default="").encode()
 
 
 def _any_of(values: Iterable[str]) -> re.Pattern[str]:

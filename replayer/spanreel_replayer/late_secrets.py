@@ -1,11 +1,11 @@
 """A value that a reply, a tool or a note brought in, and that only a later header showed to be a secret."""
 
-import re
 from collections.abc import Iterable
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.splice import needle
 
 _MATCHED = (attr.URL, attr.REQUEST_BODY, attr.TOOL_ARGUMENTS)
 _RETURNED = (attr.RESPONSE_BODY, attr.TOOL_RESULT)
@@ -14,8 +14,7 @@ _RETURNED = (attr.RESPONSE_BODY, attr.TOOL_RESULT)
 def without_late_secrets(spans: list[Span], of_the_run: Redactor) -> list[Span]:
     """`spans` are in start order. One that holds no such value is not copied."""
     for credential in of_the_run.in_headers.copy():
-        mark = max(re.findall(r"[\w.~-]*", credential, re.A), key=len)  # which no escaping changes
-        if _was_brought_in(mark, spans):
+        if _was_brought_in(mark := needle(credential).decode(), spans):
             (redactor := Redactor()).learn(credential)
             spans = [redactor.span(span) if _holds(span, span.attributes, mark) else span for span in spans]
     return spans

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import httpx
@@ -12,6 +13,7 @@ import pytest
 import spanreel
 from spanreel_instrumentation import scrubbing
 from spanreel_instrumentation.dialects.framing import json_response
+from spanreel_instrumentation.exchange import Response
 from tests.support.secrets import KEY, OTHER_KEY, SHAPED, stored_text
 
 
@@ -178,3 +180,17 @@ def test_another_records_key_is_a_mismatch_unless_it_came_from_a_variable(chat, 
     for mode, key in (chat.record, KEY), (chat.replay, OTHER_KEY):
         with mode(allow_hosts=[]):
             fetch(key)
+
+
+@pytest.mark.parametrize(("header", "form"), [("set-cookie", "csrftoken={}; Path=/"), ("x-csrf-token", "{}")])
+def test_a_token_from_a_replys_header_can_be_sent_on_in_a_form(chat, workdir, header, form):
+    tokens = cycle([KEY, OTHER_KEY])
+    chat.other = lambda request: Response(200, [(header, form.format(next(tokens)))], [b""])
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[]) as run:
+            reply = httpx.get(f"{chat.url}/form", verify=False)
+            for _ in range(2):
+                token = reply.cookies.get("csrftoken") or reply.headers[header]
+                reply = httpx.post(f"{chat.url}/form", data={"csrfmiddlewaretoken": token}, verify=False)
+    assert run.report.replayed == 3
+    assert "credential0" not in stored_text(workdir)

@@ -12,6 +12,7 @@ from tests.support.data import WIRE_FILES, conversations, needs_data
         ("https://API.openai.com:443/v1/files", "openai"),
         ("https://europe-west4-aiplatform.googleapis.com/v1", "gcp.vertex_ai"),
         ("https://bedrock-runtime.eu-west-1.amazonaws.com/model", "aws.bedrock"),
+        ("https://api.eu.mistral.ai/v1/models", "mistral_ai"),
         ("http://gpu-box:11434/api/tags", "ollama"),
         ("https://huggingface.co/org/model", None),
         ("https://storage.googleapis.com/bucket", None),
