@@ -43,7 +43,7 @@ def prompt_findings(
         calls = old[0]["all_calls"], new[0]["all_calls"]
         known = set(map(_text, old))
         unseen = [row for row in new if _text(row) not in known]
-        if part == "user message" and not (_is_programmed(old, old_all) and _is_programmed(new, new_all)):
+        if part == "user message" and not (_is_programmed(old[0]) and _is_programmed(new[0])):
             unseen = []  # users ask what they like, so only a template around that counts
         found = list(_new_texts(unseen[:_FEW_PROMPTS], old, old_all, new_all))
         if not found and (diff := _template_change(old, new)):
@@ -78,9 +78,10 @@ def _is_standing(row: Row, side: Sample) -> bool:
     return bool(row["kinds"] <= _FEW_PROMPTS and row["runs"] > side.runs / 2)
 
 
-def _is_programmed(rows: list[Row], side: Sample) -> bool:
-    """Too many runs send the commonest text for users to have typed it."""
-    return _is_standing(rows[0], side) and rows[0]["runs"] >= MIN_RUNS
+def _is_programmed(row: Row) -> bool:
+    """Too many runs send this text, and too few any other, for users to have typed it."""
+    is_usual = row["kinds"] <= _FEW_PROMPTS and row["calls"] > row["all_calls"] / 2
+    return bool(is_usual and row["runs"] >= MIN_RUNS)
 
 
 def _text(row: Row) -> str:

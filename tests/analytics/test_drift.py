@@ -191,7 +191,7 @@ def test_a_template_in_the_users_message_counts_and_what_users_ask_does_not(chan
     found = changes(old, asked("Summarise ticket {} in one page", 200))
     assert "[-line-] {+page+}" in found["user message template"]["word_diff"]
     assert changes(asked("Where is order {}?", 0), asked("Is the site down?", 0)) == {}
-    for count, expected in (3, False), (10, True):
+    for count, expected in (3, False), (10, True), (2500, True):  # the last are sampled
         found = changes(asked("Report on sales", 0, count), asked("Report on stock", 0, count))
         assert ("new user message" in found) == expected
 

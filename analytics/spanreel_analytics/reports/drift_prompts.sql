@@ -1,10 +1,16 @@
--- One side of a drift comparison: the commonest prompts, further instructions, user messages and sets of tool definitions.
+-- One side of a drift comparison: the commonest prompts, further instructions, user messages and tool definitions.
 -- A prompt is the system instructions, or else the first message. Further instructions are the other system messages.
--- The user message is the first one, unless that is the prompt.
+-- The user message is the first one, unless that is the prompt. Those are long and all differ, so about 1,000 are read.
 WITH live AS ($live),
+sizes AS (
+    SELECT grouped_by, count(*) AS size
+    FROM ($live) AS again  -- not `live`, which would then be kept whole, payloads and all
+    WHERE operation IS DISTINCT FROM 'embeddings'
+    GROUP BY grouped_by
+),
 asked AS (
     SELECT
-        grouped_by, run_id,
+        grouped_by, run_id, abs(hash(span_id) % size) < 1000 AS is_sampled,
         payloads ->> '$."gen_ai.system_instructions"' AS instructions,
         TRY_CAST(payloads ->> '$."gen_ai.input.messages"' AS JSON) -> '$[*]' AS messages,  -- a length limit may cut them
         coalesce(
@@ -12,6 +18,7 @@ asked AS (
             CASE WHEN source IS NULL AND payloads IS NOT NULL THEN '[]' END  -- other tools may just not store them
         ) AS tools
     FROM live
+    JOIN sizes USING (grouped_by)
     WHERE operation IS DISTINCT FROM 'embeddings'
 ),
 prompted AS (
@@ -22,7 +29,9 @@ prompted AS (
             list_filter(messages, lambda message: (message ->> 'role') IN ('system', 'developer')),
             lambda message: message ->> 'parts'
         ) AS system_parts,
-        list_filter(messages, lambda message: (message ->> 'role') = 'user')[1] ->> 'parts' AS user_parts
+        CASE WHEN is_sampled THEN
+            list_filter(messages, lambda message: (message ->> 'role') = 'user')[1] ->> 'parts'
+        END AS user_parts
     FROM asked
 ),
 texts AS (
