@@ -53,8 +53,7 @@ _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "ap
 _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
 _TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
-_PASSWORD = re.compile(r"(?=\D*\d)\S{8,}")
-_WEB = ("http://", "https://")
+_PASSWORD = re.compile(r"(?!https?://)(?=\D*\d)\S{8,}")
 _lock = fork_safe_lock()
 
 
@@ -151,7 +150,7 @@ class Scrubber:
 
     def find_in_vault_body(self, text: str, path: Path) -> list[Edit]:
         """At an endpoint for secrets, a `value` is one."""
-        is_secret = path[-1:] == ("value",) and not text.startswith(_WEB)
+        is_secret = path[-1:] == ("value",) and not text.startswith(("http://", "https://"))
         return self._credential_edits(text) if is_secret else self.find_in_http_body(text, path)
 
     def find_credentials(self, text: str, path: Path) -> list[Edit]:
@@ -252,9 +251,8 @@ def _is_named_a_credential(text: str, path: Path) -> bool:
     may_be_a_payments = field.lower() == "authorization"
     if not may_be_a_payments and (secrets.is_credential_field(field) or _is_a_handed_over_value(path)):
         return True
-    if not secrets.may_be_credential_field(field) or text.startswith(_WEB):
-        return False
-    return bool((_PASSWORD if field.lower().endswith("password") else _TOKEN).fullmatch(text))
+    shape = _PASSWORD if field.lower().endswith("password") else _TOKEN
+    return secrets.may_be_credential_field(field) and bool(shape.fullmatch(text))
 
 
 def _is_for_a_remote_tool(path: Path) -> bool:

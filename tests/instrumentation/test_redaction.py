@@ -299,6 +299,12 @@ def test_a_credential_that_a_service_hands_out(path, reply):
     assert masked(json.loads(scrubbed.body)) == json.loads(expected)
 
 
+def test_an_address_that_is_called_a_secret_is_one():
+    assert masked(sent(Redactor(), {"secret": f"https://h.test/{RANDOM}"}, "https://h.test/a")) == {
+        "secret": "#"
+    }
+
+
 def test_an_address_in_a_vault_is_no_credential():
     body = {"value": "https://shop1.openai.azure.com/"}
     assert sent(Redactor(), body, "https://h.test/secrets/endpoint") == body
