@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import tomllib
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -29,14 +29,15 @@ MODELFILES = {
 }
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
-
-
 def free_port():
-    return free_ports(1)[0]
+    """Left in TIME_WAIT for a minute: a server may ask for it, but the kernel gives it to no other test."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
+
+
+def free_ports(count):
+    return [free_port() for _ in range(count)]
 
 
 class Server:
@@ -63,8 +64,7 @@ class Server:
         deadline = time.monotonic() + 120
         while not self.is_ready():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                self._log.seek(0)
-                output = self._log.read().decode(errors="replace")[-3000:]
+                output = self._output()
                 self.stop()
                 pytest.fail(f"{self.command[0]} did not start:\n{output}")
             time.sleep(0.05)
@@ -84,10 +84,16 @@ class Server:
             self.process = None
             self._log.close()
 
+    def _output(self):
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")[-3000:]
+
     def __enter__(self):
         return self.start()
 
-    def __exit__(self, *_):
+    def __exit__(self, _, error, __):
+        if error and self.process:
+            error.add_note(f"{self.command[0]} (exit status {self.process.poll()}) wrote:\n{self._output()}")
         self.stop()
 
 
