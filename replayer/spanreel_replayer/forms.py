@@ -218,7 +218,9 @@ class Forms:
 
 def neutral_form(prompt: Prompt) -> Json:
     named = {name: getattr(prompt, name) for name in ("model", "system", "messages", "tools", "stream")}
-    return {**prompt.extra, **prompt.parameters, **named}
+    neutral = prompt.parameters | named
+    # The rest of a field that was read in part, such as Anthropic's `tool_choice`, has that field's name.
+    return {f"rest of {key}" if key in neutral else key: each for key, each in prompt.extra.items()} | neutral
 
 
 def _drop_parameters(body: dict[str, Json]) -> None:

@@ -226,6 +226,18 @@ def test_matching_messages_survives_a_respelled_body(chat):
     assert "{+bye+}" in chat.miss(lambda: respelled("bye"), match="messages")
 
 
+@pytest.mark.parametrize("options", [{}, {"match": "messages"}, {"semantic": True}])
+def test_a_field_that_is_read_in_part_counts_whole(chat, options):
+    def ask(**choice):
+        body = {"model": "m", "max_tokens": 5, "messages": [{"role": "user", "content": "Hi"}]}
+        httpx.post(f"{chat.url}/v1/messages", json=body | {"tool_choice": {"type": "auto", **choice}})
+
+    with chat.record():
+        ask()
+    message = chat.miss(lambda: ask(disable_parallel_tool_use=True), **options)
+    assert "disable_parallel_tool_use" in message and 'match="messages"' not in message
+
+
 def test_key_order_and_white_space_do_not_matter(chat):
     body = {"model": "m", "temperature": 1.0, "messages": [{"role": "user", "content": "é"}]}
     with httpx.Client(base_url=chat.url, verify=False) as client:
