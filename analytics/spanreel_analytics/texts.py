@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text, parse_json, without_generated_cache_key
-from spanreel_instrumentation.model import Json, text_of
+from spanreel_instrumentation.dialects.reading import NEUTRAL_TYPES, Fields, rest
+from spanreel_instrumentation.model import Json, Message, text_of
 from spanreel_instrumentation.span import Span
 
 _PLAIN_FIELDS = {
@@ -30,6 +31,13 @@ _FRESH_FIELD = re.compile(
     r"|encrypted_.*|.*[sS]ignature"
 )
 _ARGUMENTS = ("input", "args", "arguments")
+# Fields of a message or a part that its text shows, or that each API and framework fills in its own way.
+_NO_SETTING = frozenset(
+    {"role", "type", "content", "uri", "file_id", "response", "arguments", "modality", "mime_type", "status"}
+    | {"developer", "finish_reason", "item_id", "citations", "annotations", "prompt_cache_breakpoint"}
+)
+_MODELS_SETTINGS = ("name", "namespace", "toolset_name", "prefix")
+"""The rest of what a model's own message holds is new in each run."""
 
 
 def call_fields(span: Span) -> dict[str, str]:
@@ -84,16 +92,10 @@ def payload_texts(span: Span) -> dict[str, str | None]:
 def message_texts(messages: str | None, *, brief: bool = False) -> list[tuple[str, str]]:
     """Each message's role and content, without the ids that differ on every run.
 
-    `brief` only names a provider's own part, such as a built-in tool's call or result.
+    `brief` only names a provider's own part, such as a built-in tool's call or result, and has no settings.
     """
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return [
-            (
-                str(message["role"]),
-                " ".join(filter(None, (_part_text(part, brief) for part in message["parts"]))),
-            )
-            for message in json.loads(messages or "[]")
-        ]
+        return [(str(each["role"]), _message_text(each, brief)) for each in json.loads(messages or "[]")]
     return [("messages", str(messages))]
 
 
@@ -106,6 +108,23 @@ def in_one_spelling(text: str) -> str:
 
 def parts_text(parts: str) -> str:
     return message_texts(f'[{{"role":"","parts":{parts}}}]')[0][1]
+
+
+def _message_text(message: Message, brief: bool) -> str:
+    texts = [] if brief else [_settings(rest(message, "parts"), message["role"])]
+    for part in message["parts"]:
+        texts.append(_part_text(part, brief))
+        if not brief and part["type"] in NEUTRAL_TYPES:
+            is_of_a_tool = part["type"].startswith("tool_call")  # not every API names it in its result
+            texts.append(_settings(rest(part, "name") if is_of_a_tool else part, message["role"]))
+    return " ".join(filter(None, texts))
+
+
+def _settings(fields: Fields, role: str) -> str:
+    """Such as a speaker's name, an image's detail, a document's title or a result's error flag."""
+    names = fields.keys() & _MODELS_SETTINGS if role == "assistant" else fields.keys() - _NO_SETTING
+    found = _lasting({name: fields[name] for name in names if fields[name] not in (None, False, "auto")})
+    return canonical_text(found) if found else ""
 
 
 def _part_text(part: dict[str, object], brief: bool) -> str:

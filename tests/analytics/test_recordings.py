@@ -182,6 +182,31 @@ def test_a_providers_own_part_counts_without_its_ids(part):
     assert "{" not in payload_texts(run("ls", "1")[0])["reply"]  # the web app's side-by-side view
 
 
+@pytest.mark.parametrize(
+    ("role", "part", "setting", "counts"),
+    [
+        ("tool", {"type": "tool_call_response", "response": ""}, {"is_error": True}, True),
+        ("tool", {"type": "tool_call_response", "response": ""}, {"parts": [{"inlineData": "QUJD"}]}, True),
+        ("tool", {"type": "tool_call_response", "response": ""}, {"name": "find", "id": "1"}, False),
+        ("user", {"type": "uri", "uri": "a.png"}, {"detail": "low"}, True),
+        ("user", {"type": "uri", "uri": "a.png"}, {"detail": "auto", "mime_type": "image/png"}, False),
+        ("user", {"type": "blob", "content": "QUJD"}, {"title": "Terms"}, True),
+        ("user", {"type": "text", "content": "Hi"}, {"cache_control": {"type": "ephemeral"}}, False),
+        ("assistant", {"type": "tool_call", "name": "find"}, {"namespace": "crm"}, True),
+        ("assistant", {"type": "text", "content": "Hi"}, {"logprobs": [-0.1], "item_id": "1"}, False),
+        ("user", None, {"name": "critic"}, True),
+        ("assistant", None, {"name": "critic"}, True),
+        ("system", None, {"developer": True}, False),
+    ],
+)
+def test_what_the_model_is_told_beside_a_text_counts(role, part, setting, counts):
+    def run(fields):
+        message = {"role": role, "parts": [part | fields]} if part else {"role": role, "parts": [], **fields}
+        return [llm(extra={attr.INPUT_MESSAGES: json.dumps([message])})]
+
+    assert bool(compare_runs(run({}), run(setting)).divergence) == counts
+
+
 def test_another_version_of_a_stored_prompt_is_a_difference():
     def run(version):
         body = {"input": "Hi", "prompt": {"id": "pmpt_1", "version": version}}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from spanreel_instrumentation.model import Json, Message, Part, Prompt
 
 Fields = dict[str, Json]
-_NEUTRAL_TYPES = {"text", "reasoning", "refusal", "tool_call", "tool_call_response", "blob", "uri", "file"}
+NEUTRAL_TYPES = {"text", "reasoning", "refusal", "tool_call", "tool_call_response", "blob", "uri", "file"}
 
 
 def rest(fields: Mapping[str, Json], *known: str) -> Fields:
@@ -80,7 +80,7 @@ def generic_part(part: Fields) -> Part:
     kind = part.get("type")
     return (
         rest(part)
-        if isinstance(kind, str) and kind not in _NEUTRAL_TYPES
+        if isinstance(kind, str) and kind not in NEUTRAL_TYPES
         else {"type": "unknown", "value": part}
     )
 
