@@ -131,6 +131,8 @@ class Redactor:
         attributes = span.attributes
         if attr.REQUEST_HEADERS in attributes and attr.URL in attributes and attr.HTTP_METHOD in attributes:
             attributes = self._attributes(self._stored_exchange(attributes), skip=_EXCHANGE)
+        elif attr.SOURCE in attributes and attributes.get(attr.CATEGORY) == "llm":
+            attributes = self._attributes(self._without_handed_over(attributes))
         else:
             attributes = self._attributes(attributes)
         if attributes != span.attributes and attributes.get(attr.DIGEST) == payload_digest(span.attributes):
@@ -228,6 +230,19 @@ class Redactor:
         if count := count_placeholders(after[attr.REQUEST_BODY] + after.get(attr.RESPONSE_BODY, "")):
             kept[attr.REDACTIONS] = count  # replay restores values only where this is set
         return kept | {name: value for name, value in after.items() if value != before.get(name)}
+
+    def _without_handed_over(self, attributes: Attributes) -> Attributes:
+        """Another tool's model call may hold the credentials of a request, which only their fields tell."""
+        finders = {
+            attr.TOOL_DEFINITIONS: _under("tools", self._scrubber.find_in_llm_body),
+            attr.SOURCE_CONTENT: self._scrubber.find_in_saved_request,
+        }
+        return attributes | {
+            name: apply_edits(text, text_edits(text, find))
+            for name, find in finders.items()
+            if isinstance(text := attributes.get(name), str)
+            and ("_headers" in text or may_hold_credential_field(text.encode(errors="replace"), llm=True))
+        }
 
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         """An event or a link."""

@@ -51,6 +51,13 @@ _TYPE_FIELDS = frozenset(
 _CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
 _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
+_SAVED_REQUESTS = (
+    "input.value",
+    "invocation_parameters",
+    "request_parameters",
+    "request_data",
+    "json_schema",
+)
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
 _TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
 _PASSWORD = re.compile(r"(?!https?://)(?=\D*\d)\S{8,}")
@@ -144,6 +151,14 @@ class Scrubber:
             own = self._own(text) if field in _SCHEMA_PROSE else ()
             return self._edits(text, self._secrets(text), own)
         return self.find(text, () if field in ("id", "name") else path)
+
+    def find_in_saved_request(self, text: str, path: Path) -> list[Edit]:
+        """In what another tool saved of a model call: the SDK's arguments, its settings or a tool."""
+        match path:
+            case ("attributes", name, mark, *inner) if mark == NESTED and name.endswith(_SAVED_REQUESTS):
+                fields = ["headers" if field.endswith("_headers") else field for field in inner]
+                return self.find_in_llm_body(text, (*["tools"] * name.endswith("json_schema"), *fields))
+        return []
 
     def find_in_http_body(self, text: str, path: Path) -> list[Edit]:
         return self._credential_edits(text) if _is_named_a_credential(text, path) else self.find(text, path)

@@ -18,6 +18,7 @@ from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import run_digest
 from spanreel_replayer.matching import Matcher
 from tests.support.foreign import ANSWER, MESSAGES, QUESTION, SPELLINGS, foreign_call, foreign_tool, message
+from tests.support.secrets import OTHER_KEY, stored_text
 from tests.support.spans import save, span
 
 KEY = "sk-proj-" + "Ab3dEf9h" * 6
@@ -176,6 +177,31 @@ def test_a_scrubbed_secret_still_matches():
     with replaying(foreign_call(changes=asking(f"Is {KEY} valid?"))):
         assert ask(f"Is {KEY} valid?") == ANSWER
     assert KEY not in Path("x.jsonl").read_text("utf-8")
+
+
+@pytest.mark.parametrize("token", [OTHER_KEY, "hunter2"])
+def test_a_credential_that_only_its_field_tells_is_not_stored(token, workdir):
+    def server(token):
+        return {"type": "mcp", "server_label": "a", "authorization": token, "headers": {"x-key": token}}
+
+    sent = {"model": "m", "messages": MESSAGES, "tools": [server(token)]}
+    saved = {
+        "input.value": sent | {"extra_headers": {"helicone-auth": token}},
+        "llm.tools.0.tool.json_schema": server(token),
+    }
+    call = foreign_call("openinference, sdk", {name: json.dumps(value) for name, value in saved.items()})
+    with replaying(call):
+        assert ask(tools=[server("rotated")]) == ANSWER
+    assert token not in stored_text(workdir)
+    settings = {"llm.invocation_parameters": json.dumps({"model": "m", "api_key": token})}
+    assert token not in str(Intake(Options()).prepare(foreign_call("openinference, framework", settings)))
+
+
+def test_but_such_a_field_in_a_message_is_data():
+    question = json.dumps({"api_key": OTHER_KEY})
+    sent = {"model": "m", "messages": [MESSAGES[0], {"role": "user", "content": question}]}
+    with replaying(foreign_call("openinference, sdk", {"input.value": json.dumps(sent)})):
+        assert ask(question) == ANSWER
 
 
 def test_matching_options_apply():
