@@ -20,7 +20,7 @@ from spanreel_instrumentation.dialects.reading import rest
 from spanreel_instrumentation.model import Json, Prompt, parts_in, tool_calls_in
 from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.secrets import FIELD_PREFIX, MIN_CREDENTIAL_LENGTH, SECRET_PREFIX
-from spanreel_replayer.differences import Difference
+from spanreel_replayer.differences import ABSENT, Difference
 from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
 from spanreel_replayer.keys import placeholder_variable
@@ -81,6 +81,11 @@ class Adviser:
                     "if this depends on the order in which concurrent calls finish, set finish_order=True"
                 )
             return f"{advice}; if the change is intended, {rerecord}."
+        if entry.content is None and found and all(map(_adds_an_attachment, found)):
+            return (
+                "other tools leave some attachments and built-in tools' results out of their spans; if "
+                f"your code is unchanged, trace it with spanreel.instrument(); otherwise {rerecord}."
+            )
         recorded = Asked.of_entry(entry).prompt if asked.prompt and entry.content is not None else None
         if asked.prompt and recorded:
             if all(re.split(r"\.", each.path.partition("[")[0])[-1] in SAMPLING_PARAMETERS for each in found):
@@ -193,6 +198,14 @@ def _is_reordered(*forms: Json) -> bool:
         return False
     old_words, new_words = (re.findall(r"\w+", text) for text in (old, new))
     return old_words != new_words and Counter(old_words) == Counter(new_words)
+
+
+def _adds_an_attachment(difference: Difference) -> bool:
+    """To a reconstructed call's turn, or in a turn of its own."""
+    path, old, new = difference
+    if path == "messages":
+        return sum("attachments" in turn for turn in new) > sum("attachments" in turn for turn in old)
+    return path.endswith(".attachments") and old is ABSENT
 
 
 def _lacks_a_credential(difference: Difference) -> bool:

@@ -138,6 +138,57 @@ def test_an_image_that_was_recorded_by_its_type_alone_only_has_to_be_there():
     assert not replays(call, {"messages.1.content": QUESTION})
 
 
+@pytest.mark.parametrize("asked", [REQUEST["messages"][1]["content"], REQUEST["messages"][1]["content"][1:]])
+def test_an_image_that_the_tool_left_out_misses_and_says_why(asked):
+    question = [message("user", QUESTION)] if len(asked) > 1 else []
+    miss = pytest.raises(spanreel.ReplayMismatch, match="other tools leave some attachments")
+    with miss, replaying(recorded([*question, *RECORDED[1:]])):
+        client.chat.completions.create(**changed(REQUEST, {"messages.1.content": asked}))
+
+
+def test_a_speakers_name_counts_where_both_have_one():
+    named = recorded(changed(RECORDED, {"0.name": "ann"}))
+    assert replays(named, {"messages.1.name": "ann"}) and replays(named)
+    assert replays(recorded(), {"messages.1.name": "ann"})
+    assert not replays(named, {"messages.1.name": "bob"})
+
+
+SEARCH = {"type": "web_search_20260209", "name": "web_search", "allowed_domains": ["a.test"]}
+RESULT = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "None."}]}
+SERVER = {"type": "url", "name": "crm", "url": "https://a.test", "authorization_token": "old"}
+
+
+@pytest.mark.parametrize(
+    ("system", "arguments", "changes"),
+    [
+        ("openai", {"tools": REQUEST["tools"]}, {"tools.0.function.defer_loading": True}),
+        ("openai", {"tools": [{"type": "mcp", "server_url": "a"}]}, {"tools.0.server_url": "b"}),
+        ("openai", {"functions": [WEATHER]}, {"functions.0.description": "Other."}),
+        ("anthropic", {"tools": [SEARCH]}, {"tools.0.allowed_domains": ["b.test"]}),
+        ("anthropic", {"tools": [SEARCH]}, {"tools.0.max_uses": 1}),
+        ("anthropic", {"tools": [SEARCH]}, {"tools.0.type": "web_search_20250305"}),
+        ("anthropic", {"mcp_servers": [SERVER]}, {"mcp_servers.0.url": "https://b.test"}),
+        ("anthropic", {"messages": [RESULT]}, {"messages.0.content.0.is_error": True}),
+        ("anthropic", {"output_config": {"effort": "low"}}, {"output_config.effort": "high"}),
+        ("anthropic", {"tool_choice": {"type": "auto"}}, {"tool_choice.disable_parallel_tool_use": True}),
+    ],
+    ids=lambda value: min(value) if isinstance(value, dict) else value,
+)
+def test_every_setting_counts_where_the_tool_saw_the_sdks_arguments(system, arguments, changes):
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": QUESTION}], **arguments}
+    seen = body | ({"betas": ["a-header"]} if system == "anthropic" else {})
+    settings = {name: seen[name] for name in seen.keys() - {"messages", "tools", "functions"}}
+    saved = {"input.value": json.dumps(seen), "llm.invocation_parameters": json.dumps(settings)}
+
+    def replay(body):
+        with replaying(foreign_call("openinference, sdk", saved | {"llm.system": system})):
+            client.post("/messages" if system == "anthropic" else "/chat/completions", body=body, cast_to=str)
+
+    replay(body)
+    with pytest.raises(spanreel.ReplayMismatch, match=" changed"):
+        replay(changed(body, changes))
+
+
 def test_neighbouring_messages_of_one_role_are_one_turn():
     call = recorded([message("user", "First."), *RECORDED])
     assert replays(call, {"messages.1.content.0.text": f"First.\n\n{QUESTION}"})
@@ -175,6 +226,7 @@ def test_pydantic_ai_records_a_schema_before_it_is_rewritten():
             {"reasoning_effort": "high"},
         ),
         ({attr.OUTPUT_TYPE: "json"}, {"response_format": {"type": "json_object"}}, {}),
+        ({"openai.request.service_tier": "flex"}, {"service_tier": "flex"}, {"service_tier": "priority"}),
         ({}, {"reasoning_effort": "low"}, {"seed": 1}),
     ],
 )

@@ -146,13 +146,16 @@ def invocation_of(given: Attributes) -> Prompt | None:
     return prompt
 
 
-def holds_openai_body(given: Attributes) -> bool:
-    """Whether OpenInference saw the very body that was sent, so that its settings are all there were."""
+def sdk_request_of(given: Attributes) -> dict[str, Json] | None:
+    """What OpenInference saw, if that is the openai SDK's very body or the anthropic SDK's arguments."""
     body, settings = (
         parsed_or_text(given.get(name)) for name in ("input.value", "llm.invocation_parameters")
     )
     is_body = isinstance(body, dict) and isinstance(settings, dict) and "model" in body
-    return is_body and given.get("llm.system") == "openai" and settings.keys() <= body.keys()
+    is_sdks = (
+        is_body and given.get("llm.system") in ("openai", "anthropic") and settings.keys() <= body.keys()
+    )
+    return body if is_sdks else None
 
 
 def _dialect_of(given: Attributes, body: dict[str, Json]) -> Dialect:
