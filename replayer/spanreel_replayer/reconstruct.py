@@ -8,6 +8,8 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.dialects import ErrorKind, WritingDialect
+from spanreel_instrumentation.dialects.anthropic import STOP_REASONS
+from spanreel_instrumentation.dialects.gemini import FINISH_REASONS
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Message, Part, Prompt, Reply, Usage, parts_in
 from spanreel_instrumentation.span import Attributes
@@ -21,12 +23,13 @@ _USAGE = (
     *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
 )
 """The attribute for each field of `Usage`."""
-_NEEDED = {"text": "content", "tool_call": "name", "tool_call_response": "response"}
+_NEEDED = {"text": "content", "tool_call_response": "response"}
 _ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
 _REASONS = {
-    "tool_calls": "tool_call", "tool_use": "tool_call", "function_call": "tool_call", "max_tokens": "length",
-    "max_output_tokens": "length", "refusal": "content_filter", "end_turn": "stop", "stop_sequence": "stop",
-}  # fmt: skip
+    **{own.lower(): neutral for own, neutral in (STOP_REASONS | FINISH_REASONS).items()},
+    **dict.fromkeys(("tool_calls", "function_call"), "tool_call"),
+    "max_output_tokens": "length",
+}
 
 
 def has_content(attributes: Attributes) -> bool:
@@ -94,7 +97,8 @@ def same_arguments(recorded: str, run: ToolRun) -> bool:
 
 def _is_whole(part: Part) -> bool:
     needed = _NEEDED.get(part["type"])
-    return (needed is None or needed in part) and HIDDEN not in part.values()
+    is_nameless = part["type"] == "tool_call" and not part.get("name")
+    return (needed is None or needed in part) and HIDDEN not in part.values() and not is_nameless
 
 
 def _error_status(attributes: Attributes) -> int | None:
@@ -106,7 +110,8 @@ def _reply_of(attributes: Attributes) -> Reply:
     choices = parsed(attributes.get(attr.OUTPUT_MESSAGES, []))
     if attributes.get(attr.ERROR_TYPE):  # a stream that broke: what came before is no reply
         choices = []
-    reasons = iter(attributes.get(attr.FINISH_REASONS, ()))
+    own_reasons = list(map(str, attributes.get(attr.FINISH_REASONS, ())))
+    reasons = iter(own_reasons)
     messages = []
     for choice in choices:
         parts = [part for part in choice["parts"] if part["type"] != "reasoning" or part.get("content")]
@@ -117,4 +122,5 @@ def _reply_of(attributes: Attributes) -> Reply:
             reason = "tool_call"
         messages.append({"role": "assistant", "parts": parts, "finish_reason": reason})
     usage = Usage(*map(attributes.get, _USAGE))
-    return Reply(messages, attributes.get(attr.RESPONSE_MODEL), attributes.get(attr.RESPONSE_ID), usage)
+    model, reply_id = attributes.get(attr.RESPONSE_MODEL), attributes.get(attr.RESPONSE_ID)
+    return Reply(messages, model, reply_id, usage, own_reasons)

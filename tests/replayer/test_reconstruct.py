@@ -17,7 +17,16 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import run_digest
 from spanreel_replayer.matching import Matcher
-from tests.support.foreign import ANSWER, MESSAGES, QUESTION, SPELLINGS, foreign_call, foreign_tool, message
+from tests.support.foreign import (
+    ANSWER,
+    MESSAGES,
+    QUESTION,
+    SPELLINGS,
+    SYSTEM,
+    foreign_call,
+    foreign_tool,
+    message,
+)
 from tests.support.secrets import OTHER_KEY, stored_text
 from tests.support.spans import save, span
 
@@ -106,6 +115,10 @@ def test_export_gives_back_the_tools_own_span_and_no_content_hides_from_payloads
         ("convention", {attr.OUTPUT_MESSAGES: '[{"role": "assistant", "parts": [{"type": "te'}),
         ("convention", {attr.SYSTEM_INSTRUCTIONS: '[{"type": "te'}),
         ("convention", answering("")),
+        (
+            "convention",
+            {attr.OUTPUT_MESSAGES: '[{"role": "ai", "parts": [{"type": "tool_call", "name": ""}]}]'},
+        ),
         ("convention", {attr.INPUT_MESSAGES: '[{"role": "user", "parts": [{"type": "text"}]}]'}),
         ("convention", {attr.INPUT_MESSAGES: "[]", attr.SYSTEM_INSTRUCTIONS: None}),
         ("convention", {attr.OUTPUT_MESSAGES: None, attr.HTTP_STATUS: 200}),
@@ -152,6 +165,23 @@ def test_the_reply_ends_for_the_recorded_reason(choice, listed, reason):
     }
     with replaying(foreign_call(changes=answer)):
         assert client.chat.completions.create(model="m", messages=MESSAGES).choices[0].finish_reason == reason
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "stop_sequence", "model_context_window_exceeded"])
+def test_and_in_the_apis_own_word(reason):
+    body = {"model": "m", "max_tokens": 9, "messages": MESSAGES}
+    ended = answering(ANSWER) | {attr.FINISH_REASONS: [reason]}
+    with replaying(foreign_call(changes=ended), ignore_fields=["parameters"]):
+        reply = client.post("/messages", body=body | {"stop_sequences": ["END"]}, cast_to=object)
+    assert (reply["stop_reason"], reply["stop_sequence"] == "END") == (reason, reason == "stop_sequence")
+
+
+@pytest.mark.parametrize("reason", ["SAFETY", "RECITATION", "MALFORMED_FUNCTION_CALL"])
+def test_also_for_gemini(reason):
+    body = {"systemInstruction": {"parts": [{"text": SYSTEM}]}, "contents": [{"parts": [{"text": QUESTION}]}]}
+    with replaying(foreign_call(changes=answering(ANSWER) | {attr.FINISH_REASONS: [reason]})):
+        reply = client.post("/models/m:generateContent", body=body, cast_to=object)
+    assert reply["candidates"][0]["finishReason"] == reason
 
 
 def test_the_same_prompt_gets_its_answers_in_order():

@@ -30,6 +30,7 @@ from spanreel_instrumentation.dialects.writing import (
     json_text,
     mime_type_of,
     of_type,
+    own_reason,
     pick,
     pieces,
     present,
@@ -48,6 +49,7 @@ STOP_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
     "tool_use": "tool_call",
+    "pause_turn": "pause_turn",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
@@ -195,12 +197,11 @@ class Anthropic(_Messages, WritingDialect):
 
     def write_reply(self, reply: Reply, prompt: Prompt, request: Request) -> Response:
         refusal = content_of(reply.parts, "refusal")
-        reason = (
-            "refusal"
-            if refusal
-            else _WIRE_REASONS.get(reply.messages[0].get("finish_reason", ""), "end_turn")
-        )
-        ending: Fields = {"stop_reason": reason, "stop_sequence": None}
+        usual = _WIRE_REASONS.get(reply.messages[0].get("finish_reason", ""), "end_turn")
+        reason = "refusal" if refusal else own_reason(reply, reply.messages[0], STOP_REASONS) or usual
+        stops = prompt.parameters.get("stop_sequences", ())
+        is_known = reason == "stop_sequence" and len(stops) == 1
+        ending: Fields = {"stop_reason": reason, "stop_sequence": stops[0] if is_known else None}
         if reason == "refusal":
             ending["stop_details"] = {"type": "refusal", "category": None, "explanation": refusal or None}
         head = {"id": reply.id, "type": "message", "role": "assistant", "model": reply.model}

@@ -96,6 +96,7 @@ def _read_tool(tool: Fields) -> Fields:
 
 
 def _read_block(block: Fields) -> Part:
+    block = rest(block)
     if "text" in block:
         return {**rest(block, "text"), **text_part(block["text"])}
     if cited := block.get("citationsContent"):

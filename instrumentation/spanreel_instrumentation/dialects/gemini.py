@@ -37,6 +37,7 @@ from spanreel_instrumentation.dialects.writing import (
     arguments_value,
     content_of,
     of_type,
+    own_reason,
     pieces,
     present,
     put_parameters,
@@ -76,7 +77,7 @@ _MODES = {"AUTO": "auto", "ANY": "required", "NONE": "none"}
 _NUMBERED_REASONS = ("", "STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER")
 """The numbers that both APIs agree on."""
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_REASONS = {
+FINISH_REASONS = {
     "MAX_TOKENS": "length",
     "MALFORMED_FUNCTION_CALL": "error",
     **{prefix + reason: "content_filter" for reason in _FILTERS for prefix in ("", "IMAGE_")},
@@ -137,7 +138,7 @@ class Gemini(WritingDialect):
                     queries.update(filter(None, grounding.get("webSearchQueries") or ()))
                 if reason := enum_name(candidate.get("finishReason"), _NUMBERED_REASONS):
                     reasons[index], raw_reasons[index] = reason, str(candidate["finishReason"])
-                    if _REASONS.get(reason) == "content_filter":
+                    if FINISH_REASONS.get(reason) == "content_filter":
                         parts[index] += text_parts(candidate.get("finishMessage"), "refusal")
             if (feedback := event.get("promptFeedback")) and feedback.get("blockReason"):
                 why = (
@@ -147,7 +148,7 @@ class Gemini(WritingDialect):
             reply.model = event.get("modelVersion") or reply.model
             reply.id = event.get("responseId") or reply.id
             usage |= event.get("usageMetadata") or ()
-        reply.messages = [choice_of(_joined(parts[i]), reasons.get(i), _REASONS) for i in sorted(parts)]
+        reply.messages = [choice_of(_joined(parts[i]), reasons.get(i), FINISH_REASONS) for i in sorted(parts)]
         reply.finish_reasons = [raw_reasons[index] for index in sorted(reasons)]
         reply.usage = Usage(
             total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount")),
@@ -190,7 +191,7 @@ class Gemini(WritingDialect):
         return json_request(base_url, f"{version}/models/{quote(model, safe='@')}:{method}", body)
 
     def write_reply(self, reply: Reply, prompt: Prompt, request: Request) -> Response:
-        candidates = [_write_candidate(index, choice) for index, choice in enumerate(reply.messages)]
+        candidates = [_write_candidate(reply, index, choice) for index, choice in enumerate(reply.messages)]
         head = {"modelVersion": reply.model, "responseId": reply.id}
         usage = present(usageMetadata=write_usage(reply.usage, **_COUNTS) or None)
         if not prompt.stream:
@@ -276,11 +277,12 @@ def _write_reply_part(part: Part) -> Fields | None:
     return written
 
 
-def _write_candidate(index: int, choice: Message) -> Fields:
+def _write_candidate(reply: Reply, index: int, choice: Message) -> Fields:
     parts, refusal = write_each(choice["parts"], _write_reply_part), content_of(choice["parts"], "refusal")
+    usual = "SAFETY" if refusal else _WIRE_REASONS.get(choice.get("finish_reason", ""), "STOP")
     return present(
         content={"parts": parts, "role": "model"} if parts else None,
-        finishReason="SAFETY" if refusal else _WIRE_REASONS.get(choice.get("finish_reason", ""), "STOP"),
+        finishReason=own_reason(reply, choice, FINISH_REASONS) or usual,
         finishMessage=refusal or None,
         index=index,
     )

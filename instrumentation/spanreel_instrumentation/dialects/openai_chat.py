@@ -1,7 +1,7 @@
 """OpenAI's chat and text completions, as OpenAI and the many compatible providers speak them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from spanreel_instrumentation.dialects import openai_common as common
 from spanreel_instrumentation.dialects.base import Dialect, ErrorKind, WritingDialect
@@ -152,7 +152,8 @@ class OpenAIChat(_Completions, WritingDialect):
 
     def write_reply(self, reply: Reply, prompt: Prompt, request: Request) -> Response:
         provider = provider_name(request.url, request.headers.get("user-agent", ""), None, {})
-        choices = [_write_choice(index, choice, provider) for index, choice in enumerate(reply.messages)]
+        custom = common.custom_tools(prompt)
+        choices = [_write_choice(*numbered, provider, custom) for numbered in enumerate(reply.messages)]
         usage = write_usage(reply.usage, "prompt_tokens", "completion_tokens")
         head = {"id": reply.id, "object": "chat.completion", "created": CREATED, "model": reply.model}
         head["system_fingerprint"] = ""  # OpenRouter's SDK needs the field, and Cerebras's a string in it
@@ -235,15 +236,12 @@ def _write_part(part: Part) -> Fields | None:
     return None
 
 
-def _write_calls(parts: list[Part]) -> list[Fields] | None:
-    return [
-        {
-            "id": call["id"],
-            "type": "function",
-            "function": {"name": call["name"], "arguments": arguments_text(call)},
-        }
-        for call in of_type(parts, "tool_call")
-    ] or None
+def _write_calls(parts: list[Part], custom: Container[str] = ()) -> list[Fields] | None:
+    def written(call: Part) -> Fields:
+        kind, key = ("custom", "input") if call["name"] in custom else ("function", "arguments")
+        return {"id": call["id"], "type": kind, kind: {"name": call["name"], key: arguments_text(call)}}
+
+    return list(map(written, of_type(parts, "tool_call"))) or None
 
 
 def _write_message(message: Message) -> Fields | None:
@@ -260,7 +258,7 @@ def _write_message(message: Message) -> Fields | None:
     return {"role": role, **pick(message, "name"), **fields} if fields else None
 
 
-def _write_choice(index: int, choice: Message, provider: str | None) -> Fields:
+def _write_choice(index: int, choice: Message, provider: str | None, custom: Container[str]) -> Fields:
     parts = choice["parts"]
     text, thought, refusal = (content_of(parts, kind) for kind in ("text", "reasoning", "refusal"))
     reason = "stop" if refusal else _WIRE_REASONS.get(choice.get("finish_reason", ""), "stop")
@@ -274,7 +272,7 @@ def _write_choice(index: int, choice: Message, provider: str | None) -> Fields:
         message["reasoning" if provider in ("groq", "ollama", "openrouter") else "reasoning_content"] = (
             thought
         )
-    message |= present(refusal=refusal or None, tool_calls=_write_calls(parts))
+    message |= present(refusal=refusal or None, tool_calls=_write_calls(parts, custom))
     return {"index": index, "message": message, "logprobs": None, "finish_reason": reason}
 
 

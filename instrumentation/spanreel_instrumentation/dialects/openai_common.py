@@ -16,7 +16,7 @@ from spanreel_instrumentation.dialects.reading import (
     text_parts,
     url_part,
 )
-from spanreel_instrumentation.dialects.writing import pick
+from spanreel_instrumentation.dialects.writing import of_type, pick
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import Json, Message, Part, Prompt, text_of
 
@@ -158,6 +158,11 @@ def take_format(prompt: Prompt, holder: Fields, key: str) -> None:
 
 def write_function(tool: Fields) -> Fields:
     return pick(tool, "name", "description", "parameters", "strict")
+
+
+def custom_tools(prompt: Prompt) -> set[str]:
+    """The names of those that take free text, whose calls have a shape of their own."""
+    return {tool["name"] for tool in of_type(prompt.tools, "custom")}
 
 
 def write_schema(wanted: Fields) -> Json:

@@ -1,6 +1,6 @@
 """OpenAI's Responses API. Its flat list of items is grouped into messages."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -43,6 +43,7 @@ _REASONS = {"completed": "stop", "max_output_tokens": "length", "failed": "error
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _SPEECH = ("text", "refusal")
+_MCP_ITEMS = ("mcp_list_tools", "mcp_approval_request", "mcp_call")
 # Every real usage has these, so applications read them without a check. One that is not known is written
 # as 0, and named in a field of the reply.
 _DETAILS, _UNKNOWN = ("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"), "spanreel_unknown"
@@ -136,7 +137,7 @@ class OpenAIResponses(WritingDialect):
         reason = _INCOMPLETE.get(reply.messages[0].get("finish_reason", ""))
         if of_type(reply.parts, "refusal"):
             reason = None  # a model that refuses has completed its answer
-        items = enumerate(_write_output(reply.parts))
+        items = enumerate(_write_output(reply.parts, common.custom_tools(prompt)))
         response = {
             "id": reply.id,
             "object": "response",
@@ -279,7 +280,7 @@ def _write_speech(part: Part) -> Fields:
     return {"type": "output_text", "text": part["content"], "annotations": part.get("annotations", [])}
 
 
-def _write_output(parts: list[Part]) -> Iterator[Fields]:
+def _write_output(parts: list[Part], custom: Container[str] = ()) -> Iterator[Fields]:
     for is_speech, group in groupby(parts, lambda part: part["type"] in _SPEECH):
         run = list(group)
         if is_speech:
@@ -287,14 +288,15 @@ def _write_output(parts: list[Part]) -> Iterator[Fields]:
             yield {"type": "message", "role": "assistant", "content": content, **pick(run[0], "phase")}
         for part in run:
             if part["type"] == "tool_call":
-                call = {"call_id": part["id"], "name": part["name"], "arguments": arguments_text(part)}
-                yield {"type": "function_call", **call, **pick(part, "namespace")}
+                kind, key = ("custom_tool", "input") if part["name"] in custom else ("function", "arguments")
+                call = {"call_id": part["id"], "name": part["name"], key: arguments_text(part)}
+                yield {"type": f"{kind}_call", **call, **pick(part, "namespace")}
             elif part["type"] == "reasoning":
                 summary = [{"type": "summary_text", "text": part["content"]}] if part["content"] else []
                 own = present(id=part.get("item_id"), encrypted_content=part.get("encrypted_content"))
                 yield {"type": "reasoning", "summary": summary, **own}
-            elif part["type"].endswith("_call") and "status" in part:  # a tool that OpenAI ran itself
-                yield part
+            elif part["type"] in _MCP_ITEMS or (part["type"].endswith("_call") and "status" in part):
+                yield part  # of a tool that OpenAI runs itself
 
 
 def _events(response: Fields) -> Iterator[Fields]:
@@ -308,7 +310,7 @@ def _events(response: Fields) -> Iterator[Fields]:
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(response["output"]):
-        blanks: Fields = {"content": [], "summary": [], "arguments": ""}
+        blanks: Fields = {"content": [], "summary": [], "arguments": "", "input": ""}
         blank = {**item, "status": "in_progress", **{key: blanks[key] for key in blanks if key in item}}
         yield {"type": "response.output_item.added", "output_index": index, "item": blank}
         for event in _item_events(item):
@@ -320,6 +322,8 @@ def _events(response: Fields) -> Iterator[Fields]:
 def _item_events(item: Fields) -> Iterator[Fields]:
     if item["type"] == "function_call":
         yield from _text_events("function_call_arguments", "arguments", item["arguments"], pick(item, "name"))
+    if item["type"] == "custom_tool_call":
+        yield from _text_events("custom_tool_call_input", "input", item["input"], {})
     is_message = item["type"] == "message"
     list_name, part_event = (
         ("content", "content_part") if is_message else ("summary", "reasoning_summary_part")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 
 from spanreel_instrumentation.dialects.reading import Fields, parse_arguments, rest, split_results
-from spanreel_instrumentation.model import Json, Message, Part, Prompt, text_of
+from spanreel_instrumentation.model import Json, Message, Part, Prompt, Reply, text_of
 
 CREATED = 1_767_225_600
 """The time in every written reply, so that equal replies are equal bytes."""
@@ -51,6 +51,12 @@ def pieces(text: str) -> list[str]:
 
 def json_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def own_reason(reply: Reply, choice: Message, reasons: Mapping[str, str]) -> str | None:
+    """The API's own word for how a choice ended, if the reply has it. It says more than the neutral one."""
+    neutral = choice.get("finish_reason", "")
+    return next((own for own in reply.finish_reasons if reasons.get(own) == neutral), None)
 
 
 def arguments_text(call: Part) -> str:

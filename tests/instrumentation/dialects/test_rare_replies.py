@@ -66,6 +66,12 @@ def test_geminis_candidates_stay_apart_and_a_chunk_need_not_repeat_the_model():
     assert (reply.model, reply.id) == ("m", "1")
 
 
+def test_a_converse_block_may_spell_out_the_kinds_that_it_is_not():
+    block = {"text": None, "reasoningContent": None, "toolUse": {"name": "a", "input": {}}}
+    [call] = reply_in("bedrock_converse", {"output": {"message": {"content": [block]}}}).tool_calls
+    assert call["name"] == "a"
+
+
 def test_counts_that_have_a_price_of_their_own():
     audio = {"prompt_tokens_details": {"audio_tokens": 3}, "completion_tokens_details": {"audio_tokens": 4}}
     counts = reply_in("openai_chat", {"choices": [], "usage": audio}).rare_counts

@@ -120,6 +120,31 @@ def test_text_tool_calls_and_usage(ask, stream):
         assert ask(provider.url, stream) == (TEXT, [ARGUMENTS, {}], 7)
 
 
+@both_forms
+def test_a_custom_tools_call_has_its_own_shape(stream):
+    approval = {
+        "type": "mcp_approval_request",
+        "id": "a",
+        "name": "pay",
+        "arguments": "{}",
+        "server_label": "b",
+    }
+    reply = reply_of(tool_call_part("sql", "select 1"), tool_call_part("time", {}), approval)
+    with ScriptedProvider([reply, reply]) as provider:
+        client, asked = openai_client(provider.url), {"model": "m", "stream": stream}
+        response = client.responses.create(**asked, input="Hi", tools=[{"type": "custom", "name": "sql"}])
+        if stream:
+            *events, last = response
+            deltas = [event.delta for event in events if event.type.endswith("custom_tool_call_input.delta")]
+            assert "".join(deltas) == "select 1"
+            response = last.response
+        tools = [{"type": "custom", "custom": {"name": "sql"}}]
+        [choice] = client.chat.completions.create(model="m", messages=MESSAGES, tools=tools).choices
+    assert [item.type for item in response.output] == ["custom_tool_call", "function_call", approval["type"]]
+    assert [call.type for call in choice.message.tool_calls] == ["custom", "function"]
+    assert response.output[0].input == choice.message.tool_calls[0].custom.input == "select 1"
+
+
 def test_mistral_gets_reasoning_in_its_own_shape():
     with ScriptedProvider([reply_of({"type": "reasoning", "content": "Hm."}, text_part("Yes."))]) as provider:
         (thinking, text), _, _ = ask_mistral(provider.url, stream=False)
