@@ -43,7 +43,8 @@ _REASONS = {"completed": "stop", "max_output_tokens": "length", "failed": "error
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _SPEECH = ("text", "refusal")
-_MCP_ITEMS = ("mcp_list_tools", "mcp_approval_request", "mcp_call")
+_OWN_ITEMS = ("_output", "_tools", "mcp_call", "mcp_approval_request", "compaction", "program")
+"""How the types end of the items that only this API knows, apart from calls."""
 # Every real usage has these, so applications read them without a check. One that is not known is written
 # as 0, and named in a field of the reply.
 _DETAILS, _UNKNOWN = ("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"), "spanreel_unknown"
@@ -281,7 +282,7 @@ def _write_speech(part: Part) -> Fields:
 
 
 def _write_output(parts: list[Part], custom: Container[str] = ()) -> Iterator[Fields]:
-    for is_speech, group in groupby(parts, lambda part: part["type"] in _SPEECH):
+    for (is_speech, _), group in groupby(parts, lambda part: (part["type"] in _SPEECH, part.get("phase"))):
         run = list(group)
         if is_speech:
             content = [_write_speech(part) for part in run]
@@ -295,8 +296,14 @@ def _write_output(parts: list[Part], custom: Container[str] = ()) -> Iterator[Fi
                 summary = [{"type": "summary_text", "text": part["content"]}] if part["content"] else []
                 own = present(id=part.get("item_id"), encrypted_content=part.get("encrypted_content"))
                 yield {"type": "reasoning", "summary": summary, **own}
-            elif part["type"] in _MCP_ITEMS or (part["type"].endswith("_call") and "status" in part):
-                yield part  # of a tool that OpenAI runs itself
+            elif _is_own_item(part):
+                yield part
+
+
+def _is_own_item(part: Part) -> bool:
+    """Other APIs have parts of such types too, without these fields."""
+    kind: str = part["type"]
+    return (kind.endswith("_call") and "status" in part) or (kind.endswith(_OWN_ITEMS) and "id" in part)
 
 
 def _events(response: Fields) -> Iterator[Fields]:

@@ -145,6 +145,21 @@ def test_a_custom_tools_call_has_its_own_shape(stream):
     assert response.output[0].input == choice.message.tool_calls[0].custom.input == "select 1"
 
 
+@both_forms
+def test_responses_own_items_and_each_phase_stay_apart(stream):
+    found = {"type": "tool_search_output", "id": "a", "tools": []}
+    said = [text_part(phase) | {"phase": phase} for phase in ("commentary", "final_answer")]
+    with ScriptedProvider(
+        [reply_of(found, {"type": "compaction", "content": "Claude's"}, *said)]
+    ) as provider:
+        response = openai_client(provider.url).responses.create(model="m", input="Hi", stream=stream)
+        search, *messages = (list(response)[-1].response if stream else response).output
+    assert search.type == found["type"]
+    assert [each.phase for each in messages] == [each.content[0].text for each in messages] and len(
+        messages
+    ) == 2
+
+
 def test_mistral_gets_reasoning_in_its_own_shape():
     with ScriptedProvider([reply_of({"type": "reasoning", "content": "Hm."}, text_part("Yes."))]) as provider:
         (thinking, text), _, _ = ask_mistral(provider.url, stream=False)
