@@ -11,7 +11,6 @@ from pathlib import Path
 
 from spanreel_exporter import documents, otlp
 from spanreel_exporter.exporting import mounted, spans_in
-from spanreel_exporter.foreign import normalise
 from spanreel_exporter.foreign.values import ODD_DATA
 from spanreel_exporter.intake import Intake
 from spanreel_exporter.lines import encode
@@ -39,7 +38,7 @@ class Reader:
                 for spans in self._spans(path, stream):
                     self.count += len(spans)
                     # A step at a time over many spans is faster than a span at a time.
-                    yield from map(self._line, list(map(normalise, spans)))
+                    yield from map(self._line, list(map(self._intake.normalise, spans)))
         except TraceFileError:
             raise
         except RecursionError:

@@ -2,12 +2,15 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext, format_span_id, format_trace_id
 
 from spanreel_exporter.foreign import normalise
+from spanreel_exporter.foreign.content import content_names, request_names
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import Span
@@ -19,8 +22,15 @@ class Intake:
         self._keeps_payloads = options.payloads != "none"
 
     def prepare(self, span: Span) -> Span:
-        span = normalise(span)
-        return self._redactor.span(self._as_kept(span))
+        return self._redactor.span(self._as_kept(self.normalise(span)))
+
+    def normalise(self, span: Span) -> Span:
+        """First scrubs what goes by an attribute's name, as content is then folded into one payload."""
+        given = span.attributes
+        if attr.SOURCE in given:
+            return span
+        named = self._redactor.by_name(given, content_names(span), request_names(given))
+        return normalise(replace(span, attributes=given | named) if named else span)
 
     def prepare_own(self, span: Span, scrubbed_by: Redactor | None) -> Span:
         """For a span from the instrumentation, which may have other options."""

@@ -38,6 +38,7 @@ _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _HEADER_ATTRIBUTE = re.compile(r"(?:^|[._])headers?\.(.+)")
 _QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?>[^"'\\]|\\.)*+)""")
+_CREDENTIAL_HINT = re.compile(r"""["'](?:auth(?:oriz|entic|Conf|_conf)|api_?[kK]|env|\w*headers["'])""")
 _HEADER_LINE = re.compile(r"^([\w-]+): (.*)", re.M)
 _EXCHANGE = frozenset(
     {attr.URL, attr.REQUEST_HEADERS, attr.REQUEST_BODY, attr.RESPONSE_HEADERS, attr.RESPONSE_BODY}
@@ -131,8 +132,6 @@ class Redactor:
         attributes = span.attributes
         if attr.REQUEST_HEADERS in attributes and attr.URL in attributes and attr.HTTP_METHOD in attributes:
             attributes = self._attributes(self._stored_exchange(attributes), skip=_EXCHANGE)
-        elif attr.SOURCE in attributes and attributes.get(attr.CATEGORY) == "llm":
-            attributes = self._attributes(self._without_handed_over(attributes))
         else:
             attributes = self._attributes(attributes)
         if attributes != span.attributes and attributes.get(attr.DIGEST) == payload_digest(span.attributes):
@@ -147,6 +146,16 @@ class Redactor:
         }
         is_clean = list(scrubbed.values()) == [getattr(span, name) for name in scrubbed]
         return span if is_clean else replace(span, **scrubbed)
+
+    def by_name(self, attributes: Attributes, names: tuple[str, ...], requests: list[str]) -> Attributes:
+        """Scrubs the headers and credentials among `names`, and those in `requests` to a model."""
+        found = {name: self._attribute(name, attributes[name]) for name in _credential_attributes(names)}
+        for name in requests:
+            if isinstance(text := attributes[name], str) and _CREDENTIAL_HINT.search(text):
+                find = self._scrubber.find_in_sdk_arguments
+                is_tools = name.endswith(("json_schema", attr.TOOL_DEFINITIONS))
+                found[name] = apply_edits(text, text_edits(text, _under("tools", find) if is_tools else find))
+        return found
 
     def _json(self, text: str) -> str:
         """The brackets make a lone string or number a document."""
@@ -231,19 +240,6 @@ class Redactor:
             kept[attr.REDACTIONS] = count  # replay restores values only where this is set
         return kept | {name: value for name, value in after.items() if value != before.get(name)}
 
-    def _without_handed_over(self, attributes: Attributes) -> Attributes:
-        """Another tool's model call may hold the credentials of a request, which only their fields tell."""
-        finders = {
-            attr.TOOL_DEFINITIONS: _under("tools", self._scrubber.find_in_llm_body),
-            attr.SOURCE_CONTENT: self._scrubber.find_in_saved_request,
-        }
-        return attributes | {
-            name: apply_edits(text, text_edits(text, find))
-            for name, find in finders.items()
-            if isinstance(text := attributes.get(name), str)
-            and ("_headers" in text or may_hold_credential_field(text.encode(errors="replace"), llm=True))
-        }
-
     def _annotation(self, annotation: dict[str, Any]) -> dict[str, Any]:
         """An event or a link."""
         content = {name: value for name, value in annotation.items() if name in ("name", "attributes")}
@@ -298,8 +294,6 @@ class Redactor:
             with suppress(ValueError):
                 json.loads(value)
                 return self._json(value)
-        if name.endswith("invocation_parameters"):
-            return apply_edits(value, text_edits(value, self._scrubber.find_in_llm_body))
         if name == attr.TOOL_DEFINITIONS or name.endswith(("json_schema", ".parameters")):
             return self._scrubber.text(value, _under("tools", self._scrubber.find_in_llm_body))
         return self._scrubber.text(value, self._scrubber.find_in_llm_body if name in _MESSAGES else None)
@@ -341,8 +335,13 @@ def _is_for_credentials_alone(header: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _has_telling_name(names: tuple[str, ...], keys: frozenset[str]) -> bool:
-    endings = ("headers", "invocation_parameters", *_URL_ENDINGS)
+    endings = ("headers", *_URL_ENDINGS)
     return any(name.endswith(endings) or _secret_attribute(name, keys) is not None for name in names)
+
+
+@lru_cache(maxsize=256)
+def _credential_attributes(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.endswith("headers") or _secret_attribute(name, frozenset())]
 
 
 @lru_cache(maxsize=2048)

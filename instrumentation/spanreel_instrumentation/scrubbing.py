@@ -51,13 +51,7 @@ _TYPE_FIELDS = frozenset(
 _CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
 _LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
 _LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
-_SAVED_REQUESTS = (
-    "input.value",
-    "invocation_parameters",
-    "request_parameters",
-    "request_data",
-    "json_schema",
-)
+_PRINTED_HOLDERS = frozenset(map(str.lower, _CREDENTIAL_HOLDERS + _LLM_CREDENTIAL_FIELDS))
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
 _TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
 _PASSWORD = re.compile(r"(?!https?://)(?=\D*\d)\S{8,}")
@@ -152,13 +146,16 @@ class Scrubber:
             return self._edits(text, self._secrets(text), own)
         return self.find(text, () if field in ("id", "name") else path)
 
-    def find_in_saved_request(self, text: str, path: Path) -> list[Edit]:
-        """In what another tool saved of a model call: the SDK's arguments, its settings or a tool."""
-        match path:
-            case ("attributes", name, mark, *inner) if mark == NESTED and name.endswith(_SAVED_REQUESTS):
-                fields = ["headers" if field.endswith("_headers") else field for field in inner]
-                return self.find_in_llm_body(text, (*["tools"] * name.endswith("json_schema"), *fields))
-        return []
+    def find_in_sdk_arguments(self, text: str, path: Path) -> list[Edit]:
+        """As in a model call's body, which here may have `extra_headers`, or be as Python prints it."""
+        if path:
+            return self.find_in_llm_body(text, tuple(re.sub(r"^\w+_headers$", "headers", n) for n in path))
+        return [
+            (field.start, field.end, field.quote + new + field.quote)
+            for field in named_fields(text, _PRINTED_HOLDERS)
+            if _is_for_a_remote_tool(tuple(name for name in field.path if name != "properties"))
+            for _, _, new in self._credential_edits(field.value)
+        ]
 
     def find_in_http_body(self, text: str, path: Path) -> list[Edit]:
         return self._credential_edits(text) if _is_named_a_credential(text, path) else self.find(text, path)

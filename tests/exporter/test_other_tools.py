@@ -9,6 +9,7 @@ import pytest
 import spanreel
 from spanreel_exporter.foreign import normalise, restore
 from spanreel_exporter.intake import Intake
+from spanreel_exporter.otlp import encode_request
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
 from tests.support.foreign import foreign_call, foreign_tool
@@ -67,6 +68,30 @@ def test_content_is_a_payload_and_an_export_gives_it_back(given, cli):
     assert cli("export", stored(given), "-o", "bare.jsonl", "--no-payloads").code == 0
     assert given.span_id in (exported := Path("bare.jsonl").read_text("utf-8")) and PRIVATE not in exported
     assert restore(normalise(given)) == given
+
+
+SERVER = {"type": "url", "url": "https://a.test", "authorization_token": "hunter2"}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"llm.invocation_parameters": json.dumps({"api_key": "hunter2", "max_tokens": 5})},
+        {"llm.invocation_parameters": json.dumps({"default_headers": {"x-api-key": "hunter2"}})},
+        {attr.TOOL_DEFINITIONS: json.dumps([{"type": "mcp", "name": "a", "authorization": "hunter2"}])},
+        {"llm.openai.extra_headers": str({"Helicone-Auth": "hunter2"})},
+        {"llm.openai.api_key": "hunter2"},
+        {"llm.anthropic.mcp_servers": str([SERVER])},
+        {"llm.openai.extra_body": str({"data_sources": [{"authentication": {"key": "hunter2"}}]})},
+    ],
+    ids=min,
+)
+def test_a_credential_is_known_by_its_name_in_content_too(attributes, cli):
+    given = made_by("litellm", "raw_gen_ai_request", {attr.PROVIDER: "openai"} | attributes)
+    Path("in.pb").write_bytes(encode_request([given], False))
+    assert cli("import", "in.pb", "-o", "out.jsonl").code == 0
+    for text in (Path("out.jsonl").read_text("utf-8"), str(Intake(Options()).prepare(given))):
+        assert "hunter2" not in text and "REDACTED" in text
 
 
 @pytest.mark.parametrize("beside", [{}, {attr.OPERATION: "invoke_agent"}, {CONTENT[0]: PRIVATE}])

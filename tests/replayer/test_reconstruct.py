@@ -223,8 +223,6 @@ def test_a_credential_that_only_its_field_tells_is_not_stored(token, workdir):
     with replaying(call):
         assert ask(tools=[server("rotated")]) == ANSWER
     assert token not in stored_text(workdir)
-    settings = {"llm.invocation_parameters": json.dumps({"model": "m", "api_key": token})}
-    assert token not in str(Intake(Options()).prepare(foreign_call("openinference, framework", settings)))
 
 
 def test_but_such_a_field_in_a_message_is_data():

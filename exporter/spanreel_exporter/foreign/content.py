@@ -44,12 +44,22 @@ _ON_ONE_TOOLS_SPAN = {
         re.compile(r"(?:(?:request_|response_)?data|(?:raw_)?input|output|response|events)$"),
     ),
 }
+_REQUEST_PART = re.compile(
+    r"(?:(?:invocation|request)_parameters|request_data|json_schema|gen_ai\.tool\.definitions"
+    r"|^llm\.\w+\.(?:tools|mcp_servers|data_sources|extra_body))$"
+)
 _EVENTS = ("gen_ai.", "llm.content.", "db.query.", "db.search.")
 
 
 def content_names(span: Span) -> tuple[str, ...]:
     """Those that are not the convention's, which are payloads as they stand."""
     return _content_among(tuple(span.attributes), f"{span.scope.get('name')} {span.name}")
+
+
+def request_names(attributes: Attributes) -> list[str]:
+    """Those that hold a model call's request, or its settings or tools."""
+    is_call = attributes.get("openinference.span.kind") == "LLM" and "input.value" in attributes
+    return _request_parts(tuple(attributes)) + ["input.value"] * is_call
 
 
 def holds_content(event: Attributes) -> bool:
@@ -64,6 +74,11 @@ def _content_among(names: tuple[str, ...], maker: str) -> tuple[str, ...]:
     is_content = _is_content_anywhere if MARKERS.isdisjoint(names) else _is_genai_content
     own = next((own for start, own in _ON_ONE_TOOLS_SPAN.items() if maker.startswith(start)), None)
     return tuple(name for name in names if is_content(name) or (own and own.match(name)))
+
+
+@lru_cache(maxsize=256)
+def _request_parts(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_REQUEST_PART.search, names))
 
 
 @lru_cache(maxsize=4096)
