@@ -8,9 +8,10 @@ from pydantic.alias_generators import to_snake
 from spanreel_exporter.foreign.conversation import PARAMETERS, invocation_of, sdk_request_of
 from spanreel_exporter.foreign.values import first_of, parsed
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.dialects.gemini_content import unwrapped
 from spanreel_instrumentation.dialects.reading import Fields, rest
 from spanreel_instrumentation.dialects.writing import pick
-from spanreel_instrumentation.model import Json, Prompt
+from spanreel_instrumentation.model import Json, Prompt, parts_in
 from spanreel_instrumentation.span import Attributes
 from spanreel_replayer.neutral_turns import turns_like
 
@@ -31,6 +32,7 @@ _OPENAI_SETTINGS = (
     *("previous_response_id", "conversation", "prompt", "functions"),
 )
 _ANTHROPIC_SETTINGS = ("thinking", "metadata", "service_tier")
+_GEMINI_SETTINGS = ("generationConfig", "toolConfig", "safetySettings", "cachedContent")
 _UNCOMPARED = ("authorization", "authorization_token", "headers", "cache_control")
 _REWRITTEN_KEYWORDS = ("title", "$schema", "additionalProperties", "discriminator")
 # Parameters that a tool records whenever they are set, so that a missing one was not set.
@@ -58,6 +60,9 @@ def prompt_of(attributes: Attributes) -> Prompt:
     if '"functions"' in str(own.get("input.value")):  # which OpenInference leaves out of the settings
         prompt.extra |= pick(sdk_request_of(attributes | own) or {}, "functions")
     prompt.messages = parsed(attributes[attr.INPUT_MESSAGES])
+    for part in parts_in(prompt.messages) if str(attributes.get(attr.PROVIDER)).startswith("gcp.") else ():
+        if "response" in part:
+            part["response"] = unwrapped(part["response"])
     prompt.system = parsed(attributes.get(attr.SYSTEM_INSTRUCTIONS, []))
     prompt.tools = parsed(attributes.get(attr.TOOL_DEFINITIONS, []))
     for name, key in PARAMETERS.items():
@@ -125,10 +130,8 @@ def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes, saw_re
     found = {name: _like(prompt.parameters[name], recorded.parameters.get(name)) for name in names}
     if source == "openllmetry" and "response_format" in found:
         found["response_format"] = _as_written(found["response_format"], "required", "default")
-    if "generationConfig" in recorded.extra:
-        found["generationConfig"] = _like(
-            prompt.extra.get("generationConfig", {}), recorded.extra["generationConfig"]
-        )
+    for name in recorded.extra.keys() & _GEMINI_SETTINGS:
+        found[name] = _like(prompt.extra.get(name, {}), recorded.extra[name])
     if attributes.get("llm.system") == "anthropic":  # a framework's other settings are not the request's
         found |= {name: prompt.extra.get(name) for name in _ANTHROPIC_SETTINGS if name in recorded.extra}
     if saw_request:  # an argument that the body lacks may have become a header

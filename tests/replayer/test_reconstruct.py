@@ -472,3 +472,33 @@ def test_settings_in_another_apis_spelling_are_compared(recorded, ask, change):
         assert ANSWER in ask()
     with pytest.raises(spanreel.ReplayMismatch, match="parameters"), replaying(call):
         ask(**change)
+
+
+def test_openinference_holds_geminis_whole_request():
+    def request(data="QUJD", mode="ANY"):
+        parts = [{"inline_data": {"mime_type": "application/pdf", "data": data}}]
+        settings = {"generation_config": {}, "tool_config": {"function_calling_config": {"mode": mode}}}
+        return {"contents": [{"role": "user", "parts": parts}], **settings}
+
+    def replay(asked, recorded=None):
+        saved = {"input.value": json.dumps(recorded or request()), "llm.invocation_parameters": None}
+        saved["llm.input_messages.1.message.content"] = "__REDACTED__" if recorded else None
+        call = foreign_call("openinference, framework", saved)
+        with replaying(replace(call, scope={"name": "openinference.instrumentation.google_genai"})):
+            return client.post("/models/m:generateContent", cast_to=str, body=asked)
+
+    assert ANSWER in replay(request())
+    for other in (request(data="REVG"), request(mode="NONE")):
+        with pytest.raises(spanreel.ReplayMismatch, match=" changed"):
+            replay(other)
+    with pytest.raises(spanreel.ReplayMismatch, match="payload is not stored"):
+        replay(request(), recorded=request(data="__REDACTED__"))
+
+
+def test_a_text_that_gemini_takes_as_an_output_matches():
+    result = {"name": "weather", "response": {"output": "Mild"}}
+    turns = [{"role": "tool", "parts": [{"type": "tool_call_response", **result}]}]
+    saved = {attr.PROVIDER: "gemini", attr.INPUT_MESSAGES: json.dumps(turns), attr.SYSTEM_INSTRUCTIONS: None}
+    body = {"contents": [{"role": "user", "parts": [{"functionResponse": result}]}]}
+    with replaying(foreign_call(changes=saved)):
+        assert ANSWER in client.post("/models/m:generateContent", cast_to=str, body=body)

@@ -9,7 +9,7 @@ from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, first_of, parsed,
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.describe import add_usage_attributes
 from spanreel_instrumentation.dialects import DIALECTS, Dialect
-from spanreel_instrumentation.dialects.reading import take_parameters
+from spanreel_instrumentation.dialects.reading import rest, take_parameters
 from spanreel_instrumentation.model import Json, Message, Prompt, Reply, parts_in
 from spanreel_instrumentation.span import Attributes, Span, to_json
 
@@ -35,7 +35,8 @@ _READERS: dict[str, tuple[_Reader, Callable[[Json], Json]]] = {
 _RECORD_TOOLS = ("openllmetry", "openinference", "pydantic-ai", "opentelemetry.instrumentation.genai.")
 _REPLY_MARKS = {"choices": "openai_chat", "output": "openai_responses", "stop_reason": "anthropic"}
 _GOOGLES_NAMES = {"max_output_tokens": "max_tokens", "stop_sequences": "stop_sequences"}
-_BODY_SCOPES = tuple(f"openinference.instrumentation.{sdk}" for sdk in ("openai", "anthropic"))
+_GOOGLES_SCOPE = "openinference.instrumentation.google_genai"
+_BODY_SCOPES = (_GOOGLES_SCOPE, *(f"openinference.instrumentation.{sdk}" for sdk in ("openai", "anthropic")))
 
 
 def conversation_attributes(span: Span, source: str) -> Attributes:
@@ -104,14 +105,17 @@ def _read_bodies(span: Span, found: Attributes, content: dict[str, Json]) -> Non
     prompt = invocation_of(given)
     if prompt:
         found |= {PARAMETERS[name]: value for name, value in prompt.parameters.items() if name in PARAMETERS}
-        found[attr.STREAM] = prompt.stream
+        if span.scope.get("name") != _GOOGLES_SCOPE:  # there the URL asks for a stream
+            found[attr.STREAM] = prompt.stream
     if model := (prompt and prompt.model) or first_of(given, ("llm.model_name", "embedding.model_name")):
         found[attr.REQUEST_MODEL] = model
     if span.scope.get("name") not in _BODY_SCOPES:
         return
     with suppress(*ODD_DATA):
         body = parsed(given["input.value"])
-        prompt = _dialect_of(given, body).read_request("", body)
+        # Gemini's reader would respell the mark of a hidden image, as it does base64.
+        is_geminis = "contents" in body and HIDDEN not in given["input.value"]
+        prompt = (DIALECTS["gemini"] if is_geminis else _dialect_of(given, body)).read_request("", body)
         if prompt.messages and attr.INPUT_MESSAGES not in given:
             content |= {attr.INPUT_MESSAGES: prompt.messages, attr.TOOL_DEFINITIONS: prompt.tools}
             content[attr.SYSTEM_INSTRUCTIONS] = prompt.system or None
@@ -131,14 +135,15 @@ def invocation_of(given: Attributes) -> Prompt | None:
     settings = parsed_or_text(
         first_of(given, ("llm.invocation_parameters", "embedding.invocation_parameters"))
     )
+    body = parsed_or_text(given.get("input.value"))
+    body = body if isinstance(body, dict) else {}
+    if "contents" in body and "generation_config" in body:
+        config = settings if isinstance(settings, dict) else {}
+        return DIALECTS["gemini"].read_request("", rest(body, "contents") | {"generation_config": config})
     if not isinstance(settings, dict):
         return None
     if given.get("llm.system") == "mistralai":  # that SDK's "unset" is recorded as an empty text
         settings = {name: value for name, value in settings.items() if value != ""}
-    body = parsed_or_text(given.get("input.value"))
-    body = body if isinstance(body, dict) else {}
-    if "contents" in body and "generation_config" in body:
-        return DIALECTS["gemini"].read_request("", {"generation_config": settings})
     if given.get("llm.provider") == "ollama" and isinstance(settings.get("options"), dict):
         return DIALECTS["ollama_chat"].read_request("", {"stream": False} | settings)
     prompt = _dialect_of(given, body).read_request("", settings)

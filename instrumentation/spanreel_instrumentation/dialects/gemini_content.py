@@ -64,6 +64,12 @@ def read_parts(content: Json) -> list[Part]:
     return content_parts(content.get("parts") if isinstance(content, dict) else content, _read_part)
 
 
+def unwrapped(result: Json) -> Json:
+    """The API takes a tool's plain text as an object's `output`."""
+    is_text = isinstance(result, dict) and len(result) == 1 and isinstance(result.get("output"), str)
+    return result["output"] if is_text else result
+
+
 def _read_part(part: Fields) -> Part:
     if len(part) == 1 and isinstance(part.get("text"), str):
         return {"type": "text", "content": part["text"]}
@@ -78,9 +84,7 @@ def _read_part(part: Fields) -> Part:
         neutral = tool_call_part(call.get("name", ""), call.get("args", {}), call.get("id") or None)
         return {**own, **rest(call, "args"), **neutral}
     if result := camel(own.pop("functionResponse", None)):
-        response = result.get("response", {})
-        if len(response) == 1 and isinstance(response.get("output"), str):  # how the API takes plain text
-            response = response["output"]
+        response = unwrapped(result.get("response", {}))
         return {**own, **result, **result_part(response, result.get("id") or None, result.get("name"))}
     if blob := camel(own.pop("inlineData", None)):
         content = blob.get("data", "").replace("-", "+").replace("_", "/")  # the SDK's base64 is URL-safe
