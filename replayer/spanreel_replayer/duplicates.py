@@ -32,11 +32,7 @@ def duplicates(spans: Iterable[Span]) -> set[str]:
     for group in alike.values():
         if len({span.attributes.get(attr.SOURCE) for span in group}) > 1:
             pairs += [pair for pair in combinations(group, 2) if _are_one_call(*pair)]
-    # A call that failed has no response id.
-    failed = [span for span in calls.values() if span.category == "llm" and span.status == "error"]
-    for inner in failed:
-        if around := [outer for outer in failed if _is_around(outer, inner)]:
-            pairs.append((min(around, key=lambda outer: outer.duration_ms), inner))
+    pairs += _around_without_an_id([span for span in calls.values() if span.category == "llm"])
     # Three spans for a call are two pairs, and the worst of the three may stand in the middle.
     same: dict[str, set[str]] = {}
     for first, second in pairs:
@@ -47,6 +43,21 @@ def duplicates(spans: Iterable[Span]) -> set[str]:
         for id, ids in same.items()
         if attr.SOURCE in calls[id].attributes and id != max(ids, key=lambda other: _fullness(calls[other]))
     }
+
+
+def _around_without_an_id(calls: list[Span]) -> Iterator[tuple[Span, Span]]:
+    """A failed call has no response id, and a framework's span around the anthropic SDK's may lack one."""
+    alike: dict[object, list[Span]] = defaultdict(list)
+    for span in calls:
+        alike[span.status == "error" or tuple(map(span.attributes.get, _USAGE))].append(span)
+    for group in alike.values():
+        unnamed = [
+            each for each in group if each.status == "error" or attr.RESPONSE_ID not in each.attributes
+        ]
+        for inner in group:
+            is_innermost = inner.status == "error" or inner.attributes.get(attr.SOURCE) == "anthropic-sdk"
+            if is_innermost and (around := [outer for outer in unnamed if _is_around(outer, inner)]):
+                yield min(around, key=lambda outer: outer.duration_ms), inner
 
 
 def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:

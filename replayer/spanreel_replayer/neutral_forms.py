@@ -3,6 +3,9 @@
 Tools leave things out and reorder others, so both sides are cut down to what the span recorded.
 """
 
+import re
+from dataclasses import replace
+
 from pydantic.alias_generators import to_snake
 
 from spanreel_exporter.foreign.conversation import PARAMETERS, invocation_of, sdk_request_of
@@ -57,6 +60,8 @@ def prompt_of(attributes: Attributes) -> Prompt:
     parsed(own.get("llm.invocation_parameters"))  # raises if a length limit cut them
     prompt = invocation_of(attributes | own) or Prompt()
     prompt.model = attributes.get(attr.REQUEST_MODEL)
+    if _is_echoed(prompt, attributes):
+        prompt.model = attributes.get(attr.RESPONSE_MODEL)
     if '"functions"' in str(own.get("input.value")):  # which OpenInference leaves out of the settings
         prompt.extra |= pick(sdk_request_of(attributes | own) or {}, "functions")
     prompt.messages = parsed(attributes[attr.INPUT_MESSAGES])
@@ -74,6 +79,12 @@ def prompt_of(attributes: Attributes) -> Prompt:
     return prompt
 
 
+def _is_echoed(recorded: Prompt, attributes: Attributes) -> bool:
+    """Tracers of the OpenAI Agents SDK record what the reply says of the request, with defaults filled in."""
+    is_response = str(attributes.get(attr.RESPONSE_ID)).startswith("resp_")
+    return "created_at" in recorded.extra or (is_response and attr.REQUEST_MODEL not in attributes)
+
+
 def _own_names(attributes: Attributes) -> Attributes:
     """What the span's tool stored under names of its own."""
     return dict(parsed(attributes.get(attr.SOURCE_CONTENT, {})).get("attributes", {}))
@@ -88,7 +99,12 @@ def recorded_form(attributes: Attributes) -> Json:
 
 def asked_form(prompt: Prompt, like: Attributes) -> Json:
     """The request, without what the span with the attributes `like` has no record of."""
-    form = _form(prompt, prompt_of(like), like)
+    recorded = prompt_of(like)
+    if _is_echoed(recorded, like):
+        is_alias = prompt.model == re.sub(r"-\d{4}-\d\d-\d\d$", "", str(recorded.model))
+        prompt = replace(prompt, parameters=recorded.parameters | prompt.parameters)
+        prompt.model = recorded.model if is_alias else prompt.model
+    form = _form(prompt, recorded, like)
     form["parameters"] |= {name: _asked_setting(prompt, name) for name in _recorded_settings(like)}
     return form
 
@@ -108,7 +124,9 @@ def _form(prompt: Prompt, recorded: Prompt, attributes: Attributes) -> Fields:
         form["model"] = str(prompt.model).removeprefix("models/")
     if attr.TOOL_DEFINITIONS in attributes or attr.SOURCE not in attributes:
         known_tools = {tool["name"]: tool for tool in recorded.tools}
-        lists_all = attributes.get(attr.SOURCE) not in _LIST_ONLY_FUNCTIONS
+        lists_all = not (
+            attributes.get(attr.SOURCE) in _LIST_ONLY_FUNCTIONS or _is_echoed(recorded, attributes)
+        )
         form["tools"] = [
             _tool(tool, known_tools.get(tool["name"], tool), is_pydantic_ai)
             | (_tool_settings(tool) if is_whole else {})

@@ -161,6 +161,13 @@ def test_a_call_is_priced_under_each_tools_name_for_its_provider(name, model):
     assert query(stored(call), "select cost_usd > 0 from llm_calls") == [(True,)]
 
 
+@pytest.mark.parametrize(("listed", "text"), [("Mild.", "Mild."), (" Dry.", "Mild. Dry.")])
+def test_a_text_that_openinference_gives_both_ways_counts_once(listed, text):
+    again = {"llm.output_messages.0.message.contents.0.message_content.text": listed}
+    call = foreign_call("openinference, framework", again)
+    assert query(stored(call), "select output_text from llm_calls") == [(text,)]
+
+
 def test_geminis_interactions_are_model_calls():
     call = foreign_call(changes={attr.OPERATION: "interactions.create"})
     assert query(stored(call), "select operation from llm_calls") == [("generate_content",)]

@@ -258,6 +258,26 @@ def test_a_failed_call_that_two_tools_traced_side_by_side_is_one_call():
         ask()
 
 
+def test_so_is_a_frameworks_span_with_no_id_around_the_anthropic_sdks():
+    def pair(at):
+        bare = dict.fromkeys((attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES)) | {attr.RESPONSE_ID: f"msg_{at}"}
+        sdks = replace(foreign_call(changes=bare, at=at + 0.01, ms=50), scope={"name": "com.anthropic.sdk"})
+        return foreign_call("openinference, framework", at=at), sdks
+
+    with replaying(*pair(0), *pair(1)):
+        assert [ask(), ask()] == [ANSWER] * 2
+    with pytest.raises(spanreel.ReplayMismatch, match="never asked for"), replaying(*pair(0), pair(1)[1]):
+        ask()
+
+
+@pytest.mark.parametrize("error", ["ValueError", "APITimeoutError"])
+def test_a_call_that_the_sdk_refused_to_send_is_not_waited_for(error):
+    failed = foreign_call(changes={attr.ERROR_TYPE: error, attr.INPUT_TOKENS: None}, status="error")
+    unused = nullcontext() if error == "ValueError" else pytest.raises(spanreel.ReplayMismatch, match="never")
+    with unused, replaying(failed, foreign_call(at=1)):
+        assert ask() == ANSWER
+
+
 def test_different_conversations_have_different_digests():
     assert len({run_digest([normalise(foreign_call(changes=answering(text)))]) for text in "AB"}) == 2
 

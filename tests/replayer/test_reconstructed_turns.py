@@ -9,7 +9,7 @@ import pytest
 import spanreel
 from spanreel_instrumentation import attributes as attr
 from tests.replayer.test_reconstruct import client, replaying
-from tests.support.foreign import ANSWER, QUESTION, SYSTEM, foreign_call, message
+from tests.support.foreign import ANSWER, MESSAGES, QUESTION, SYSTEM, foreign_call, message
 
 IMAGE = base64.b64encode(b"a long picture " * 20).decode()
 CITY = {"type": "object", "properties": {"city": {"type": "string"}, "title": {"type": "string"}}}
@@ -239,3 +239,49 @@ def test_the_date_in_a_models_name_is_not_volatile():
     call = recorded(**{attr.REQUEST_MODEL: "m-2024-05-13"})
     assert replays(call, {"model": "m-2024-05-13"}, volatile=["timestamp"])
     assert not replays(call, {"model": "m-2024-08-06"}, volatile=["timestamp"])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "tool_use", "id": "Oslo", "name": "weather", "input": {}},
+        {"type": "function_call", "call_id": "Oslo", "name": "weather", "arguments": "{}"},
+        {"type": "thinking", "thinking": "Hm.", "signature": "QUJD"},
+        {"type": "reasoning", "summary": []},
+        {"type": "an answer"},
+    ],
+    ids=lambda block: block["type"],
+)
+def test_a_block_that_openllmetry_quotes_is_no_text_of_the_models(block):
+    parts = [{"type": "text", "content": json.dumps(block)}, *RECORDED[1]["parts"]]
+    assert replays(recorded(changed(RECORDED, {"1.parts": parts}))) == (block["type"] != "an answer")
+
+
+ECHOES = {
+    "openinference": {
+        "openinference.span.kind": "LLM",
+        "llm.invocation_parameters": '{"created_at": 1, "model": "m-2024-08-06", "temperature": 1.0}',
+    },
+    "openllmetry": {
+        attr.RESPONSE_ID: "resp_1",
+        "gen_ai.request.temperature": 1.0,
+        attr.OUTPUT_MESSAGES: json.dumps(
+            [message("assistant", text, finish_reason="stop") for text in (ANSWER[:2], ANSWER[2:])]
+        ),
+    },
+}
+
+
+@pytest.mark.parametrize("tool", ECHOES)
+def test_the_agents_sdks_tracers_record_the_request_as_the_reply_repeats_it(tool):
+    call = recorded(**ECHOES[tool] | {attr.REQUEST_MODEL: None, attr.RESPONSE_MODEL: "m-2024-08-06"})
+    assert replays(call) and replays(call, {"model": "m-2024-08-06", "temperature": 1})
+    assert replays(call, {"tools": [*REQUEST["tools"], {"type": "web_search"}]})
+    for change in ({"model": "m-2024"}, {"model": "m-2024-11-20"}, {"temperature": 0}, {"tools": []}):
+        assert not replays(call, change)
+
+
+def test_and_no_tools_for_chat_completions():
+    call = foreign_call("openinference, framework")
+    call.name, call.scope = "generation", {"name": "openinference.instrumentation.openai_agents"}
+    assert replays(call, {"messages": MESSAGES})

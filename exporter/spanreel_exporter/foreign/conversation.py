@@ -69,7 +69,9 @@ def conversation_attributes(span: Span, source: str) -> Attributes:
     elif len(reply.messages) > 1:
         found[attr.CHOICE_COUNT] = given.get(attr.CHOICE_COUNT, len(reply.messages))
     # Where a tool would have listed the tools, having none is a fact.
-    lists_tools = source in _RECORD_TOOLS or str(span.scope.get("name")).startswith(_RECORD_TOOLS)
+    scope = str(span.scope.get("name"))
+    is_agents_chat = scope.endswith(".openai_agents") and span.name == "generation"
+    lists_tools = (source in _RECORD_TOOLS or scope.startswith(_RECORD_TOOLS)) and not is_agents_chat
     if lists_tools and attr.INPUT_MESSAGES in content and attr.TOOL_DEFINITIONS not in unreadable:
         content.setdefault(attr.TOOL_DEFINITIONS, None if reply.tool_calls else [])
     found |= {
@@ -81,7 +83,8 @@ def conversation_attributes(span: Span, source: str) -> Attributes:
 def _lists_blocks(messages: list[Message], given: Attributes) -> bool:
     """Whether the output messages are the blocks of one choice, and not several choices."""
     is_anthropic = str(first_of(given, (attr.PROVIDER, "gen_ai.system"))).lower() == "anthropic"
-    has_one_choice = is_anthropic or given.get("openai.api.type") == "responses"
+    has_responses_id = str(given.get(attr.RESPONSE_ID)).startswith("resp_")
+    has_one_choice = is_anthropic or has_responses_id or given.get("openai.api.type") == "responses"
     all_finish = all(message.get("finish_reason") for message in messages)
     return given.get(attr.CHOICE_COUNT, 1) == 1 and (has_one_choice or not all_finish)
 

@@ -3,7 +3,7 @@
 from spanreel_exporter.foreign.values import HIDDEN, first_of, numbered, parsed, parsed_or_text, unflatten
 from spanreel_instrumentation.dialects.openai_common import read_message
 from spanreel_instrumentation.dialects.reading import Fields, rest, result_part, text_parts, url_part
-from spanreel_instrumentation.model import Json, Message, Part, tool_call_part
+from spanreel_instrumentation.model import Json, Message, Part, text_of, tool_call_part
 from spanreel_instrumentation.span import Attributes
 
 _BLOCK_TYPES = (
@@ -49,9 +49,10 @@ def _check_whole(given: Attributes, prefix: str) -> None:
 
 
 def _openinference(message: Fields) -> Message:
-    parts = text_parts(message.get("content"))
-    for entry in numbered(message.get("contents")):
-        parts += _openinference_parts(entry.get("message_content", {}))
+    listed = (entry.get("message_content", {}) for entry in numbered(message.get("contents")))
+    parts = [part for content in listed for part in _openinference_parts(content)]
+    if message.get("content") != text_of(parts):  # some instrumentors give the text both ways
+        parts = text_parts(message.get("content")) + parts
     if message.get("tool_call_id") or message.get("role") == "tool":
         result = parts[0]["content"] if len(parts) == 1 and "content" in parts[0] else parts
         return {"role": "tool", "parts": [result_part(result, message.get("tool_call_id"))]}

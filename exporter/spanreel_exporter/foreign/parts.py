@@ -22,6 +22,8 @@ def tidy_messages(messages: list[Message]) -> list[Message]:
     tidied: list[Message] = []
     for message in messages:
         role, parts = _ROLES.get(message["role"], message["role"]), list(map(tidy_part, message["parts"]))
+        if role == "assistant" and len(parts) > 1:
+            parts = [part for part in parts if not _is_quoted_block(part)]
         if role == "user" and any(part["type"] == "tool_call_response" for part in parts):
             tidied += split_results(role, parts, rest(message, "role", "parts"))
         else:
@@ -50,6 +52,16 @@ def tidy_part(part: Part) -> Part:
         case "tool_call_response" if "result" in part:
             return {**rest(part, "result"), "response": part["result"]}
     return part
+
+
+def _is_quoted_block(part: Part) -> bool:
+    """Under LangChain, OpenLLMetry repeats a tool call, and gives reasoning, as JSON in a text."""
+    match parsed_or_text(part.get("content")) if part["type"] == "text" else None:
+        case {"type": "tool_use", "id": _, "input": _} | {"type": "function_call", "call_id": _}:
+            return True
+        case {"type": "thinking", "signature": _} | {"type": "reasoning", "summary": _}:
+            return True
+    return False
 
 
 def _is_run_by_provider(part: Part) -> bool:
