@@ -100,10 +100,14 @@ def recorded_form(attributes: Attributes) -> Json:
 def asked_form(prompt: Prompt, like: Attributes) -> Json:
     """The request, without what the span with the attributes `like` has no record of."""
     recorded = prompt_of(like)
+    aliases = []
+    if like.get(attr.SOURCE) == "openinference" and "llm.system" not in like:
+        aliases.append(str(recorded.model).partition("/")[2])  # LiteLLM's names start with the provider
     if _is_echoed(recorded, like):
-        is_alias = prompt.model == re.sub(r"-\d{4}-\d\d-\d\d$", "", str(recorded.model))
+        aliases.append(re.sub(r"-\d{4}-\d\d-\d\d$", "", str(recorded.model)))
         prompt = replace(prompt, parameters=recorded.parameters | prompt.parameters)
-        prompt.model = recorded.model if is_alias else prompt.model
+    if prompt.model in aliases:
+        prompt = replace(prompt, model=recorded.model)
     form = _form(prompt, recorded, like)
     form["parameters"] |= {name: _asked_setting(prompt, name) for name in _recorded_settings(like)}
     return form
@@ -144,6 +148,8 @@ def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes, saw_re
     always = _ALWAYS_RECORDED.get(source, ())
     if source == "openllmetry" and attributes.get(attr.PROVIDER) == "anthropic":
         always = ()  # that SDK takes them in `extra_body`, which goes unrecorded
+    if "context_window" in recorded.extra:
+        always = ()  # LlamaIndex's are facts about the model, and no settings
     names = prompt.parameters.keys() & {*recorded.parameters, *always}
     found = {name: _like(prompt.parameters[name], recorded.parameters.get(name)) for name in names}
     if source == "openllmetry" and "response_format" in found:

@@ -168,6 +168,12 @@ def test_a_text_that_openinference_gives_both_ways_counts_once(listed, text):
     assert query(stored(call), "select output_text from llm_calls") == [(text,)]
 
 
+def test_llamaindex_preparing_a_call_is_no_call():
+    names = ("OpenAI._prepare_chat_with_tools", "OpenAI.achat")
+    spans = [foreign_call("openinference, framework", name=name, at=at) for at, name in enumerate(names)]
+    assert query(stored(*spans), "select count(*) from llm_calls") == [(1,)]
+
+
 def test_geminis_interactions_are_model_calls():
     call = foreign_call(changes={attr.OPERATION: "interactions.create"})
     assert query(stored(call), "select operation from llm_calls") == [("generate_content",)]

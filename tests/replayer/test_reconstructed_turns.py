@@ -235,6 +235,20 @@ def test_a_recorded_setting_must_stay(attributes, same, other):
     assert not replays(recorded(**attributes), other)
 
 
+def test_litellm_names_the_provider_with_the_model():
+    call = recorded(**{"openinference.span.kind": "LLM", "llm.model_name": "openai/m"})
+    assert replays(call) and not replays(call, {"model": "azure/m"})
+    assert not replays(recorded(**{attr.REQUEST_MODEL: "openai/m"}))
+
+
+def test_llamaindex_records_no_temperature():
+    def call(settings):
+        return recorded(**{"openinference.span.kind": "LLM", "llm.invocation_parameters": settings})
+
+    assert replays(call('{"context_window": 128000}'), {"temperature": 0.1})
+    assert not replays(call("{}"), {"temperature": 0.1})
+
+
 def test_the_date_in_a_models_name_is_not_volatile():
     call = recorded(**{attr.REQUEST_MODEL: "m-2024-05-13"})
     assert replays(call, {"model": "m-2024-05-13"}, volatile=["timestamp"])

@@ -70,6 +70,8 @@ def _derive(span: Span) -> Attributes:
     """Odd data costs only the attributes that depend on it."""
     source, category = source_of(span), category_of(span.attributes)
     added: Attributes = {attr.SOURCE: source}
+    if span.name.endswith("._prepare_chat_with_tools"):  # a step of LlamaIndex's that sends nothing
+        category = None
     if category:
         added[attr.CATEGORY] = category
     if category == "agent":
