@@ -73,8 +73,18 @@ def _timing_own_calls(calls: Collection[Span]) -> Iterator[str]:
             just_ended = [each for each in about_then if each.end_ns <= span.end_ns or _outlasts(each, span)]
             # Logfire reports a stream again just after its end, in a span that takes no time.
             is_after = not span.duration_ms and str(span.attributes[attr.SOURCE]).startswith("logfire.")
-            if any(is_after or span.start_ns <= inner.start_ns for inner in just_ended):
+            is_around = any(is_after or span.start_ns <= inner.start_ns for inner in just_ended)
+            if is_around or _awaited_one(span, alike):
                 yield span.span_id
+
+
+def _awaited_one(other: Span, own: list[Span]) -> bool:
+    """Under LlamaIndex a stream's span may end before the call is sent, and still time the first chunk."""
+    waited = other.attributes.get(attr.TIME_TO_FIRST_CHUNK)
+    first_chunk_ns = other.start_ns + waited * 1e9 if isinstance(waited, float) else 0
+    return first_chunk_ns > other.end_ns and any(
+        other.end_ns < each.start_ns < first_chunk_ns for each in own
+    )
 
 
 def _outlasts(own: Span, other: Span) -> bool:

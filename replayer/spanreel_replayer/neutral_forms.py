@@ -100,14 +100,10 @@ def recorded_form(attributes: Attributes) -> Json:
 def asked_form(prompt: Prompt, like: Attributes) -> Json:
     """The request, without what the span with the attributes `like` has no record of."""
     recorded = prompt_of(like)
-    aliases = []
-    if like.get(attr.SOURCE) == "openinference" and "llm.system" not in like:
-        aliases.append(str(recorded.model).partition("/")[2])  # LiteLLM's names start with the provider
     if _is_echoed(recorded, like):
-        aliases.append(re.sub(r"-\d{4}-\d\d-\d\d$", "", str(recorded.model)))
         prompt = replace(prompt, parameters=recorded.parameters | prompt.parameters)
-    if prompt.model in aliases:
-        prompt = replace(prompt, model=recorded.model)
+        if prompt.model == re.sub(r"-\d{4}-\d\d-\d\d$", "", str(recorded.model)):
+            prompt.model = recorded.model
     form = _form(prompt, recorded, like)
     form["parameters"] |= {name: _asked_setting(prompt, name) for name in _recorded_settings(like)}
     return form

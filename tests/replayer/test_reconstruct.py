@@ -411,6 +411,21 @@ def test_a_span_that_ends_just_before_spanreels_own_may_be_the_same_call(chat, e
         assert traces.sql("select count(*) from llm_calls").fetchall() == [(calls,)]
 
 
+@pytest.mark.parametrize(("first_chunk_s", "calls"), [(2.5, 1), (0.5, 2)])
+def test_a_span_that_ends_before_the_call_may_still_await_its_first_chunk(chat, first_chunk_s, calls):
+    with chat.record() as run:
+        chat.ask()
+    [own] = [each for each in run.spans if each.category == "llm"]
+    changes = {attr.REQUEST_MODEL: "gpt-4o-mini", attr.TIME_TO_FIRST_CHUNK: first_chunk_s}
+    times = {"start_ns": own.start_ns - 2 * 10**9, "end_ns": own.start_ns - 10**6}
+    other = replace(foreign_call(changes=changes), trace_id=own.trace_id, resource=own.resource, **times)
+    unused = pytest.raises(spanreel.ReplayMismatch, match="never asked for")
+    with unused if calls == 2 else nullcontext(), replaying(own, other):
+        chat.ask()
+    with spanreel.connect("x.jsonl") as traces:
+        assert traces.sql("select count(*) from llm_calls").fetchall() == [(calls,)]
+
+
 def test_a_setting_that_mistrals_sdk_left_unset_is_not_set():
     settings = json.dumps({"model": "m", "temperature": "", "n": ""})
     changes = {"llm.system": "mistralai", "llm.invocation_parameters": settings}

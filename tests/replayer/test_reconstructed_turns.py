@@ -236,7 +236,7 @@ def test_a_recorded_setting_must_stay(attributes, same, other):
 
 
 def test_litellm_names_the_provider_with_the_model():
-    call = recorded(**{"openinference.span.kind": "LLM", "llm.model_name": "openai/m"})
+    call = recorded(scope="opentelemetry.instrumentation.litellm", **{attr.REQUEST_MODEL: "openai/m"})
     assert replays(call) and not replays(call, {"model": "azure/m"})
     assert not replays(recorded(**{attr.REQUEST_MODEL: "openai/m"}))
 

@@ -2,7 +2,7 @@
 WITH RECURSIVE calls AS (
     SELECT
         trace_id, span_id, parent_span_id, category, source, covered_by, service, tool_name,
-        request_model, input_tokens, output_tokens, complete, start_ns, end_ns
+        request_model, input_tokens, output_tokens, complete, start_ns, end_ns, first_chunk_s
     FROM stored_spans
     WHERE category IN ('llm', 'tool')
 ),
@@ -46,7 +46,7 @@ wrapped AS (
 by_model AS (
     SELECT
         trace_id, span_id, source, service, request_model, input_tokens, output_tokens, complete, start_ns, end_ns,
-        coalesce(source = 'anthropic-sdk', true) AS is_innermost,
+        first_chunk_s, coalesce(source = 'anthropic-sdk', true) AS is_innermost,
         unnest([
             trace_id,
             CAST(end_ns // 1000000000 AS VARCHAR),
@@ -82,6 +82,8 @@ WHERE other.source IS NOT NULL AND own.is_innermost AND other.source IS DISTINCT
     -- A tool may end a stream's span first: at the event with the usage, or as the application leaves.
     AND (own.end_ns <= other.end_ns OR (own.start_ns <= other.end_ns AND (
         NOT own.complete OR (own.input_tokens = other.input_tokens AND own.output_tokens = other.output_tokens)
-    )))
+    ))
+        -- Under LlamaIndex it may end before the call is sent, and still time the first chunk.
+        OR (other.end_ns < own.start_ns AND own.start_ns - other.start_ns < other.first_chunk_s * 1e9))
     -- Logfire reports a stream again just after its end, in a span that takes no time.
     AND (other.start_ns <= own.start_ns OR (other.start_ns = other.end_ns AND other.source LIKE 'logfire.%'))

@@ -12,6 +12,7 @@ from spanreel_exporter.foreign.metadata import (
     error_attributes,
     llm_attributes,
     source_of,
+    without_route,
 )
 from spanreel_exporter.foreign.tools import tool_attributes
 from spanreel_exporter.foreign.values import ODD_DATA, first_of
@@ -82,4 +83,6 @@ def _derive(span: Span) -> Attributes:
             added |= read(span, source)
         except ODD_DATA:
             logger.debug("Span %s is not in the shape that %s gives it.", span.span_id, source, exc_info=True)
+    if str(span.scope.get("name")).endswith(".instrumentation.litellm"):
+        added |= without_route(added)
     return added

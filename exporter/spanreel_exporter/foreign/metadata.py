@@ -125,6 +125,12 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     return found | _streaming(span)
 
 
+def without_route(found: Attributes) -> Attributes:
+    """LiteLLM is given `openai/gpt-4o`, and asks for `gpt-4o`."""
+    asked = found.get(attr.REQUEST_MODEL)
+    return {name: asked.split("/", 1)[-1] for name in _TEXTS if asked and found.get(name) == asked}
+
+
 def _with_thoughts(counts: Attributes, total: object, are_unlisted: bool) -> Attributes:
     """Thinking is billed as output. xAI counts it apart, and OpenLLMetry has Gemini's only in the total."""
     asked, answered = counts.get(attr.INPUT_TOKENS), counts.get(attr.OUTPUT_TOKENS)
