@@ -31,7 +31,7 @@ class Recording:
         from spanreel_replayer.duplicates import duplicates
 
         twice = duplicates(entry.span for entry in calls)
-        return [entry for entry in calls if entry.span_id not in twice and not _was_never_sent(entry)]
+        return [entry for entry in calls if entry.span_id not in twice]
 
     @cached_property
     def _by_id(self) -> dict[str, Recorded]:
@@ -114,9 +114,3 @@ class Recording:
         """The input that the outermost agent or step noted, as a list of one, or of none."""
         groups = (entry.attributes for entry in self.entries if entry.category in ("agent", "step"))
         return next(([json.loads(noted[attr.INPUT])] for noted in groups if attr.INPUT in noted), [])
-
-
-def _was_never_sent(entry: Recorded) -> bool:
-    """An SDK refused its arguments. pydantic-ai tries a long call to Claude that way, and then streams it."""
-    is_refusal = entry.category == "llm" and entry.error_type in ("ValueError", "TypeError")
-    return is_refusal and bool(entry.source_name) and attr.INPUT_TOKENS not in entry.attributes

@@ -168,6 +168,22 @@ def test_a_text_that_openinference_gives_both_ways_counts_once(listed, text):
     assert query(stored(call), "select output_text from llm_calls") == [(text,)]
 
 
+@pytest.mark.parametrize(
+    ("scope", "error", "tokens", "calls"),
+    [
+        ("anthropic", "ValueError", None, 0),
+        ("anthropic", "ValueError", 9, 1),
+        ("anthropic", "APITimeoutError", None, 1),
+        ("langchain", "ValueError", None, 1),
+    ],
+)
+def test_arguments_that_an_sdk_refused_are_no_call(scope, error, tokens, calls):
+    thrown = {"name": "exception", "time_ns": 1, "attributes": {"exception.type": error}}
+    failed = foreign_call(changes={attr.INPUT_TOKENS: tokens}, status="error")
+    failed = replace(failed, scope={"name": f"openinference.instrumentation.{scope}"}, events=[thrown])
+    assert query(stored(failed), "select count(*) from llm_calls") == [(calls,)]
+
+
 def test_llamaindex_preparing_a_call_is_no_call():
     names = ("OpenAI._prepare_chat_with_tools", "OpenAI.achat")
     spans = [foreign_call("openinference, framework", name=name, at=at) for at, name in enumerate(names)]

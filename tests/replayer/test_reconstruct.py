@@ -270,14 +270,6 @@ def test_so_is_a_frameworks_span_with_no_id_around_the_anthropic_sdks():
         ask()
 
 
-@pytest.mark.parametrize("error", ["ValueError", "APITimeoutError"])
-def test_a_call_that_the_sdk_refused_to_send_is_not_waited_for(error):
-    failed = foreign_call(changes={attr.ERROR_TYPE: error, attr.INPUT_TOKENS: None}, status="error")
-    unused = nullcontext() if error == "ValueError" else pytest.raises(spanreel.ReplayMismatch, match="never")
-    with unused, replaying(failed, foreign_call(at=1)):
-        assert ask() == ANSWER
-
-
 def test_different_conversations_have_different_digests():
     assert len({run_digest([normalise(foreign_call(changes=answering(text)))]) for text in "AB"}) == 2
 

@@ -11,6 +11,7 @@ from spanreel_exporter.foreign.metadata import (
     category_of,
     error_attributes,
     llm_attributes,
+    sent_nothing,
     source_of,
     without_route,
 )
@@ -71,7 +72,7 @@ def _derive(span: Span) -> Attributes:
     """Odd data costs only the attributes that depend on it."""
     source, category = source_of(span), category_of(span.attributes)
     added: Attributes = {attr.SOURCE: source}
-    if span.name.endswith("._prepare_chat_with_tools"):  # a step of LlamaIndex's that sends nothing
+    if category == "llm" and sent_nothing(span):
         category = None
     if category:
         added[attr.CATEGORY] = category

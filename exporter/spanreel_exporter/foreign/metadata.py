@@ -78,6 +78,8 @@ _OTHER_NAMES = {
     "google-vertex": "vertex", "google-gla": "gemini", "grok": "xai", "togetherai": "together",
     "together_ai": "together", "fireworks_ai": "fireworks",
 }  # fmt: skip
+_SDK_SCOPE = re.compile(r"\.(?:openai|anthropic)(?:\.v\d)?$")
+_ANSWERED = (attr.RESPONSE_ID, attr.INPUT_TOKENS, *_COUNTS[attr.INPUT_TOKENS])
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b|^(?:\w+: )?([45]\d\d) ")
 
 
@@ -99,6 +101,15 @@ def category_of(attributes: Attributes) -> str | None:
     if "agent_name" in attributes or attr.AGENT_NAME in attributes:
         return "agent"
     return "llm" if attr.REQUEST_MODEL in attributes else None
+
+
+def sent_nothing(span: Span) -> bool:
+    """LlamaIndex prepared a call, or an SDK refused its arguments, as on pydantic-ai's first try."""
+    if span.status == "error" and _SDK_SCOPE.search(str(span.scope.get("name"))):
+        thrown = (event["attributes"].get("exception.type") for event in span.events)
+        error = span.attributes.get(attr.ERROR_TYPE) or next(filter(None, thrown), None)
+        return error in ("ValueError", "TypeError") and not first_of(span.attributes, _ANSWERED)
+    return span.name.endswith("._prepare_chat_with_tools")
 
 
 def llm_attributes(span: Span, source: str) -> Attributes:
