@@ -133,6 +133,24 @@ def test_side_by_side_calls_to_one_model_that_only_other_tools_saw_stay_two(sour
     )
 
 
+@pytest.mark.parametrize("is_parent", [True, False])
+@pytest.mark.parametrize(
+    ("around", "kept"),
+    [
+        ({}, "framework"),
+        ({"tool_names": None}, "anthropic-sdk"),
+        ({"tokens": (7, 10)}, "anthropic-sdk"),
+        ({"cache_read_tokens": 5}, "anthropic-sdk"),
+    ],
+    ids=str,
+)
+def test_the_anthropic_sdks_span_gives_way_to_one_with_the_reply_and_its_counts(around, kept, is_parent):
+    outer = llm(source="framework", ms=300, **{"tool_names": []} | around)
+    sdks = llm(source="anthropic-sdk", at=0.1, trace=outer.trace_id, parent=outer if is_parent else None)
+    assert select("select source from llm_calls", outer, sdks) == [(kept,)]
+    assert select("select source from llm_calls", outer, sdks, llm(at=0.11, ms=50, parent=sdks)) == [(None,)]
+
+
 def test_two_tools_alike_runs_in_different_traces_stay_two():
     assert len(select("from tool_calls", tool(source="sdk", at=0.1), tool(source="framework", ms=300))) == 2
 

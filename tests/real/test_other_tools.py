@@ -212,6 +212,16 @@ def test_imported_calls_count_in_llm_calls(traced):
 
 
 @each_tool
+@pytest.mark.parametrize("case", ["chat", "messages", "messages_streamed"])
+def test_with_their_replies(traced, case):
+    with spanreel.connect(traced.dir / f"{case}.jsonl") as connection:
+        first, *_ = connection.sql(
+            "SELECT output_text, tool_names FROM llm_calls ORDER BY start_ns"
+        ).fetchall()
+    assert first == ("Let me look.", ["weather", "weather"])
+
+
+@each_tool
 def test_beside_spanreel_one_call_is_one_row(traced, workdir):
     assert totals(traced.folder / "beside.duckdb") == expected_totals(traced, are_foreign=False)
     import_files(sorted(traced.folder.glob("beside *.pb")), workdir / "backend.duckdb", Options())

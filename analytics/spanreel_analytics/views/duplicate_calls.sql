@@ -1,9 +1,25 @@
 -- Other tools' spans for a call that another span already stands for.
-WITH RECURSIVE calls AS (
+WITH RECURSIVE counted AS (
+    SELECT
+        trace_id, span_id, source, start_ns, end_ns, tool_names IS NOT NULL AS has_reply, input_tokens, output_tokens,
+        coalesce(cache_read_tokens, 0) AS cache_read, coalesce(cache_write_tokens, 0) AS cache_write
+    FROM stored_spans
+    WHERE category = 'llm' AND source IS NOT NULL
+),
+-- The anthropic SDK's span mostly holds no reply. It gives way to one around it that does, and counts the same.
+bare AS (
+    SELECT DISTINCT trace_id, sdk.span_id
+    FROM counted AS sdk
+    JOIN counted AS other USING (trace_id, input_tokens, output_tokens, cache_read, cache_write)
+    WHERE sdk.source = 'anthropic-sdk' AND NOT sdk.has_reply AND other.source <> sdk.source AND other.has_reply
+        AND other.start_ns <= sdk.start_ns AND sdk.start_ns <= other.end_ns
+),
+calls AS (
     SELECT
         trace_id, span_id, parent_span_id, category, source, covered_by, service, tool_name,
         request_model, input_tokens, output_tokens, complete, start_ns, end_ns, first_chunk_s
     FROM stored_spans
+    ANTI JOIN bare USING (trace_id, span_id)
     WHERE category IN ('llm', 'tool')
 ),
 traces_with_others AS (
@@ -14,6 +30,7 @@ traces_with_others AS (
 ancestors (trace_id, span_id, category, depth) AS (
     SELECT trace_id, parent_span_id, category, 1
     FROM traces_with_others
+    ANTI JOIN bare USING (trace_id, span_id)
     WHERE category IN ('llm', 'tool')
     UNION ALL
     SELECT above.trace_id, above.parent_span_id, ancestors.category, ancestors.depth + 1
@@ -55,6 +72,8 @@ by_model AS (
     FROM calls
     WHERE category = 'llm'
 )
+SELECT trace_id, span_id FROM bare
+UNION
 SELECT calls.trace_id, calls.span_id
 FROM calls
 JOIN named ON named.trace_id = calls.trace_id AND named.span_id = calls.span_id AND named.category = calls.category
