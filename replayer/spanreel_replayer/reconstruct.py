@@ -83,13 +83,14 @@ def same_arguments(recorded: str, run: ToolRun) -> bool:
     """Other tools record arguments as the caller spelled them: by position, or without the defaults."""
     parameters = run.tool.signature.parameters
     given, asked = parse_json(recorded), parse_json(run.arguments_text)
+    defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+    needed = asked.keys() - defaults.keys() or asked.keys()
     if isinstance(given, dict) and given.keys() == {"args", "kwargs"} and "args" not in asked:
         given = dict(zip(parameters, given["args"], strict=False)) | given["kwargs"]
-    elif len(asked) == 1 and not (isinstance(given, dict) and given.keys() <= parameters.keys()):
-        given = dict.fromkeys(asked, given)  # a lone argument, whose value stands for them all
+    elif len(needed) == 1 and not (isinstance(given, dict) and given.keys() <= parameters.keys()):
+        given = dict.fromkeys(needed, given)  # a lone argument, whose value stands for them all
     if not isinstance(given, dict):
         return False
-    defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
     whole = {name: values.plain(defaults[name]) for name in asked if name in defaults} | given
     compared = {name: value for name, value in whole.items() if name in asked or name not in parameters}
     return canonical_text(parse_json(canonical_text(compared))) == canonical_text(asked)

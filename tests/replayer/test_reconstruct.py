@@ -290,7 +290,12 @@ def postcode(city: str) -> str:
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"city": "Oslo", "unit": "C"}, {"city": "Oslo", "context": "<db>"}, {"args": ["Oslo"], "kwargs": {}}],
+    [
+        {"city": "Oslo", "unit": "C"},
+        {"city": "Oslo", "context": "<db>"},
+        {"args": ["Oslo"], "kwargs": {}},
+        "Oslo",
+    ],
 )
 def test_a_tool_span_answers_however_its_arguments_are_spelled(arguments):
     with replaying(foreign_tool("weather", arguments, {"degrees": 9})):
@@ -302,7 +307,7 @@ def test_a_tool_span_answers_however_its_arguments_are_spelled(arguments):
         weather("Oslo", "F")
 
 
-@pytest.mark.parametrize("arguments", ["Oslo", ["Oslo", "C"], {"city": "Oslo", "days": 3}])
+@pytest.mark.parametrize("arguments", ["C", ["Oslo", "C"], {"city": "Oslo", "days": 3}])
 def test_arguments_that_can_t_be_the_tool_s_own_miss(arguments):
     with (
         pytest.raises(spanreel.ReplayMismatch, match="changed"),
@@ -338,6 +343,28 @@ def test_a_langchain_tool_message_gives_its_content(marker, wrap):
     recorded.attributes[marker] = "tool"
     with replaying(recorded):
         assert weather("Oslo") == Forecast(degrees=9)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "wrap"),
+    [
+        (
+            "FunctionTool.call",
+            {"kwargs": {"city": "Oslo"}},
+            {"tool_name": "a", "raw_input": {}, "raw_output": 0},
+        ),
+        ("execute_tool", {"city": "Oslo"}, {"id": "1", "name": "a", "response": 0}),
+    ],
+    ids=["LlamaIndex", "ADK"],
+)
+def test_so_do_other_frameworks_wrappings(name, arguments, wrap):
+    def recorded(tool, result):
+        made = foreign_tool(tool, arguments, wrap | {list(wrap)[-1]: result})
+        return replace(made, name=name, attributes=made.attributes | {"openinference.span.kind": "TOOL"})
+
+    text = {"result": "0150"} if "response" in wrap else "0150"
+    with replaying(recorded("weather", {"degrees": 9}), recorded("postcode", text)):
+        assert (weather("Oslo"), postcode("Oslo")) == (Forecast(degrees=9), "0150")
 
 
 def test_a_tool_span_without_a_result_is_unavailable():

@@ -17,7 +17,7 @@ def tool_attributes(span: Span, source: str) -> Attributes:
     if call_id := first_of(given, (attr.TOOL_CALL_ID, "tool.id", "tool_call.id")):
         found[attr.TOOL_CALL_ID] = call_id
     if _is_whole(arguments := first_of(given, _ARGUMENTS)):
-        found[attr.TOOL_ARGUMENTS] = to_json(_named(parsed_or_text(arguments), source))
+        found[attr.TOOL_ARGUMENTS] = to_json(_named(parsed_or_text(arguments), source, span.name))
     result = next((given[name] for name in _RESULTS if name in given), None)
     if "anthropic.tool_result.content" in given and not given.get("anthropic.content.truncated"):
         blocks = parsed_or_text(given["anthropic.tool_result.content"])
@@ -38,10 +38,14 @@ def _is_whole(value: Json) -> bool:
 
 
 def _unwrapped(result: Json, source: str) -> Json:
-    """Under LangChain, tools record the message that was made of the result."""
+    """Under LangChain, LlamaIndex and ADK, tools record the message that was made of the result."""
     match source, parsed_or_text(result):
         case "openinference", {"type": "tool", "data": {"content": content, "tool_call_id": _}}:
             return content
+        case "openinference", {"tool_name": _, "raw_input": _, "raw_output": value}:
+            return value
+        case "openinference", {"id": _, "name": _, "response": dict(response), **others} if not others:
+            return response["result"] if list(response) == ["result"] else response  # ADK wraps all but dicts
         case "openllmetry", {"output": {"lc": _, "kwargs": {"content": content}}}:
             return content
         case "openllmetry", {"output": content, "kwargs": {"name": _}}:
@@ -49,8 +53,10 @@ def _unwrapped(result: Json, source: str) -> Json:
     return result
 
 
-def _named(arguments: Json, source: str) -> Json:
-    """OpenLLMetry wraps them, and has no names for those given by position."""
+def _named(arguments: Json, source: str, name: str) -> Json:
+    """OpenLLMetry wraps them, and has no names for those given by position. So does LlamaIndex."""
+    if name.startswith("FunctionTool.") and isinstance(arguments, dict) and list(arguments) == ["kwargs"]:
+        return arguments["kwargs"]
     if source == "openllmetry" and isinstance(arguments, dict):
         if arguments.keys() == {"args", "kwargs"} and not arguments["args"]:
             return arguments["kwargs"]
