@@ -212,7 +212,7 @@ def _as_written(schema: Json, *also: str) -> Json:
         return schema
     return {
         key: {name: _as_written(inner, *also) for name, inner in value.items()}
-        if key in ("properties", "$defs")
+        if key in ("properties", "$defs") and isinstance(value, dict)
         else _as_written(value, *also)
         for key, value in rest(schema, *_REWRITTEN_KEYWORDS, *also).items()
     }

@@ -165,7 +165,7 @@ SERVER = {"type": "url", "name": "crm", "url": "https://a.test", "authorization_
         ("openai", {"tools": [{"type": "mcp", "server_url": "a"}]}, {"tools.0.server_url": "b"}),
         ("openai", {"functions": [WEATHER]}, {"functions.0.description": "Other."}),
         ("anthropic", {"tools": [SEARCH]}, {"tools.0.allowed_domains": ["b.test"]}),
-        ("anthropic", {"tools": [SEARCH]}, {"tools.0.max_uses": 1}),
+        ("anthropic", {"tools": [SEARCH]}, {"tools.0.input_examples": [{"properties": 1}]}),
         ("anthropic", {"tools": [SEARCH]}, {"tools.0.type": "web_search_20250305"}),
         ("anthropic", {"mcp_servers": [SERVER]}, {"mcp_servers.0.url": "https://b.test"}),
         ("anthropic", {"messages": [RESULT]}, {"messages.0.content.0.is_error": True}),

@@ -139,7 +139,7 @@ def llm_attributes(span: Span, source: str) -> Attributes:
 def without_route(found: Attributes) -> Attributes:
     """LiteLLM is given `openai/gpt-4o`, and asks for `gpt-4o`."""
     asked = found.get(attr.REQUEST_MODEL)
-    return {name: asked.split("/", 1)[-1] for name in _TEXTS if asked and found.get(name) == asked}
+    return {name: str(asked).split("/", 1)[-1] for name in _TEXTS if asked and found.get(name) == asked}
 
 
 def _with_thoughts(counts: Attributes, total: object, are_unlisted: bool) -> Attributes:
