@@ -23,7 +23,6 @@ _USAGE = (
     *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
 )
 """The attribute for each field of `Usage`."""
-_NEEDED = {"text": "content", "tool_call_response": "response"}
 _ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
 _REASONS = {
     **{own.lower(): neutral for own, neutral in (STOP_REASONS | FINISH_REASONS).items()},
@@ -97,9 +96,18 @@ def same_arguments(recorded: str, run: ToolRun) -> bool:
 
 
 def _is_whole(part: Part) -> bool:
-    needed = _NEEDED.get(part["type"])
-    is_nameless = part["type"] == "tool_call" and not part.get("name")
-    return (needed is None or needed in part) and HIDDEN not in part.values() and not is_nameless
+    match part:
+        case _ if HIDDEN in part.values():
+            return False
+        case {"type": "text"}:
+            return isinstance(part.get("content"), str)
+        case {"type": "reasoning" | "refusal"}:
+            return isinstance(part.get("content") or "", str)
+        case {"type": "tool_call"}:
+            return isinstance(part.get("name"), str) and bool(part["name"])
+        case {"type": "tool_call_response"}:
+            return "response" in part
+    return isinstance(part["type"], str)
 
 
 def _error_status(attributes: Attributes) -> int | None:

@@ -115,6 +115,7 @@ def test_export_gives_back_the_tools_own_span_and_no_content_hides_from_payloads
         ("convention", {attr.OUTPUT_MESSAGES: '[{"role": "assistant", "parts": [{"type": "te'}),
         ("convention", {attr.SYSTEM_INSTRUCTIONS: '[{"type": "te'}),
         ("convention", answering("")),
+        ("convention", answering(["a list"])),
         (
             "convention",
             {attr.OUTPUT_MESSAGES: '[{"role": "ai", "parts": [{"type": "tool_call", "name": ""}]}]'},
