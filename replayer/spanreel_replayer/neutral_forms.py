@@ -36,7 +36,8 @@ _OPENAI_SETTINGS = (
 )
 _ANTHROPIC_SETTINGS = ("thinking", "metadata", "service_tier")
 _GEMINI_SETTINGS = ("generationConfig", "toolConfig", "safetySettings", "cachedContent")
-_UNCOMPARED = ("authorization", "authorization_token", "headers", "cache_control")
+_UNCOMPARED = ("authorization", "authorization_token", "headers", "domain_secrets", "cache_control")
+"""Credentials, which a stored span may hold unscrubbed, and what only steers a cache."""
 _REWRITTEN_KEYWORDS = ("title", "$schema", "additionalProperties", "discriminator")
 # Parameters that a tool records whenever they are set, so that a missing one was not set.
 _USUAL = ("temperature", "top_p")
