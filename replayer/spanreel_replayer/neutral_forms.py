@@ -31,7 +31,7 @@ _SETTINGS = {
 }
 # The SDK's own arguments. Any other may have come in `extra_body`, which goes unrecorded.
 _OPENAI_SETTINGS = (
-    *("reasoning", "reasoning_effort", "verbosity", "logprobs", "logit_bias", "parallel_tool_calls"),
+    *("reasoning_effort", "verbosity", "logprobs", "logit_bias", "parallel_tool_calls"),
     *("previous_response_id", "conversation", "prompt", "functions"),
 )
 _ANTHROPIC_SETTINGS = ("thinking", "metadata", "service_tier")
@@ -112,9 +112,9 @@ def asked_form(prompt: Prompt, like: Attributes) -> Json:
 
 def _form(prompt: Prompt, recorded: Prompt, attributes: Attributes) -> Fields:
     is_pydantic_ai = attributes.get(attr.SOURCE) == "pydantic-ai"
-    saw_request = sdk_request_of(attributes | _own_names(attributes)) is not None
-    is_whole = saw_request or attr.SOURCE not in attributes
-    parameters = _parameters(prompt, recorded, attributes, saw_request)
+    seen = sdk_request_of(attributes | _own_names(attributes))
+    is_whole = bool(seen) or attr.SOURCE not in attributes
+    parameters = _parameters(prompt, recorded, attributes, seen)
     if parameters.get("choice_count") == 1:  # every API's default, which some tools record unasked
         del parameters["choice_count"]
     form: Fields = {
@@ -137,10 +137,11 @@ def _form(prompt: Prompt, recorded: Prompt, attributes: Attributes) -> Fields:
     return form
 
 
-def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes, saw_request: bool) -> Fields:
+def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes, seen: Fields | None) -> Fields:
     source = attributes.get(attr.SOURCE)
-    if saw_request and attributes.get("llm.system") == "openai":
-        extras = prompt.extra.keys() & {*recorded.extra, *_OPENAI_SETTINGS} - {"stream_options"}
+    if seen and attributes.get("llm.system") == "openai":
+        own = _OPENAI_SETTINGS + ("reasoning",) * ("messages" not in seen)  # in chat it is OpenRouter's
+        extras = prompt.extra.keys() & {*recorded.extra, *own} - {"stream_options"}
         return {name: prompt.extra[name] for name in extras} | prompt.parameters
     always = _ALWAYS_RECORDED.get(source, ())
     if source == "openllmetry" and attributes.get(attr.PROVIDER) == "anthropic":
@@ -155,7 +156,7 @@ def _parameters(prompt: Prompt, recorded: Prompt, attributes: Attributes, saw_re
         found[name] = _like(prompt.extra.get(name, {}), recorded.extra[name])
     if attributes.get("llm.system") == "anthropic":  # a framework's other settings are not the request's
         found |= {name: prompt.extra.get(name) for name in _ANTHROPIC_SETTINGS if name in recorded.extra}
-    if saw_request:  # an argument that the body lacks may have become a header
+    if seen:  # an argument that the body lacks may have become a header
         others = {name: prompt.extra.get(name, value) for name, value in recorded.extra.items()}
         found = _as_written(others, *_UNCOMPARED) | found
         found["disable_parallel_tool_use"] = _at(prompt.extra, "tool_choice.disable_parallel_tool_use")

@@ -74,6 +74,11 @@ def test_a_change_misses(spelling, change, shown):
         ask(**change)
 
 
+def test_openrouters_reasoning_comes_in_extra_body_which_goes_unrecorded():
+    with replaying(foreign_call("openinference, sdk")):
+        assert ask(extra_body={"reasoning": {"max_tokens": 9}}) == ANSWER
+
+
 def test_calls_in_another_order_are_not_each_compared_with_all_the_rest(monkeypatch):
     questions = [f"Weather in town {number % 20}?" for number in range(40)]
     spans = [
