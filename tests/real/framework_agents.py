@@ -15,10 +15,10 @@ async def pydantic_ai(weather, stream, model="openai:gpt-4o"):
         return await result.get_output()
 
 
-async def langchain(weather, stream):
+async def langchain(weather, stream, model="openai:gpt-4o"):
     from langchain.agents import create_agent
 
-    agent = create_agent("openai:gpt-4o", tools=[weather], system_prompt="Be brief.")
+    agent = create_agent(model, tools=[weather], system_prompt="Be brief.")
     asked = {"messages": [("user", QUESTION)]}
     if not stream:
         return agent.invoke(asked)["messages"][-1].text
@@ -59,16 +59,20 @@ async def litellm(weather, stream, model="openai/gpt-4o"):
     tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
     while True:
         if stream:
-            chunks = await litellm.acompletion(model, messages, tools=tools, stream=True)
+            chunks = await litellm.acompletion(model=model, messages=messages, tools=tools, stream=True)
             reply = litellm.stream_chunk_builder([chunk async for chunk in chunks])
         else:
-            reply = litellm.completion(model, messages, tools=tools)
+            reply = litellm.completion(model=model, messages=messages, tools=tools)
         messages.append(message := reply.choices[0].message)
         if not message.tool_calls:
             return message.content
         for call in message.tool_calls:
             result = weather(**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+async def langchain_to_anthropic(weather, stream):
+    return await langchain(weather, stream, "anthropic:claude-sonnet-4-5")
 
 
 async def litellm_to_anthropic(weather, stream):
