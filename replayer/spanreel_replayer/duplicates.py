@@ -49,7 +49,7 @@ def _around_without_an_id(calls: list[Span]) -> Iterator[tuple[Span, Span]]:
     """A failed call has no response id, and a framework's span around the anthropic SDK's may lack one."""
     alike: dict[object, list[Span]] = defaultdict(list)
     for span in calls:
-        alike[span.status == "error" or tuple(map(span.attributes.get, _USAGE))].append(span)
+        alike[span.status == "error" or str([span.attributes.get(name) for name in _USAGE])].append(span)
     for group in alike.values():
         unnamed = [
             each for each in group if each.status == "error" or attr.RESPONSE_ID not in each.attributes

@@ -54,7 +54,7 @@ def _unwrapped(result: Json, source: str) -> Json:
 
 
 def _named(arguments: Json, source: str, name: str) -> Json:
-    """OpenLLMetry wraps them, and has no names for those given by position. So does LlamaIndex."""
+    """LlamaIndex and OpenLLMetry wrap them, and the latter has no names for those given by position."""
     if name.startswith("FunctionTool.") and isinstance(arguments, dict) and list(arguments) == ["kwargs"]:
         return arguments["kwargs"]
     if source == "openllmetry" and isinstance(arguments, dict):
