@@ -11,7 +11,6 @@ from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_replayer.reconstruct import has_content
 
 _CALLBACK_DELAY_NS = 1_000_000_000
-_USAGE = (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS)
 _end = attrgetter("end_ns")
 
 
@@ -49,7 +48,7 @@ def _around_without_an_id(calls: list[Span]) -> Iterator[tuple[Span, Span]]:
     """A failed call has no response id, and a framework's span around the anthropic SDK's may lack one."""
     alike: dict[object, list[Span]] = defaultdict(list)
     for span in calls:
-        alike[span.status == "error" or str([span.attributes.get(name) for name in _USAGE])].append(span)
+        alike[span.status == "error" or str(_usage(span))].append(span)
     for group in alike.values():
         unnamed = [
             each for each in group if each.status == "error" or attr.RESPONSE_ID not in each.attributes
@@ -89,9 +88,13 @@ def _awaited_one(other: Span, own: list[Span]) -> bool:
 
 def _outlasts(own: Span, other: Span) -> bool:
     """A tool may end a stream's span first: at the event with the usage, or as the application leaves."""
-    ours, theirs = ([span.attributes.get(name) for name in _USAGE] for span in (own, other))
+    ours, theirs = _usage(own), _usage(other)
     was_left = own.attributes.get(attr.COMPLETE) is False
     return own.start_ns <= other.end_ns and (was_left or (ours == theirs and None not in ours))
+
+
+def _usage(span: Span) -> list[object]:
+    return [span.attributes.get(name) for name in (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS)]
 
 
 def _likeness(span: Span) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pydantic.alias_generators import to_snake
 
-from spanreel_exporter.foreign.conversation import PARAMETERS, invocation_of, sdk_request_of
+from spanreel_exporter.foreign.conversation import PARAMETERS, has_responses_id, invocation_of, sdk_request_of
 from spanreel_exporter.foreign.values import first_of, parsed
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects.gemini_content import unwrapped
@@ -82,8 +82,8 @@ def prompt_of(attributes: Attributes) -> Prompt:
 
 def _is_echoed(recorded: Prompt, attributes: Attributes) -> bool:
     """Tracers of the OpenAI Agents SDK record what the reply says of the request, with defaults filled in."""
-    is_response = str(attributes.get(attr.RESPONSE_ID)).startswith("resp_")
-    return "created_at" in recorded.extra or (is_response and attr.REQUEST_MODEL not in attributes)
+    lacks_the_request = has_responses_id(attributes) and attr.REQUEST_MODEL not in attributes
+    return lacks_the_request or "created_at" in recorded.extra
 
 
 def _own_names(attributes: Attributes) -> Attributes:

@@ -3,6 +3,14 @@
 import json
 
 QUESTION = "What is the weather in Oslo?"
+NO_TELEMETRY = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+WITH_TRACERS = ("langchain", "langchain_to_anthropic", "openai_agents", "litellm")
 
 
 async def pydantic_ai(weather, stream, model="openai:gpt-4o"):

@@ -18,8 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import spanreel
 from tests.real import framework_agents as agents
 
-AGENTS = ("langchain", "langchain_to_anthropic", "openai_agents", "litellm")
-CASES = [f"{agent} {form}" for agent in AGENTS for form in ("plain", "stream")]
+CASES = [f"{agent} {form}" for agent in agents.WITH_TRACERS for form in ("plain", "stream")]
 INSTRUMENTORS = {
     "openinference": (
         "openinference.instrumentation.langchain:LangChainInstrumentor",

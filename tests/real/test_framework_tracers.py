@@ -11,8 +11,8 @@ import pytest
 from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation.model import Usage, reply_of, text_part, tool_call_part
 from tests.real.components import ROOT, venv_with
+from tests.real.framework_agents import NO_TELEMETRY, WITH_TRACERS
 
-AGENTS = ("langchain", "langchain_to_anthropic", "openai_agents", "litellm")
 PREFIXES = {"openinference": "openinference", "openllmetry": "opentelemetry"}
 FRAMEWORKS = ("langchain", "langchain-openai", "langchain-anthropic", "openai-agents", "litellm")
 ANSWER = "It is clear in Oslo."
@@ -54,7 +54,7 @@ def outcomes(request, tmp_path_factory):
     with Repeating(script) as provider:
         given = {"PYTHONPATH": str(ROOT), "OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy"}
         given |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "ANTHROPIC_BASE_URL": provider.url}
-        given |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LANGSMITH_TRACING": "false"}
+        given |= NO_TELEMETRY | {"OPENAI_AGENTS_DISABLE_TRACING": "0"}  # the tracers listen to it
         folder, variables = tmp_path_factory.mktemp(request.param), os.environ | given
         done = subprocess.run(
             [*command, request.param], cwd=folder, env=variables, capture_output=True, text=True
@@ -65,7 +65,7 @@ def outcomes(request, tmp_path_factory):
 
 @pytest.mark.parametrize("company", ["alone", "beside"])
 @pytest.mark.parametrize("form", ["plain", "stream"])
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", WITH_TRACERS)
 def test_each_call_is_one_row_and_replays(outcomes, agent, form, company):
     outcome = outcomes[company][f"{agent} {form}"]
     assert outcome["calls"] == [[["weather"], None], [[], ANSWER]]

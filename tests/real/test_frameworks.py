@@ -19,17 +19,11 @@ from spanreel_replayer.pytest_gate import gate
 from tests import test_manual as manual
 from tests.instrumentation.sdks import CHAT, KEY, in_memory_openai, openai_client
 from tests.real import framework_agents as agents
+from tests.real.framework_agents import NO_TELEMETRY
 from tests.support.recording import RECORDING, recorded_and_replayed
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")  # frameworks keep their connections
 
-NO_TELEMETRY = {
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LANGSMITH_TRACING": "false",
-    "PYDANTIC_AI_NO_BANNER": "1",
-}
 ANSWER = "It is clear in Oslo."
 
 

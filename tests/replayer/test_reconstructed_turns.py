@@ -291,6 +291,7 @@ def test_the_agents_sdks_tracers_record_the_request_as_the_reply_repeats_it(tool
     call = recorded(**ECHOES[tool] | {attr.REQUEST_MODEL: None, attr.RESPONSE_MODEL: "m-2024-08-06"})
     assert replays(call) and replays(call, {"model": "m-2024-08-06", "temperature": 1})
     assert replays(call, {"tools": [*REQUEST["tools"], {"type": "web_search"}]})
+    assert replays(call, {"model": "my-deployment"}, ignore_fields=["model"])
     for change in ({"model": "m-2024"}, {"model": "m-2024-11-20"}, {"temperature": 0}, {"tools": []}):
         assert not replays(call, change)
 

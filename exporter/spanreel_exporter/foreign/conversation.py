@@ -83,10 +83,13 @@ def conversation_attributes(span: Span, source: str) -> Attributes:
 def _lists_blocks(messages: list[Message], given: Attributes) -> bool:
     """Whether the output messages are the blocks of one choice, and not several choices."""
     is_anthropic = str(first_of(given, (attr.PROVIDER, "gen_ai.system"))).lower() == "anthropic"
-    has_responses_id = str(given.get(attr.RESPONSE_ID)).startswith("resp_")
-    has_one_choice = is_anthropic or has_responses_id or given.get("openai.api.type") == "responses"
+    has_one_choice = is_anthropic or has_responses_id(given) or given.get("openai.api.type") == "responses"
     all_finish = all(message.get("finish_reason") for message in messages)
     return given.get(attr.CHOICE_COUNT, 1) == 1 and (has_one_choice or not all_finish)
+
+
+def has_responses_id(given: Attributes) -> bool:
+    return str(given.get(attr.RESPONSE_ID)).startswith("resp_")
 
 
 def _summary(reply: Reply, given: Attributes) -> Attributes:

@@ -106,9 +106,7 @@ def category_of(attributes: Attributes) -> str | None:
 def sent_nothing(span: Span) -> bool:
     """LlamaIndex prepared a call, or an SDK refused its arguments, as on pydantic-ai's first try."""
     if span.status == "error" and _SDK_SCOPE.search(str(span.scope.get("name"))):
-        thrown = (event["attributes"].get("exception.type") for event in span.events)
-        error = span.attributes.get(attr.ERROR_TYPE) or next(filter(None, thrown), None)
-        return error in ("ValueError", "TypeError") and not first_of(span.attributes, _ANSWERED)
+        return _error_type(span) in ("ValueError", "TypeError") and not first_of(span.attributes, _ANSWERED)
     return span.name.endswith("._prepare_chat_with_tools")
 
 
@@ -186,13 +184,17 @@ def _streaming(span: Span) -> Attributes:
 def error_attributes(span: Span, source: str) -> Attributes:
     if span.status != "error":
         return {}
-    exceptions = (event["attributes"] for event in span.events if event["name"] == "exception")
-    thrown: Attributes = next(exceptions, {})
-    found = {
-        attr.ERROR_TYPE: span.attributes.get(attr.ERROR_TYPE) or thrown.get("exception.type") or "_OTHER"
-    }
-    if message := thrown.get("exception.message") or span.status_message:
+    found: Attributes = {attr.ERROR_TYPE: _error_type(span)}
+    if message := _thrown(span).get("exception.message") or span.status_message:
         found[attr.FAILURE_MESSAGE] = message
         if attr.HTTP_STATUS not in span.attributes and (status := _STATUS.search(message)):
             found[attr.HTTP_STATUS] = int(status[1] or status[2])
     return found
+
+
+def _error_type(span: Span) -> object:
+    return span.attributes.get(attr.ERROR_TYPE) or _thrown(span).get("exception.type") or "_OTHER"
+
+
+def _thrown(span: Span) -> Attributes:
+    return next((event["attributes"] for event in span.events if event["name"] == "exception"), {})

@@ -155,9 +155,8 @@ def test_responses_own_items_and_each_phase_stay_apart(stream):
         response = openai_client(provider.url).responses.create(model="m", input="Hi", stream=stream)
         search, *messages = (list(response)[-1].response if stream else response).output
     assert search.type == found["type"]
-    assert [each.phase for each in messages] == [each.content[0].text for each in messages] and len(
-        messages
-    ) == 2
+    assert [each.phase for each in messages] == [each.content[0].text for each in messages]
+    assert len(messages) == 2
 
 
 def test_mistral_gets_reasoning_in_its_own_shape():
