@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from spanreel.scripted import ScriptedProvider, tool_call
-from tests.real.test_frameworks import NO_TELEMETRY
+from tests.real.framework_agents import NO_TELEMETRY
 
 AGENTS = '''
 def count_items(item: str) -> int:

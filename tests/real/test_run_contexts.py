@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.real.components import venv_with
-from tests.real.test_frameworks import NO_TELEMETRY
+from tests.real.framework_agents import NO_TELEMETRY
 
 APP = Path(__file__).with_name("contexts_app.py")
 INSTALLED = {

@@ -6,7 +6,7 @@ import spanreel
 from spanreel.scripted import ScriptedProvider
 from tests.instrumentation.sdks import KEY
 from tests.real.components import PYTEST, run_tests, venv_with
-from tests.real.test_frameworks import NO_TELEMETRY
+from tests.real.framework_agents import NO_TELEMETRY
 from tests.support.recording import RECORDING
 
 CLIENTS = (
