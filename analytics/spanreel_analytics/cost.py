@@ -21,6 +21,8 @@ class CostReport:
     """The columns in `by`, then those of reports/cost.sql, then `as_model_usd` if it was asked for."""
     total: dict[str, Any]
     unpriced_models: Rows
+    unpriced_tiers: list[str]
+    """Each model and service tier that has the standard tier's price, for want of its own."""
 
 
 def cost_sql(by: Sequence[str] = ("model",), window: Window = ALL_TIME, other_prices: str = "") -> str:
@@ -54,7 +56,18 @@ def cost_report(
         for row in sorted(models, key=lambda row: -row["unpriced_calls"]):
             if row["unpriced_calls"]:
                 unpriced.append((row["provider"], row["model"], row["unpriced_calls"]))
-    return CostReport(rows, total, unpriced)
+    return CostReport(rows, total, unpriced, _unpriced_tiers(engine))
+
+
+def _unpriced_tiers(engine: Engine) -> list[str]:
+    book = engine.book
+    found = (
+        f"{served or asked} in {tier}"
+        for provider, asked, served, tier in engine.models
+        if tier and not book.estimator and (rules := book.rules(provider, asked, served, tier))
+        if rules == book.rules(provider, asked, served)
+    )
+    return list(dict.fromkeys(found))
 
 
 def prices_of(engine: Engine, name: str) -> str:
@@ -67,10 +80,10 @@ def prices_of(engine: Engine, name: str) -> str:
 def _model_named(name: str, book: PriceBook, seen: Sequence[Model]) -> Model:
     prefix, _, rest = name.partition("/")
     try:
-        candidates: list[Model] = [(provider_named(prefix).name, rest, None)]
+        candidates: list[Model] = [(provider_named(prefix).name, rest, None, None)]
     except SpanreelError:
         candidates = []
-    candidates += [(None, name, None), *((model[0], name, None) for model in seen)]
+    candidates += [(None, name, None, None), *((model[0], name, None, None) for model in seen)]
     if priced := next((model for model in candidates if book.rules(*model)), None):
         return priced
     if book.estimator:

@@ -10,7 +10,7 @@ from spanreel_instrumentation.attributes import RARE_COUNTS
 from spanreel_instrumentation.prices import DAY_SECONDS, Call, PriceBook, Rule, rates_at
 
 _ENDLESS = 2**63 - 1
-_MODEL_COLUMNS = dict.fromkeys(("provider", "request_model", "response_model"), "VARCHAR")
+_MODEL_COLUMNS = dict.fromkeys(("provider", "request_model", "response_model", "service_tier"), "VARCHAR")
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _BOUNDS = ("since_ns", "until_ns", "from_second", "until_second", "from_tokens", "until_tokens")
 _RATES = ("input", "output", "cache_read", "cache_write", "reasoning", "request")
@@ -26,8 +26,8 @@ ESTIMATE_COLUMNS = {**_MODEL_COLUMNS, **dict.fromkeys(_COUNTS, "BIGINT"), "cost_
 def price_tables(
     query: Callable[[str], Rows], book: PriceBook, models: Sequence[Model], instead: Model | None = None
 ) -> dict[str, str]:
-    """Queries for `prices`, `estimates` and `billed_usage`. With `instead`, every model is priced as that."""
-    rules = {model: book.rules(*(instead or model)) for model in models}
+    """Queries for `prices`, `estimates` and `billed_usage`. `instead` replaces a model, but not its tier."""
+    rules = {model: book.rules(*(instead or model)[:3], model[3]) for model in models}
     prices = [(*model, *row) for model in models for row in _disjoint(rules[model])]
     edges: tuple[str, ...] = _COUNTS if book.estimator else ()
     edges += _edges([rule for each in rules.values() for rule in each])
@@ -62,10 +62,11 @@ def _estimates(query: Callable[[str], Rows], book: PriceBook, model: Model, inst
     is_model = " AND ".join(map("{} IS NOT DISTINCT FROM {}".format, _MODEL_COLUMNS, names))
     counts = ", ".join(f"coalesce({name}, 0) AS {name}" for name in _COUNTS)
     usages = query(f"SELECT DISTINCT {counts} FROM llm_usage WHERE input_tokens IS NOT NULL AND {is_model}")
+    (provider, asked, served, _), tier = instead or model, model[3]
     lines = ";".join(
         " ".join(map(repr, (*usage, cost)))
         for usage in usages
-        if (cost := book.estimate(Call(*(instead or model), *usage))) is not None
+        if (cost := book.estimate(Call(provider, asked, served, *usage, service_tier=tier))) is not None
     )
     kinds = ["BIGINT"] * len(_COUNTS) + ["DOUBLE"]
     numbers = [f"CAST(split_part(line, ' ', {place}) AS {kind})" for place, kind in enumerate(kinds, start=1)]

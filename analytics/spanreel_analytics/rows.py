@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from spanreel_instrumentation.prices import PriceBook
 
-Model = tuple[str | None, str | None, str | None]
-"""Provider, requested model and served model."""
+Model = tuple[str | None, str | None, str | None, str | None]
+"""Provider, requested model, served model and service tier."""
 
 
 class Rows(list[tuple[Any, ...]]):

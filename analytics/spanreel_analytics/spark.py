@@ -16,7 +16,7 @@ from spanreel_analytics.rows import Model, Rows, sql_file
 from spanreel_analytics.traces import MODELS, QueryError, base_views
 from spanreel_analytics.translation import to_spark
 from spanreel_exporter.database import new_connection
-from spanreel_exporter.lake import is_lake, lake_sql, open_lake
+from spanreel_exporter.lake import is_lake, lake_sql, open_lake, tier_sql_for
 from spanreel_exporter.listing import Source
 from spanreel_exporter.schema import COLUMNS
 from spanreel_exporter.sources import Skipped, superseded_sql
@@ -58,9 +58,8 @@ class SparkTraces:
 
     def _mount(self, files: list[str], condition: str, payloads: bool) -> None:
         if not files:
-            self._define(
-                "stored_spans", values_sql({**COLUMNS, "file": "VARCHAR"}, []).replace("JSON", "TEXT")
-            )
+            types = {**COLUMNS, "file": "VARCHAR", "service_tier": "VARCHAR"}
+            self._define("stored_spans", values_sql(types, []).replace("JSON", "TEXT"))
             return
         schema = ", ".join(f"{name} {_TYPES.get(kind, kind)}" for name, kind in COLUMNS.items())
         found = self.session.read.schema(schema).parquet(*files).where(condition)
@@ -71,7 +70,7 @@ class SparkTraces:
         rows = "found ANTI JOIN superseded_spans USING (file, row_key)"
         if not self.query("SELECT 1 FROM superseded_spans LIMIT 1"):
             rows = "found"
-        self._define("stored_spans", f"SELECT {', '.join(COLUMNS)}, file FROM {rows}")
+        self._define("stored_spans", f"SELECT {', '.join(COLUMNS)}, file, {tier_sql_for(files)} FROM {rows}")
 
     def _create_views(self) -> None:
         self.models: list[Model] = list(self.query(MODELS))

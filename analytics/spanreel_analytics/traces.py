@@ -24,12 +24,13 @@ from spanreel_instrumentation.span import Span
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 VIEWS = ("llm_calls", "tool_calls", "http_calls", "messages", "runs", "evaluations")
-MODELS = """SELECT any_value(provider), any_value(request_model), any_value(response_model)
+MODELS = """SELECT first(provider), first(request_model), first(response_model), first(service_tier)
 FROM (
-    SELECT provider, request_model, response_model, hash(provider, request_model, response_model) AS batch
+    SELECT provider, request_model, response_model, service_tier,
+        hash(service_tier, provider, request_model, response_model) AS batch
     FROM stored_spans WHERE category = 'llm'
 )
-GROUP BY batch ORDER BY 1, 2, 3"""
+GROUP BY batch ORDER BY 1, 2, 3, 4"""
 _FOREIGN = (
     "SELECT 1 FROM stored_spans WHERE source IS NOT NULL AND category IN ('llm', 'tool', 'agent') LIMIT 1"
 )

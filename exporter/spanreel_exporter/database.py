@@ -14,7 +14,16 @@ import duckdb
 
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import raw_lines
-from spanreel_exporter.schema import COLUMNS, FORMAT_MARK, FULLEST_FIRST, LINE_COLUMNS, check_format, quote
+from spanreel_exporter.schema import (
+    COLUMNS,
+    FORMAT_MARK,
+    FULLEST_FIRST,
+    LINE_COLUMNS,
+    NAMES_A_TIER,
+    TIERS_MARK,
+    check_format,
+    quote,
+)
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.ids import new_id
 
@@ -72,7 +81,8 @@ def select_from(path: Path, columns: str, where: str = "") -> list[tuple[Any, ..
     """Reads one trace file. Each has the same alias in turn, so that a query is parsed once for them all."""
     with shared_connection() as shared:
         try:
-            query = f"SELECT {columns} FROM {attach(shared, path, 'selected')}.main.spans"
+            attach(shared, path, "selected")
+            query = f"SELECT {columns} FROM selected.main.spans"
             with reading(path):
                 if where:
                     return _filtered(shared, f"{query} WHERE {where}")
@@ -81,13 +91,14 @@ def select_from(path: Path, columns: str, where: str = "") -> list[tuple[Any, ..
             shared.execute(_parsed(shared, "DETACH DATABASE IF EXISTS selected"))
 
 
-def _filtered(shared: Connection, query: str) -> list[tuple[Any, ...]]:
+def _filtered(connection: Connection, query: str) -> list[tuple[Any, ...]]:
     """With the optimizer on, a scan skips the rows that the query does not want."""
-    shared.execute("SET enable_optimizer = true")
+    connection.execute("SET enable_optimizer = true")
     try:
-        return shared.execute(query).fetchall()
+        return connection.execute(query).fetchall()
     finally:
-        shared.execute("SET enable_optimizer = false")
+        if connection is _instances.get(os.getpid()):
+            connection.execute("SET enable_optimizer = false")
 
 
 @lru_cache
@@ -95,8 +106,8 @@ def _parsed(shared: Connection, query: str) -> duckdb.Statement:
     return shared.extract_statements(query)[0]
 
 
-def attach(connection: Connection, path: Path, alias: str = "") -> str:
-    """Attaches a trace file read-only and returns its alias. Only its `spans` table is safe to read."""
+def attach(connection: Connection, path: Path, alias: str = "") -> tuple[str, str]:
+    """Attaches a trace file read-only, and returns its alias and mark. Only `spans` is safe to read."""
     alias, location = alias or f"file_{new_id()}", _location(path, never="\\")
     before, mark, after = str(path.absolute()).partition("?")  # DuckDB takes the rest for a URL's query
     if Path(f"{before}.wal{mark}{after}").exists():  # attaching would run the statements in it
@@ -108,11 +119,10 @@ def attach(connection: Connection, path: Path, alias: str = "") -> str:
         connection.execute(f"ATTACH {location} AS {alias} (TYPE duckdb, READ_ONLY)")
     try:
         with reading(path):
-            _check_table(connection, alias, path)
+            return alias, _checked_mark(connection, alias, path)
     except TraceFileError:
         connection.execute(f"DETACH {alias}")
         raise
-    return alias
 
 
 def _location(path: Path, never: str) -> str:
@@ -124,13 +134,14 @@ def _location(path: Path, never: str) -> str:
     return quote(whole)
 
 
-def _check_table(connection: Connection, alias: str, path: Path) -> None:
+def _checked_mark(connection: Connection, alias: str, path: Path) -> str:
     tables = connection.execute(f"EXECUTE spans_table('{alias}')").fetchall()
     mark, definition = tables[0] if tables else (None, "")
     check_format(mark, path)
     # Comparing the whole definition also rules out generated columns, which would run the file's own SQL.
     if re.sub(r'"| USING COMPRESSION \w+', "", definition) != _DEFINITION:
         raise TraceFileError(f"{path} is damaged: its spans table has other columns than its format defines.")
+    return str(mark)
 
 
 @contextmanager
@@ -156,7 +167,7 @@ def reading(path: Path) -> Iterator[None]:
 @contextmanager
 def attached(connection: Connection, path: Path) -> Iterator[str]:
     """Yields the qualified name of a trace file's table."""
-    alias = attach(connection, path)
+    alias, _ = attach(connection, path)
     try:
         yield f"{alias}.main.spans"
     finally:
@@ -190,6 +201,7 @@ def write_table(connection: Connection, path: Path, rows: str, size_hint: int = 
     location = _location(path, never="?\\")
     connection.execute(f"ATTACH {location} AS {alias} (TYPE duckdb, RECOVERY_MODE no_wal_writes{layout})")
     try:
+        last_old = -1
         if is_new:
             connection.execute(
                 f"CREATE TABLE {table} ({_NEW_COLUMNS}); COMMENT ON TABLE {table} IS '{FORMAT_MARK}'"
@@ -198,12 +210,16 @@ def write_table(connection: Connection, path: Path, rows: str, size_hint: int = 
             # Joining a large file's row groups would load them all.
             is_small = path.stat().st_size < _VACUUMED_FILE_BYTES
             connection.execute(f"SET max_vacuum_tasks = {100 if is_small else 0}")
+            [(last_old,)] = connection.execute(f"SELECT coalesce(max(rowid), -1) FROM {table}").fetchall()
         # Neighbours share most of their text, so this order is what makes a long chat compress.
         [(added,)] = connection.execute(
             f"INSERT INTO {table} SELECT {', '.join(COLUMNS)} FROM ({rows}) ORDER BY trace_id, start_ns"
         ).fetchall()
-        distinct = f"SELECT count(DISTINCT span_id) FROM {table}"
-        if not is_new or connection.execute(distinct).fetchall() != [(added,)]:
+        summary = f"SELECT count(DISTINCT span_id), bool_or({NAMES_A_TIER}) FROM {table}"
+        [(distinct, has_tiers)] = _filtered(connection, f"{summary} WHERE rowid > {last_old}")
+        if has_tiers:
+            connection.execute(f"COMMENT ON TABLE {table} IS '{TIERS_MARK}'")
+        if not is_new or distinct != added:
             _drop_repeats(connection, table, added)
         connection.execute(f"CHECKPOINT {alias}")  # DETACH would swallow a failure to write
         return int(added)

@@ -18,20 +18,26 @@ import duckdb
 
 from spanreel_exporter.database import Connection
 from spanreel_exporter.files import replacing
-from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, check_format, quote
+from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, check_format, quote, tier_sql
 from spanreel_instrumentation.dates import from_ns, to_ns
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, needs_extra
 
 _PARTITION = re.compile(r"date=\d{4}-\d\d-\d\d")
-_PART_NAME = re.compile(r"(\d+)-(\d+)-[0-9a-f]{16}\.parquet")
+_PART_NAME = re.compile(r"(\d+)-(\d+)-[0-9a-f]{16}(?:-tiers)?\.parquet")
+_TIERS_ENDING = "-tiers.parquet"
 _SECOND = 10**9
 _NEVER = 2**63
 
 
-def part_name(first_ns: int, last_ns: int, sha256: str) -> str:
+def part_name(first_ns: int, last_ns: int, sha256: str, has_tiers: bool) -> str:
     """The name gives the seconds in which the spans start, so a listing is enough to prune."""
     day: date = from_ns(first_ns).date()
-    return f"date={day}/{first_ns // _SECOND}-{last_ns // _SECOND}-{sha256[:16]}.parquet"
+    ending = _TIERS_ENDING if has_tiers else ".parquet"
+    return f"date={day}/{first_ns // _SECOND}-{last_ns // _SECOND}-{sha256[:16]}{ending}"
+
+
+def tier_sql_for(parts: Sequence[str]) -> str:
+    return tier_sql(any(name.endswith(_TIERS_ENDING) for name in parts))
 
 
 def may_hold(name: str, first_ns: int, last_ns: int) -> bool:
@@ -177,7 +183,7 @@ def lake_sql(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> str:
-    """The spans from `since` and before `until`, as a subquery with COLUMNS, `file` and `row_key`.
+    """The spans from `since` and before `until`, as a subquery: COLUMNS, `file`, `service_tier`, `row_key`.
 
     A span that was pushed again with more payload has two rows; `sources.mount` keeps the fuller.
     """
@@ -188,12 +194,11 @@ def lake_sql(
         if not lake.parts():
             raise TraceFileError(f"The lake {lake.url} holds no traces.")
         nulls = ", ".join(f"NULL::{kind} AS {column}" for column, kind in COLUMNS.items())
-        return f"(SELECT {nulls}, '' AS file, 0 AS row_key WHERE false)"
+        return f"(SELECT {nulls}, '' AS file, {tier_sql(False)}, 0 AS row_key WHERE false)"
     typed = ", ".join(f"{column}::{kind} AS {column}" for column, kind in COLUMNS.items())
     where = f" WHERE start_ns BETWEEN {first_ns} AND {last_ns}" if since or until else ""
-    rows = (
-        f"(SELECT {typed}, filename AS file, file_row_number AS row_key FROM {parquet_sql(locations)}{where})"
-    )
+    added = f"filename AS file, {tier_sql_for(locations)}, file_row_number AS row_key"
+    rows = f"(SELECT {typed}, {added} FROM {parquet_sql(locations)}{where})"
     with lake.errors():
         connection.execute("SET parquet_metadata_cache = true")
         versions = connection.execute(

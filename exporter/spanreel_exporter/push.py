@@ -13,7 +13,7 @@ from spanreel_exporter.lake import Lake, may_hold, open_lake, parquet_sql, part_
 from spanreel_exporter.lines import SPOOL_SUFFIX
 from spanreel_exporter.listing import Source, unreadable_folders
 from spanreel_exporter.outgoing import Outgoing, Report, sha256_of
-from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, FORMAT_VERSION, quote
+from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, FORMAT_VERSION, NAMES_A_TIER, quote
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, SUFFIXES, span_from_row
 from spanreel_instrumentation import attributes as attr
@@ -139,13 +139,13 @@ class _Push:
             f"""COPY ({rows} ORDER BY trace_id, start_ns, span_id) TO {quote(file)}
             (FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{FORMAT_VERSION}'}})"""
         )
-        [counts] = connection.execute(
-            f"""SELECT count(*), count(*) FILTER (payload_bytes > 0),
+        [(has_tiers, *counts)] = connection.execute(
+            f"""SELECT bool_or({NAMES_A_TIER}), count(*), count(*) FILTER (payload_bytes > 0),
                 coalesce(sum(try_cast(attributes ->> '$."{attr.REDACTIONS}"' AS BIGINT)), 0)
             FROM {parquet_sql([str(file)])}"""
         ).fetchall()
         sha256 = sha256_of(file)
-        part = Outgoing(part_name(first_ns, last_ns, sha256), file.stat().st_size, sha256, *counts)
+        part = Outgoing(part_name(first_ns, last_ns, sha256, has_tiers), file.stat().st_size, sha256, *counts)
         if self._approved is not None and sha256 not in self._approved:
             raise SpanreelError("The traces or the lake have changed since the preview. Preview again.")
         if self._report.uploaded:

@@ -9,6 +9,8 @@ FORMAT_VERSION = 1
 FORMAT_KEY = "spanreel_format"
 FORMAT_MARK = json.dumps({FORMAT_KEY: FORMAT_VERSION})
 """The comment on the table, and the first line of a text file."""
+TIERS_MARK = json.dumps({FORMAT_KEY: FORMAT_VERSION, "service_tiers": True})
+"""The comment instead, once the table has a call outside the standard tier."""
 
 # What a line holds. Nothing else is needed to rebuild the span.
 LINE_COLUMNS = {
@@ -72,6 +74,8 @@ COLUMNS = {
     "payload_bytes": "BIGINT",
 }
 
+NAMES_A_TIER = f"contains(attributes, '{attr.TIER}')"
+
 FULLEST_FIRST = "payload_bytes DESC, end_ns DESC"
 """Of two rows for one span, the first in this order is kept."""
 
@@ -79,6 +83,12 @@ FULLEST_FIRST = "payload_bytes DESC, end_ns DESC"
 def quote(text: object) -> str:
     """A SQL string literal."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def tier_sql(may_have_one: bool) -> str:
+    """The column `service_tier`. Format 1 has no typed copy of it, so it is read only where it may be."""
+    tier = f"""CASE WHEN {NAMES_A_TIER} THEN attributes ->> '$."{attr.TIER}"' END"""
+    return f"{tier if may_have_one else 'CAST(NULL AS VARCHAR)'} AS service_tier"
 
 
 def rows_sql(lines: str) -> str:

@@ -26,7 +26,15 @@ from spanreel_exporter.listing import (
     matches,
     unreadable_folders,
 )
-from spanreel_exporter.schema import COLUMNS, FULLEST_FIRST, check_format, quote, rows_sql
+from spanreel_exporter.schema import (
+    COLUMNS,
+    FULLEST_FIRST,
+    TIERS_MARK,
+    check_format,
+    quote,
+    rows_sql,
+    tier_sql,
+)
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation.dates import to_ns
 from spanreel_instrumentation.errors import TraceFileError
@@ -64,7 +72,7 @@ def mount(
     until: datetime | None = None,
     payloads: bool = True,
 ) -> Mounted:
-    """Creates `stored_spans`: COLUMNS and `file`, with one row for each span, the fullest.
+    """Creates `stored_spans`: COLUMNS, `file` and `service_tier`, with one row for each span, the fullest.
 
     It holds the spans that start from `since` and before `until`. Without `payloads`, that column is NULL.
     """
@@ -109,7 +117,7 @@ class _Mounting:
             "NULL::JSON AS payloads" if column == "payloads" and not payloads else column
             for column in COLUMNS
         )
-        # For each lake and large file, a query for COLUMNS, `file`, and a `row_key` unique in the file.
+        # For each lake and large file, a query for the view's columns, and a `row_key` unique in the file.
         self._parts: dict[str | Path, str] = {}
         self._named: set[Path] = set()
         self._attached = 0
@@ -127,7 +135,7 @@ class _Mounting:
             if is_folder:  # which names each damaged file
                 return False
             raise
-        self._parts[source] = f"SELECT {self._columns}, file, row_key FROM {rows}"
+        self._parts[source] = f"SELECT {self._columns}, file, service_tier, row_key FROM {rows}"
         return True
 
     def add_local(self, sources: Sequence[str]) -> None:
@@ -157,7 +165,9 @@ class _Mounting:
     def create_view(self) -> None:
         parts = list(self._parts.values())
         if self._has_copies or not parts:
-            parts.append(f"SELECT {self._columns}, file, rowid AS row_key FROM copied_spans")
+            parts.append(
+                f"SELECT {self._columns}, file, {tier_sql(True)}, rowid AS row_key FROM copied_spans"
+            )
         rows = "(" + "\n    UNION ALL ".join(parts) + ") AS found"
         is_one_table = (
             len(parts) == len(self._parts) == self._attached == 1
@@ -243,9 +253,9 @@ class _Mounting:
         self.result.script[-1] = "-- An unfinished session's spool is left out: only Spanreel can read it"
 
     def _add_database(self, path: Path) -> None:
-        alias = attach(self.connection, path)
+        alias, mark = attach(self.connection, path)
         self.result.script.append(f"ATTACH {quote(path.absolute())} AS {alias} (TYPE duckdb, READ_ONLY)")
-        place = f"{quote(path.absolute())} AS file, rowid AS row_key"
+        place = f"{quote(path.absolute())} AS file, {tier_sql(mark == TIERS_MARK)}, rowid AS row_key"
         rows = f"SELECT {self._columns}, {place} FROM {alias}.main.spans"
         if _size(path) > _SMALL_FILE_BYTES and self._attached < _MAX_ATTACHED:
             self._attached += 1
@@ -264,7 +274,7 @@ class _Mounting:
         }:
             check_format(None, path)
         rows = (
-            f"SELECT {self._columns}, {quote(path.absolute())} AS file, row_key "
+            f"SELECT {self._columns}, {quote(path.absolute())} AS file, {tier_sql(True)}, row_key "
             f"FROM (SELECT {typed}, file_row_number AS row_key FROM {reader})"
         )
         if _size(path) > _SMALL_FILE_BYTES:

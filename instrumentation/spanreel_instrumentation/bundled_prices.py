@@ -18,7 +18,7 @@ from spanreel_instrumentation.rates import DAY_SECONDS, Rates, Rule
 if TYPE_CHECKING:
     from genai_prices.types import ConditionalPrice, ModelInfo
 
-_CACHE_LAYOUT = 3
+_CACHE_LAYOUT = 4
 _GATEWAY_SDKS = (None, "openai", "anthropic")  # whose clients are pointed at any vendor's models
 # Names that other tools' spans have, for a vendor and not for one of its APIs.
 _PRICED_AS: dict[str | None, str] = {
@@ -92,11 +92,14 @@ def _periods_of(model: "ModelInfo", service_tier: str | None) -> "list[Condition
     from genai_prices.types import ConditionalPrice, StartDateConstraint
 
     periods = model.prices if isinstance(model.prices, list) else [ConditionalPrice(prices=model.prices)]
-    if not (service_tier and model.price_variants):
+    context = dict.fromkeys(("service_tier", "speed", "processing"), service_tier or "")
+    variants = service_tier and [
+        each for each in model.price_variants or () if each.when.items() <= context.items()
+    ]
+    if not variants:
         return periods
-    changes = [*(each.constraint for each in periods), *(each.constraint for each in model.price_variants)]
+    changes = [*(each.constraint for each in periods), *(each.constraint for each in variants)]
     days = {date.min, *(each.start_date for each in changes if isinstance(each, StartDateConstraint))}
-    context = dict.fromkeys(("service_tier", "speed"), service_tier)
     return [
         ConditionalPrice(
             StartDateConstraint(day), prices=model.get_prices(datetime.combine(day, time(), UTC), context)

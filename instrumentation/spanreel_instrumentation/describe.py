@@ -12,12 +12,12 @@ from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json, Prompt, Reply
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
 from spanreel_instrumentation.providers import address_of, provider_name
+from spanreel_instrumentation.rates import STANDARD_TIER, tier_named
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
 from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes, Span, json_bytes, payload_digest
 
 _MOST_TOKENS = 2**31
-_STANDARD_TIERS = frozenset({"", "default", "standard", "auto", "on_demand", "unspecified"})
 _PARAMETERS = {
     name: attr.REQUEST_PARAMETER_PREFIX + name
     for name in (
@@ -135,8 +135,8 @@ def add_usage_attributes(attributes: Attributes, reply: Reply) -> None:
             attributes[name] = int(count)
     if reply.charge and isinstance(reply.charge, (int, float)) and 0 < reply.charge < _MOST_TOKENS:
         attributes[attr.CHARGE] = float(reply.charge)
-    if isinstance(reply.tier, str) and reply.tier.lower() not in _STANDARD_TIERS:
-        attributes[attr.TIER] = reply.tier.lower().removeprefix("on_demand_")  # Vertex AI's spelling
+    if isinstance(reply.tier, str) and (tier := tier_named(reply.tier)) != STANDARD_TIER:
+        attributes[attr.TIER] = tier
 
 
 def exchange_span(

@@ -14,7 +14,7 @@ from spanreel_instrumentation.dates import parse_time, to_ns
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.inputs import parse_toml, read_small
 from spanreel_instrumentation.providers import provider_named
-from spanreel_instrumentation.rates import Rates, Rule
+from spanreel_instrumentation.rates import STANDARD_TIER, Rates, Rule, tier_named
 
 
 def _since_ns(value: object) -> int:
@@ -31,6 +31,7 @@ def _provider(name: str) -> str:
 
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_CONDITIONS = {"model", "provider", "service_tier", "since", "above_tokens"}
 
 
 class Entry(BaseModel):
@@ -38,6 +39,7 @@ class Entry(BaseModel):
 
     model: Annotated[str, AfterValidator(str.lower)]
     provider: Annotated[str, AfterValidator(_provider)] | None = None
+    service_tier: Annotated[str, AfterValidator(tier_named)] | None = None
     since: Annotated[int, BeforeValidator(_since_ns), Field(lt=2**63)] = 0
     above_tokens: Annotated[int, Field(ge=0, lt=2**62)] = -1
     input: Price
@@ -56,7 +58,7 @@ class Entry(BaseModel):
     image_cache_read: Price | None = None
 
     def rule(self) -> Rule:
-        given = self.model_dump(exclude={"model", "provider", "since", "above_tokens"}, exclude_none=True)
+        given = self.model_dump(exclude=_CONDITIONS, exclude_none=True)
         return Rule(Rates.of(given), self.since, self.above_tokens + 1)
 
 
@@ -65,16 +67,24 @@ class PriceFile(BaseModel):
 
     price: list[Entry] = []
 
-    def rules(self, provider: str | None, models: Sequence[str]) -> list[Rule]:
+    def rules(self, provider: str | None, models: Sequence[str], tier: str | None) -> list[Rule]:
         """From the least to the most particular."""
         matching = [
             entry
             for entry in self.price
             if entry.provider in (None, provider and _provider(provider))
+            and entry.service_tier in (None, tier or STANDARD_TIER)
             and any(fnmatchcase(model.lower(), entry.model.replace("[", "[[]")) for model in models)
         ]
         matching.sort(
-            key=lambda e: ("*" not in e.model, len(e.model), bool(e.provider), e.since, e.above_tokens)
+            key=lambda e: (
+                bool(e.service_tier),
+                "*" not in e.model,
+                len(e.model),
+                bool(e.provider),
+                e.since,
+                e.above_tokens,
+            )
         )
         return [entry.rule() for entry in matching]
 

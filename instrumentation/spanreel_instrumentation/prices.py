@@ -43,7 +43,7 @@ class PriceBook:
         vendors = {model.partition("/")[0] for model in models if "/" in model}
         if provider == "openrouter" and len(vendors) > 1:
             del models[1]  # it fell back to another vendor's model, perhaps from a free one
-        own = self._file.rules(provider, models) if self._file else []
+        own = self._file.rules(provider, models, tier) if self._file else []
         if any(rule.applies(0, 0, 0) for rule in own):
             return own
         return [*next(filter(None, (bundled_rules(provider, model, tier) for model in models)), ()), *own]
@@ -60,9 +60,7 @@ class PriceBook:
         return None if cost is None else float(cost)
 
 
-def cost_of(
-    attributes: Mapping[str, Any], at_ns: int, prices: Prices = None, tier: str | None = None
-) -> float | None:
+def cost_of(attributes: Mapping[str, Any], at_ns: int, prices: Prices = None) -> float | None:
     """An LLM span's `cost_usd`: None if its usage or its price is unknown, and 0 for an injected fault."""
     if attributes.get(attr.FAULT) not in (None, "latency_jitter"):  # which only delays a real reply
         return 0.0
@@ -74,10 +72,10 @@ def cost_of(
         *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
     )
     values: list[Any] = [*map(attributes.get, names), *(int(attributes.get(name) or 0) for name in counts)]
-    call, book = Call(*values), PriceBook(prices)
+    call, book = Call(*values, service_tier=attributes.get(attr.TIER)), PriceBook(prices)
     if (estimate := book.estimate(call)) is not None:
         return estimate
-    rules = book.rules(call.provider, call.request_model, call.response_model, tier)
+    rules = book.rules(call.provider, call.request_model, call.response_model, call.service_tier)
     rates = rates_at(rules, at_ns, at_ns // 10**9 % DAY_SECONDS, call.input_tokens)
     rare = {kind: int(attributes.get(name) or 0) for kind, name in attr.RARE_COUNTS.items()}
     return rates.cost(call, rare) if rates else None

@@ -1,9 +1,17 @@
 """Unit prices, the calls that they apply to, and the sum for one call."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 DAY_SECONDS = 86400
+STANDARD_TIER = "standard"
+_AS_STANDARD = frozenset({"", "default", "auto", "on_demand", "unspecified"})
+
+
+def tier_named(name: str) -> str:
+    """One spelling for each service tier."""
+    name = name.lower()
+    return STANDARD_TIER if name in _AS_STANDARD else name.removeprefix("on_demand_")  # Vertex AI's
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +26,8 @@ class Call:
     cache_read_tokens: int
     cache_write_tokens: int
     reasoning_tokens: int
+    service_tier: str | None = field(default=None, kw_only=True)
+    """None for the standard one."""
 
     @property
     def model(self) -> str | None:

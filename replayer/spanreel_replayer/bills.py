@@ -23,7 +23,6 @@ class Bill:
         tokens_in = call[attr.INPUT_TOKENS] + call.get(attr.ADDED_TOKENS, 0)
         self._call = without(call, frozenset({attr.FAULT})) | {attr.INPUT_TOKENS: tokens_in}
         self._at_ns, self._prices = at_ns, prices
-        self._premium_tier = tier if (tier := call.get(attr.TIER)) in _PREMIUM_TIERS else None
         self._beyond_the_counts = sum(max(-int(call.get(name, 0)), 0) for name in attr.UNBILLED_COUNTS)
 
     def tokens(self) -> int:
@@ -31,14 +30,14 @@ class Bill:
         return int(counted) + self._beyond_the_counts
 
     def cost_usd(self) -> float | None:
-        cost, call = self._cost_in(self._premium_tier), self._call
+        cost, call = self._cost_in(self._call.get(attr.TIER)), self._call
         charge = call.get(attr.CHARGE, 0) if call.get(attr.PROVIDER) in _CHARGE_IN_USD else 0
         return None if cost is None else max(cost, float(charge))
 
     def _cost_in(self, tier: str | None) -> float | None:
         from spanreel_instrumentation.prices import cost_of
 
-        return cost_of(self._call, self._at_ns, self._prices, tier)
+        return cost_of(self._call | {attr.TIER: tier}, self._at_ns, self._prices)
 
     def left_out(self, *, of_cost: bool) -> str | None:
         reply = self._call.get(attr.RESPONSE_BODY, "")
@@ -47,7 +46,7 @@ class Bill:
             return f"the {turn[1]} tokens"
         if not of_cost:
             return None
-        tier = self._premium_tier or ((found := _PREMIUM.search(reply)) and found[1])
-        if tier and self.cost_usd() == self._cost_in(None):
+        tier = self._call.get(attr.TIER) or ((found := _PREMIUM.search(reply)) and found[1])
+        if tier in _PREMIUM_TIERS and self.cost_usd() == self._cost_in(None):
             return f"the premium for the {tier} tier"
         return "the premium for the advisor" if turn and turn[1] == "advisor_message" else None

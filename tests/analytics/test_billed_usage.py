@@ -5,14 +5,12 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from genai_prices import Usage, calc_price
 
 import spanreel
 from spanreel_analytics.cost import cost_report
 from spanreel_analytics.traces import Traces
 from spanreel_exporter.foreign import normalise
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.dates import parse_time
 from spanreel_instrumentation.prices import cost_of
 from tests.support.spans import llm, span
 
@@ -136,47 +134,3 @@ def test_a_reply_that_openinference_kept_whole_is_priced_like_one_of_spanreels()
     theirs.scope = {"name": "openinference.instrumentation.openai"}
     Path("prices.toml").write_text(PRICES)
     assert cost_of(normalise(theirs).attributes, theirs.start_ns, "prices.toml") == pytest.approx(1028)
-
-
-@pytest.mark.parametrize(
-    ("api", "reply", "tier"),
-    [
-        (CHAT, {**chat()[1], "service_tier": "default"}, None),
-        (CHAT, {**chat()[1], "service_tier": "priority"}, "priority"),
-        (RESPONSES, responses(service_tier="flex")[1], "flex"),
-        (MESSAGES, {"content": [], "usage": {"speed": "fast", "service_tier": "standard"}}, "fast"),
-        (MESSAGES, {"content": [], "usage": {"speed": "standard", "service_tier": "priority"}}, "priority"),
-        (GEMINI, {"usageMetadata": {"serviceTier": "priority"}}, "priority"),
-        (GEMINI, {"usageMetadata": {"trafficType": "ON_DEMAND_PRIORITY"}}, "priority"),
-        (GEMINI, {"usageMetadata": {"trafficType": "ON_DEMAND"}}, None),
-        (("/model/m/converse", {"messages": []}), {"output": {}, "serviceTier": {"type": "flex"}}, "flex"),
-    ],
-)
-def test_a_call_outside_the_standard_tier_names_its_own(api, reply, tier):
-    assert call(api, reply).spans[-1].attributes.get(attr.TIER) == tier
-
-
-@pytest.mark.filterwarnings("error::spanreel.SpanreelWarning")
-@pytest.mark.parametrize(("tier", "times"), [("priority", 2), ("flex", 1)])
-def test_a_budget_counts_a_premium_tier_at_its_price(tier, times):
-    standard = float(calc_price(Usage(input_tokens=8, output_tokens=2), "gpt-5.2").total_price)
-    reply = {**chat()[1], "model": "gpt-5.2", "service_tier": tier}
-    for mode in ("record", "replay"):
-        run = call(CHAT, reply, mode=mode, prices=None, max_cost_usd=1)
-        assert run.report.budget.limits["max_cost_usd"][0] == pytest.approx(standard * times)
-
-
-@pytest.mark.parametrize("day", ["2026-09-01", "2026-10-12", "2026-12-01"])
-@pytest.mark.parametrize("size", [1000, 500_000])
-def test_a_tiers_price_goes_by_the_date_and_the_size(day, size):
-    found = llm("gpt-5.6-sol", (size, 10), day=day)
-    theirs = calc_price(
-        Usage(input_tokens=size, output_tokens=10),
-        "gpt-5.6-sol",
-        provider_id="openai",
-        genai_request_timestamp=parse_time(day),
-        price_context={"service_tier": "priority"},
-    )
-    assert cost_of(found.attributes, found.start_ns, tier="priority") == pytest.approx(
-        float(theirs.total_price)
-    )

@@ -31,7 +31,7 @@ def test_every_report_translates():
 
 def test_batches_are_exact_on_spark():
     for sql in (MODELS, sql_file("views/billed_usage", price_edges="")):
-        assert "STRUCT(provider" in to_spark(sql)[0]
+        assert "STRUCT(service_tier, provider" in to_spark(sql)[0]
     assert to_spark("select 1 as batch") == ["SELECT 1 AS batch"]
 
 

@@ -33,6 +33,10 @@ VARIED = {
     "error_type": "if(i % 70 = 0, '429', NULL)",
     "payloads": "json_object('spanreel.response.text', repeat(md5(i::VARCHAR), 8))",
 }
+WITH_TIERS = VARIED | {
+    "attributes": """json_merge_patch(attributes, json_object(
+        'spanreel.digest', sha256(i::VARCHAR), 'spanreel.usage.tier', if(i % 10 = 0, 'flex', NULL)))"""
+}
 BY_HAND = {
     "cost": """
         SELECT response_model, count(*), sum(input_tokens), sum(output_tokens), sum(cache_read_tokens),
@@ -84,12 +88,12 @@ print(json.dumps([time.process_time() - started[0], time.perf_counter() - starte
 """
 
 
-def make_file(folder, calls):
+def make_file(folder, calls, varied=VARIED):
     path, seed = (
         folder / f"{calls}.duckdb",
         save(folder / "seed.duckdb", [llm(complete=True, status_code=200)]),
     )
-    columns = ", ".join(f"{VARIED.get(column, column)} AS {column}" for column in COLUMNS)
+    columns = ", ".join(f"{varied.get(column, column)} AS {column}" for column in COLUMNS)
     with new_connection() as connection, attached(connection, seed) as table:
         write_table(connection, path, f"SELECT {columns} FROM {table}, range({calls}) AS r (i)", calls * 1000)
     return path
@@ -117,6 +121,13 @@ def main():
                 f"{ours[0] / by_hand[0]:.2f}× (wall {ours[1] / by_hand[1]:.2f}×); "
                 f"{ours[0] / tenth[0]:.1f}× the time of a tenth; peak {ours[2]:.0f} MB"
             )
+        large.unlink()
+        tiered = make_file(Path(folder), 1_000_000, WITH_TIERS)
+        ours, by_hand = (
+            statistics.median(measure(tiered, work)[0] for _ in range(ROUNDS))
+            for work in (COMMANDS["cost"], BY_HAND["cost"])
+        )
+        print(f"cost, with service tiers: {ours * 1000:.0f} ms CPU: {ours / by_hand:.1f}×")
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def test_ctrl_c_while_a_file_opens_leaves_nothing_of_it_for_the_next_read(monkey
     path, old, new = Path("x.duckdb"), call(1), call(2)
     write_spans(path, [old])
     with monkeypatch.context() as patch:
-        patch.setattr("spanreel_exporter.database._check_table", interrupt)
+        patch.setattr("spanreel_exporter.database._checked_mark", interrupt)
         with pytest.raises(KeyboardInterrupt):
             read_spans(path)
     write_spans(path, [new])

@@ -123,6 +123,7 @@ def folder(tmp_path_factory):
     first = [
         *traffic(1, 60, run_length=3),
         *(user, llm(parent=user), llm("mystery"), llm(tokens=None), llm(replayed=True)),
+        *(llm("gpt-5.2", extra={attr.TIER: tier}) for tier in (None, "flex", "priority")),
         *(llm("it's \\ ours", (size, 10), provider=None) for size in (1000, 1001)),
         llm(
             "claude-sonnet-4-5",
@@ -213,7 +214,7 @@ def test_the_cluster_gives_the_rows_of_duckdb(on_cluster, on_duckdb, name):
 
 def test_the_compared_rows_hold_the_hard_cases(on_duckdb):
     calls = json.loads(on_duckdb["llm_calls"].out)
-    assert len(calls) == 144  # each once, and the framework's wrapper not at all
+    assert len(calls) == 147  # each once, and the framework's wrapper not at all
     assert "cashier" in [call["agent"] for call in calls]
     ours = [call["cost_usd"] for call in calls if call["model"] == "it's \\ ours"]
     assert ours == pytest.approx([0.00102, 0.003043])

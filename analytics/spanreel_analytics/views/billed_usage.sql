@@ -3,7 +3,7 @@
 SELECT
     *,
     hash(
-        provider, request_model, response_model, is_free, replayed,
+        service_tier, provider, request_model, response_model, is_free, replayed,
         input_tokens IS NULL AND failed,
         -- Some providers report parts that are larger than their whole. With no usage, the first is NULL.
         input_tokens < coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0),

@@ -8,5 +8,5 @@ SELECT
     CASE WHEN replayed THEN cost_usd ELSE 0 END AS saved_usd,
     cache_saved_usd,
     finish_reasons, tool_names, output_text, status_code, error_type, failed, refused, streamed, complete,
-    replayed, fault, request_hash, source, start_ns, end_ns, attributes, resource, payloads, file
+    replayed, fault, request_hash, source, start_ns, end_ns, attributes, resource, payloads, file, service_tier
 FROM priced_calls

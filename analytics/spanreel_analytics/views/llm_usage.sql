@@ -20,6 +20,6 @@ SELECT
     coalesce(streamed, false) AS streamed,
     complete,
     coalesce(replayed, false) AS replayed,
-    fault, request_hash, source, start_ns, end_ns, attributes, resource, payloads, file
+    fault, request_hash, source, start_ns, end_ns, attributes, resource, payloads, file, service_tier
 FROM counted_spans
 WHERE category = 'llm'

@@ -47,6 +47,7 @@ LEFT JOIN prices AS p
     ON c.provider IS NOT DISTINCT FROM p.provider
     AND c.request_model IS NOT DISTINCT FROM p.request_model
     AND c.response_model IS NOT DISTINCT FROM p.response_model
+    AND c.service_tier IS NOT DISTINCT FROM p.service_tier
     AND c.start_ns >= p.since_ns AND c.start_ns < p.until_ns
     AND c.second_of_day >= p.from_second AND c.second_of_day < p.until_second
     AND c.input_each >= p.from_tokens AND c.input_each < p.until_tokens
@@ -57,3 +58,4 @@ LEFT JOIN estimates AS e
     AND c.provider IS NOT DISTINCT FROM e.provider
     AND c.request_model IS NOT DISTINCT FROM e.request_model
     AND c.response_model IS NOT DISTINCT FROM e.response_model
+    AND c.service_tier IS NOT DISTINCT FROM e.service_tier

@@ -9,6 +9,7 @@ from spanreel_exporter.foreign.values import first_of, parsed_or_text
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.providers import provider_at, provider_named
+from spanreel_instrumentation.rates import STANDARD_TIER, tier_named
 from spanreel_instrumentation.span import Attributes, Span
 
 _KINDS = ("openinference.span.kind", "traceloop.span.kind", attr.OPERATION, "llm.request.type")
@@ -72,6 +73,7 @@ _COUNTS = {
 }  # fmt: skip
 _TOTALS = ("gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens")
 _FINISH_REASONS = (attr.FINISH_REASONS, "anthropic.message.stop_reason", "llm.finish_reason")
+_TIERS = tuple(f"{tool}.response.service_tier" for tool in ("openai", "gen_ai.openai", "gen_ai", "anthropic"))
 _PROVIDERS = (attr.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
 _OTHER_NAMES = {
     "aws": "bedrock", "bedrock_converse": "bedrock", "az.ai.openai": "azure", "vertexai": "vertex",
@@ -131,6 +133,8 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     found |= _with_thoughts(found, first_of(given, _TOTALS), are_unlisted=is_gemini)
     if reasons := parsed_or_text(first_of(given, _FINISH_REASONS)):  # some tools store the list as JSON
         found[attr.FINISH_REASONS] = reasons if isinstance(reasons, list) else [reasons]
+    if (tier := tier_named(str(first_of(given, _TIERS) or ""))) != STANDARD_TIER:
+        found[attr.TIER] = tier
     return found | _streaming(span)
 
 

@@ -69,15 +69,23 @@ def _print_table(report: "CostReport", keys: list[str], as_model: str | None) ->
     print_text()
 
 
+def _first_of(models: list[str]) -> str:
+    return ", ".join(models[:_NAMED_MODELS]) + ", …" * (len(models) > _NAMED_MODELS)
+
+
 def _notes(report: "CostReport") -> Iterator[str]:
     total = report.total
     if not report.rows:
         yield "There are no model calls in these traces and times."
     if unpriced := total["unpriced_calls"]:
         models = [str(model or "unknown model") for _, model, _ in report.unpriced_models]
-        named = ", ".join(models[:_NAMED_MODELS]) + ", …" * (len(models) > _NAMED_MODELS)
         calls = plural(unpriced, "unpriced call")
-        yield f"The total leaves out {calls} ({named}). Add prices with --prices."
+        yield f"The total leaves out {calls} ({_first_of(models)}). Add prices with --prices."
+    if report.unpriced_tiers:
+        yield (
+            f"The standard tier's price stands in for {_first_of(report.unpriced_tiers)}. "
+            "Add a price for the service_tier with --prices."
+        )
     if no_usage := total["no_usage_calls"]:
         yield (
             f"The total leaves out {plural(no_usage, 'call')} with no token counts. An OpenAI chat "

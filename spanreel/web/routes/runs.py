@@ -42,7 +42,7 @@ def runs(visit: Visit) -> Response:
     with visit.state.library.open() as snapshot:
         replays = latest_replays(snapshot)
         listing = list_runs(snapshot, search, {run_id: report.ok for run_id, report in replays.items()})
-        models = sorted({name for _, asked, served in snapshot.models if (name := served or asked)})
+        models = sorted({name for _, asked, served, _ in snapshot.models if (name := served or asked)})
         context = {"listing": listing, "models": {name: name for name in models}, "skipped": snapshot.skipped}
     return visit.page("app/runs", "Runs", search=search, replays=replays, replay_url=replay_url, **context)
 
