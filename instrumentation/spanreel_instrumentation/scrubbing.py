@@ -1,9 +1,11 @@
 """Decides which parts of one value are replaced, given where in a document it stands."""
 
+import base64
 import re
 import string
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 from spanreel_instrumentation import environment, secrets
@@ -161,9 +163,17 @@ class Scrubber:
         return self._credential_edits(text) if _is_named_a_credential(text, path) else self.find(text, path)
 
     def find_in_vault_body(self, text: str, path: Path) -> list[Edit]:
-        """At an endpoint for secrets, a `value` is one."""
+        """At an endpoint for secrets, a `value` is one. Google's and Kubernetes's come in base64."""
+        if path[-2:] == ("payload", "data") or path[-2:-1] == ("data",):
+            with suppress(ValueError):  # not base64, or not text
+                return self._encoded_value_edits(text)
         is_secret = path[-1:] == ("value",) and not text.startswith(("http://", "https://"))
         return self._credential_edits(text) if is_secret else self.find_in_http_body(text, path)
+
+    def _encoded_value_edits(self, encoded: str) -> list[Edit]:
+        value = base64.b64decode(encoded, altchars="-_", validate=True).decode().strip()
+        edits = text_edits(value, self.find_in_vault_body, ("value",))
+        return edits and [(0, len(encoded), base64.b64encode(apply_edits(value, edits).encode()).decode())]
 
     def find_credentials(self, text: str, path: Path) -> list[Edit]:
         return self._edits(text)

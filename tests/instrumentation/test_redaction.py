@@ -299,6 +299,36 @@ def test_a_credential_that_a_service_hands_out(path, reply):
     assert masked(json.loads(scrubbed.body)) == json.loads(expected)
 
 
+@pytest.mark.parametrize(
+    ("path", "holder"),
+    [
+        ("/v1/projects/p/secrets/db/versions/latest:access", lambda data: {"payload": {"data": data}}),
+        ("/api/v1/namespaces/n/secrets", lambda data: {"items": [{"data": {"DB": data}}]}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ("hunter22???>>>\n", "#"),
+        ('{"host": "db", "password": "hunter22"}', '{"host": "db", "password": "#"}'),
+        ("https://shop1.test/\n", "https://shop1.test/\n"),
+    ],
+)
+def test_a_vaults_secret_in_base64_is_scrubbed_inside_it(path, holder, value, stored):
+    def encoded(text):
+        return holder(base64.b64encode(text.encode()).decode())
+
+    redactor, url = Redactor(), f"https://h.test{path}"
+    scrubbed = sent(redactor, encoded(value), url)
+    assert scrubbed == encoded(stored.replace("#", next(iter(redactor.originals), "")))
+    assert sent(Redactor(), scrubbed, url) == scrubbed
+
+
+def test_a_vaults_plain_data_is_not_taken_for_base64():
+    body = {"data": {"type": "user", "name": "shop-db", "id": "12345678", "note": "Zoë", "tag": ""}}
+    assert sent(Redactor(), body, "https://h.test/credentials/1") == body
+
+
 def test_an_address_that_is_called_a_secret_is_one():
     assert masked(sent(Redactor(), {"secret": f"https://h.test/{RANDOM}"}, "https://h.test/a")) == {
         "secret": "#"

@@ -1,5 +1,6 @@
 """Credentials that pass between services are stored nowhere, and the flow still replays."""
 
+import base64
 import json
 import os
 import subprocess
@@ -29,6 +30,17 @@ def test_a_token_from_plain_http_is_scrubbed_and_the_flow_still_replays(chat, wo
         with session:
             assert json.loads(agent()) == {"ok": 1}
     assert "credential0" not in stored_text(workdir)
+
+
+def test_a_key_that_comes_in_base64_is_stored_nowhere_and_the_flow_still_replays(chat, workdir):
+    encoded = base64.b64encode(f"{KEY}\n".encode()).decode()
+    chat.other = lambda request: json_response({"payload": {"data": encoded}})
+    for session in (chat.record(allow_hosts=[]), chat.replay(allow_hosts=[])):
+        with session:
+            reply = httpx.get(f"{chat.url}/v1/projects/p/secrets/model/versions/1:access", verify=False)
+            key = base64.b64decode(reply.json()["payload"]["data"]).decode().strip()
+            chat.ask(client=chat.new_client(api_key=key))
+    assert encoded not in stored_text(workdir)
 
 
 def test_a_key_from_a_vault_is_stored_nowhere_and_the_flow_still_replays(chat, workdir):
