@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_exporter.schema import quote
+from spanreel_instrumentation.attributes import TIER
 from spanreel_instrumentation.dates import parse_time
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 
@@ -100,5 +101,7 @@ def grouped_rows(engine: Engine, sql: str, by: Sequence[str]) -> Rows:
 
 
 def unknown_group(name: str) -> SpanreelError:
+    if name in ("tier", "service_tier"):  # no group of its own, as a user's attribute may have that name
+        return SpanreelError(f"No call has the attribute {name!r}. The provider's tier is {TIER}.")
     hint = did_you_mean(name, GROUPS) or f" Group by an attribute or by {', '.join(GROUPS)}."
     return SpanreelError(f"No call has the attribute {name!r}.{hint}")

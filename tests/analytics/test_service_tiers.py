@@ -148,6 +148,12 @@ def test_another_model_is_priced_in_the_same_tier():
         assert cost_report(traces, as_model="gpt-5.2").total["as_model_usd"] == pytest.approx(1.5 * STANDARD)
 
 
+def test_grouping_by_the_columns_name_points_to_the_attribute(cli):
+    path = save(Path("calls.jsonl"), [in_tier("flex")])
+    assert attr.TIER in cli("cost", path, "--by", "service_tier").err
+    assert "flex" in cli("cost", path, "--by", attr.TIER).out
+
+
 def test_the_report_names_a_tier_that_has_no_price(cli):
     path = save(Path("calls.jsonl"), [in_tier("scale"), in_tier("flex"), in_tier("flex", "mystery")])
     assert "The standard tier's price stands in for gpt-5.2 in scale. " in " ".join(
