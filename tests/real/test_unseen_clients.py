@@ -1,4 +1,4 @@
-"""Model calls that are made outside Python don't go live in replay. The provider is scripted."""
+"""Calls that are made outside Python don't go live in replay. The provider is scripted."""
 
 import pytest
 
@@ -18,6 +18,11 @@ CLIENTS = (
 def test_clients_that_call_from_rust_or_a_program_of_their_own():
     without_program = "--no-binary", "claude-agent-sdk"
     run_tests(venv_with("unseen", *CLIENTS, *without_program, *PYTEST), "tests/real/unseen_app.py")
+
+
+def test_databases_and_http_clients_that_connect_from_compiled_code():
+    clients = "grpcio", "psycopg[binary]", "psycopg2-binary", "curl_cffi", "primp"
+    run_tests(venv_with("compiled", *clients, *PYTEST), "tests/real/compiled_app.py")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ _ADVICE = {
     "/google.cloud.aiplatform.": 'Call vertexai.init(api_transport="rest"), or use the google-genai SDK.',
     "/xai_api.": 'Use the openai SDK with base_url="https://api.x.ai/v1".',
 }
+MODEL_SERVICES = tuple(_ADVICE)
 
 
 @seams.wrap("grpc.aio._channel", "UnaryUnaryMultiCallable.__call__", "UnaryStreamMultiCallable.__call__")

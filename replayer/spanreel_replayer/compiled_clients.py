@@ -1,0 +1,99 @@
+"""Extends the guard to common clients that connect from compiled code, by asking where each is headed."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import partial
+from importlib import import_module
+from itertools import cycle
+from typing import Any
+from urllib.parse import urljoin
+
+from spanreel_instrumentation.patching import Patches
+from spanreel_instrumentation.providers import address_of
+from spanreel_instrumentation.seams.grpc import MODEL_SERVICES
+from spanreel_replayer.guard import check
+
+compiled_clients = Patches()
+_wrap = partial(compiled_clients.wrap, optional=True)
+
+# A model's service is refused with advice of its own, and OTLP never is.
+_LEFT_TO_OTHERS = (*MODEL_SERVICES, "/opentelemetry.proto.")
+_GRPC_ON_THIS_MACHINE = ("unix:", "unix-abstract:", "vsock:")
+_GRPC_RESOLVER = re.compile(r"^(?:[\w+-]+://[^/]*/|dns:|ipv[46]:)")
+_GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
+_CURLOPT_URL = 10002
+_VERBS = ("get", "head", "options", "delete", "post", "put", "patch")
+
+
+def _check_url(url: str, usual_scheme: str) -> None:
+    __tracebackhide__ = True
+    host, port = address_of(url if "://" in url else f"{usual_scheme}://{url}")
+    if host:
+        check(host, port)
+
+
+@_wrap("grpc.aio._channel", *(f"{shape}MultiCallable.__call__" for shape in _GRPC_SHAPES))
+@_wrap(
+    "grpc._channel",
+    *(
+        f"_{shape}MultiCallable.{way}"
+        for shape in (*_GRPC_SHAPES, "SingleThreadedUnaryStream")
+        for way in ("__call__", "with_call", "future")
+    ),
+)
+def _grpc_call(wrapped: Any, stub: Any, args: Any, kwargs: Any) -> Any:
+    """Each call is checked, so a channel from before the session is too."""
+    __tracebackhide__ = True
+    target = os.fsdecode(getattr(stub, "_target", None) or getattr(stub._channel, "target", ""))
+    if not (stub._method.decode().startswith(_LEFT_TO_OTHERS) or target.startswith(_GRPC_ON_THIS_MACHINE)):
+        for address in _GRPC_RESOLVER.sub("", target).split(","):
+            _check_url(address, "https")
+    return wrapped(*args, **kwargs)
+
+
+def _check_postgres(parameters: Mapping[str, Any]) -> None:
+    __tracebackhide__ = True
+    addresses, hosts, ports = (
+        str(parameters.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+        for name in ("hostaddr", "host", "port")
+    )
+    for host, port in zip((addresses or hosts).split(","), cycle(ports.split(","))):
+        if host and not host.startswith(("/", "@")):  # or else it is a Unix socket
+            check(host, int(port) if port.isdecimal() else 5432)
+
+
+@_wrap("psycopg.connection", "conninfo_attempts")
+@_wrap("psycopg.connection_async", "conninfo_attempts_async")
+def _psycopg_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    _check_postgres(args[0])
+    return wrapped(*args, **kwargs)
+
+
+@_wrap("psycopg2", "_connect")
+def _psycopg2_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    _check_postgres(import_module("psycopg2.extensions").parse_dsn(args[0]))
+    return wrapped(*args, **kwargs)
+
+
+@_wrap("curl_cffi.curl", "Curl.setopt")
+def _curl_option(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    given = dict(zip(("option", "value"), args, strict=False)) | kwargs
+    if given.get("option") == _CURLOPT_URL and given.get("value"):
+        _check_url(os.fsdecode(given["value"]), "http")
+    return wrapped(*args, **kwargs)
+
+
+def _primp_request(url_place: int, wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    url = args[url_place] if len(args) > url_place else kwargs.get("url", "")
+    _check_url(urljoin(getattr(client, "base_url", None) or "", str(url)), "http")
+    return wrapped(*args, **kwargs)
+
+
+for _owner in ("", "Client.", "AsyncClient."):
+    _wrap("primp", *(_owner + verb for verb in _VERBS))(partial(_primp_request, 0))
+    _wrap("primp", f"{_owner}request")(partial(_primp_request, 1))

@@ -1,0 +1,166 @@
+"""Clients that connect from compiled code, in a venv of their own. Every server is the test's, on loopback.
+
+With `allow_hosts=[]`, loopback stands for any other host.
+"""
+
+import asyncio
+import socketserver
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import curl_cffi
+import grpc
+import primp
+import psycopg
+import psycopg2
+import pytest
+from psycopg2 import connect as imported_before_the_session
+
+import spanreel
+from tests.support.recording import RECORDING
+
+HOST = "127.0.0.1"
+HUNG_UP = (psycopg.Error, psycopg2.Error, curl_cffi.CurlError, primp.PrimpError)
+
+
+@spanreel.tool
+def anything():
+    return 1
+
+
+def replaying(act, *allowed):
+    with spanreel.session(RECORDING, "record"):
+        anything()
+    with spanreel.session(RECORDING, "replay", allow_hosts=list(allowed)):
+        anything()
+        return asyncio.run(done) if asyncio.iscoroutine(done := act()) else done
+
+
+@pytest.fixture
+def listener():
+    """Counts connections, and hangs up."""
+    with socketserver.TCPServer((HOST, 0), lambda *_: server.seen.append(1)) as server:
+        server.seen, server.port = [], server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+async def with_async_curl(port):
+    async with curl_cffi.AsyncSession() as client:
+        await client.get(f"http://{HOST}:{port}/")
+
+
+async def with_async_primp(port):
+    await primp.AsyncClient().post(f"http://{HOST}:{port}/")
+
+
+def with_variables(port):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PGHOST", HOST)
+        patch.setenv("PGPORT", str(port))
+        psycopg2.connect(dbname="shop")
+
+
+CLIENTS = {
+    "psycopg": lambda port: psycopg.connect(f"postgresql://{HOST}:{port}/shop"),
+    "psycopg, async": lambda port: psycopg.AsyncConnection.connect(host=HOST, port=port),
+    "psycopg2": lambda port: imported_before_the_session(f"host={HOST} port={port}"),
+    "psycopg2, a socket first": lambda port: psycopg2.connect(host=f"{Path.cwd()},{HOST}", port=port),
+    "psycopg2, a tunnel": lambda port: psycopg2.connect(host="db.invalid", hostaddr=HOST, port=port),
+    "psycopg2, variables": with_variables,
+    "curl_cffi": lambda port: curl_cffi.get(f"http://{HOST}:{port}/"),
+    "curl_cffi, async": with_async_curl,
+    "primp": lambda port: primp.Client().request("GET", f"http://{HOST}:{port}/"),
+    "primp, a function": lambda port: primp.get(url=f"http://{HOST}:{port}/"),
+    "primp, a base URL": lambda port: primp.Client(base_url=f"http://{HOST}:{port}").get("/search"),
+    "primp, async": with_async_primp,
+}
+
+
+@pytest.mark.parametrize("name", CLIENTS)
+def test_replay_blocks_a_connection_unless_its_host_is_allowed(name, listener):
+    address = f"{HOST}:{listener.port}"
+    with pytest.raises(spanreel.ReplayMismatch, match=f"connection to {address} was blocked"):
+        replaying(lambda: CLIENTS[name](listener.port))
+    assert not listener.seen
+    with suppress(*HUNG_UP):
+        replaying(lambda: CLIENTS[name](listener.port), address)
+    assert listener.seen
+
+
+def test_a_postgres_socket_is_no_host():
+    with pytest.raises(psycopg2.OperationalError, match=r"\.s\.PGSQL\.5432"):
+        replaying(lambda: psycopg2.connect(host=str(Path.cwd())))
+
+
+@pytest.fixture
+def rpc():
+    class Echo(grpc.GenericRpcHandler):
+        def service(self, details):
+            server.seen.append(details.method)
+            return grpc.stream_stream_rpc_method_handler(lambda asked, _: iter(list(asked)))
+
+    server = grpc.server(ThreadPoolExecutor(2), handlers=[Echo()])
+    server.seen, server.port = [], server.add_insecure_port(f"{HOST}:0")
+    server.add_insecure_port("unix:rpc.sock")
+    server.start()
+    yield server
+    server.stop(None).wait()
+
+
+async def with_async_grpc(target):
+    async with grpc.aio.insecure_channel(target) as channel:
+        return await channel.unary_unary("/shop/Find")(b"hi")
+
+
+class Passing(grpc.UnaryUnaryClientInterceptor):
+    def intercept_unary_unary(self, continuation, details, request):
+        return continuation(details, request)
+
+
+CALLS = {
+    "plain": lambda channel: channel.unary_unary("/shop/Find")(b"hi"),
+    "future": lambda channel: channel.unary_unary("/shop/Find").future(b"hi").result(),
+    "intercepted": lambda channel: grpc.intercept_channel(channel, Passing()).unary_unary("/shop/Find")(
+        b"hi"
+    ),
+    "download": lambda channel: next(channel.unary_stream("/shop/Find")(b"hi")),
+    "upload": lambda channel: channel.stream_unary("/shop/Find")(iter([b"hi"])),
+    "both ways": lambda channel: next(channel.stream_stream("/shop/Find")(iter([b"hi"]))),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_grpc_channel_from_before_the_session_is_blocked(name, rpc):
+    with grpc.insecure_channel(address := f"{HOST}:{rpc.port}") as channel:
+        with pytest.raises(spanreel.ReplayMismatch, match=f"connection to {address} was blocked"):
+            replaying(lambda: CALLS[name](channel))
+        assert not rpc.seen
+        assert replaying(lambda: CALLS[name](channel), address) == b"hi"
+
+
+@pytest.mark.parametrize("resolver", ["", "dns:", "dns:///", "ipv4:"])
+def test_a_grpc_target_is_read_in_each_spelling(resolver, rpc):
+    address = f"{HOST}:{rpc.port}"
+    with pytest.raises(spanreel.ReplayMismatch, match=f"connection to {address} was blocked"):
+        replaying(lambda: with_async_grpc(resolver + address))
+    assert not rpc.seen
+    assert replaying(lambda: with_async_grpc(resolver + address), address) == b"hi"
+
+
+def test_grpc_to_a_unix_socket_and_otlp_pass(rpc):
+    assert replaying(lambda: with_async_grpc("unix:rpc.sock")) == b"hi"
+    with grpc.insecure_channel(f"{HOST}:{rpc.port}") as channel:
+        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+        assert replaying(lambda: export(b"hi")) == b"hi"
+
+
+def test_a_model_call_over_grpc_keeps_its_own_advice(rpc):
+    with grpc.insecure_channel(f"{HOST}:{rpc.port}") as channel:
+        generate = channel.unary_unary("/google.ai.generativelanguage.v1.GenerativeService/GenerateContent")
+        with pytest.raises(spanreel.SpanreelError, match='transport="rest"'):
+            replaying(lambda: generate(b"hi"))
+    assert not rpc.seen
