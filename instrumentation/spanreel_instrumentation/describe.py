@@ -11,8 +11,7 @@ from spanreel_instrumentation.errors import logger
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json, Prompt, Reply
 from spanreel_instrumentation.payloads import exchange_attributes, request_of, response_of
-from spanreel_instrumentation.providers import address_of, provider_name
-from spanreel_instrumentation.rates import STANDARD_TIER, tier_named
+from spanreel_instrumentation.providers import STANDARD_TIER, address_of, provider_name, tier_named
 from spanreel_instrumentation.redaction import Redactor, count_placeholders
 from spanreel_instrumentation.sinks import SCOPE_NAME
 from spanreel_instrumentation.span import Attributes, Span, json_bytes, payload_digest

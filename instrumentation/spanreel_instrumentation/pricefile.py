@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from spanreel_instrumentation.dates import parse_time, to_ns
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.inputs import parse_toml, read_small
-from spanreel_instrumentation.providers import provider_named
-from spanreel_instrumentation.rates import STANDARD_TIER, Rates, Rule, tier_named
+from spanreel_instrumentation.providers import STANDARD_TIER, provider_named, tier_named
+from spanreel_instrumentation.rates import Rates, Rule
 
 
 def _since_ns(value: object) -> int:

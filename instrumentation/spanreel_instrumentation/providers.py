@@ -190,3 +190,13 @@ def provider_name(
     if provider := provider_at(url) or vertex or _provider_of_sdk(user_agent):
         return provider.name
     return dialect.provider if dialect else _provider_of_path(url.partition("?")[0])
+
+
+STANDARD_TIER = "standard"
+_AS_STANDARD = frozenset({"", "default", "auto", "on_demand", "unspecified"})
+
+
+def tier_named(name: str) -> str:
+    """One spelling for each service tier."""
+    name = name.lower()
+    return STANDARD_TIER if name in _AS_STANDARD else name.removeprefix("on_demand_")  # Vertex AI's

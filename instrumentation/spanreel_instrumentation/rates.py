@@ -4,14 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 DAY_SECONDS = 86400
-STANDARD_TIER = "standard"
-_AS_STANDARD = frozenset({"", "default", "auto", "on_demand", "unspecified"})
-
-
-def tier_named(name: str) -> str:
-    """One spelling for each service tier."""
-    name = name.lower()
-    return STANDARD_TIER if name in _AS_STANDARD else name.removeprefix("on_demand_")  # Vertex AI's
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,7 @@ from functools import lru_cache
 from spanreel_exporter.foreign.values import first_of, parsed_or_text
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
-from spanreel_instrumentation.providers import provider_at, provider_named
-from spanreel_instrumentation.rates import STANDARD_TIER, tier_named
+from spanreel_instrumentation.providers import STANDARD_TIER, provider_at, provider_named, tier_named
 from spanreel_instrumentation.span import Attributes, Span
 
 _KINDS = ("openinference.span.kind", "traceloop.span.kind", attr.OPERATION, "llm.request.type")
