@@ -11,9 +11,10 @@ from spanreel_analytics.traces import Traces
 from spanreel_analytics.tree import Node, span_tree
 from spanreel_exporter.files import LOCAL_STORE
 from spanreel_exporter.listing import Source, has_traces
+from spanreel_exporter.mending import mended
 from spanreel_exporter.recordings import find_recording, name_of, recording_path
 from spanreel_exporter.schema import COLUMNS, LINE_COLUMNS, quote, rows_sql
-from spanreel_exporter.tracefile import SPAN_COLUMNS, read_rows, read_spans, span_from_row
+from spanreel_exporter.tracefile import SPAN_COLUMNS, read_mended, read_rows, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
@@ -80,8 +81,9 @@ def is_expired(path: Path, options: Options) -> bool:
 def _outline(path: Path) -> list[Span]:
     """The spans, without reading payloads where the format allows."""
     if path.suffix == ".jsonl":
-        return read_spans(path)
-    return [span_from_row(row, path) for row in read_rows(path, SPAN_COLUMNS.replace("payloads", "NULL"))]
+        return read_mended(path)
+    rows = read_rows(path, SPAN_COLUMNS.replace("payloads", "NULL"))
+    return [mended(span_from_row(row, path)) for row in rows]
 
 
 def _recorded_at(spans: Sequence[Span]) -> datetime | None:
@@ -95,7 +97,7 @@ def _is_old(recorded_at: datetime | None, options: Options) -> bool:
 def load_run(name: str, options: Options, stores: Sequence[Source] = ()) -> list[Span]:
     """A recording by name, path or digest, or else a run in `stores` by a prefix of its id or digest."""
     if not stores and (path := recording_path(name, options)).exists():
-        return read_spans(path)
+        return read_mended(path)
     if re.fullmatch(r"[0-9a-f]{6,64}", spellings(name)[1]):
         usual = [path for path in (options.traces, options.dir, LOCAL_STORE / "unsaved") if has_traces(path)]
         with Traces(stores or usual) as traces:
@@ -105,7 +107,7 @@ def load_run(name: str, options: Options, stores: Sequence[Source] = ()) -> list
         raise SpanreelError(
             f"No run in {', '.join(map(str, stores))} has an id or digest that starts with {name!r}."
         )
-    return read_spans(find_recording(name, options))
+    return read_mended(find_recording(name, options))
 
 
 def run_spans(traces: Traces, prefix: str) -> list[Span]:
@@ -121,7 +123,7 @@ def run_spans(traces: Traces, prefix: str) -> list[Span]:
             f"{len(matches)} runs have an id or digest that starts with {prefix}. Give more of it."
         )
     select = f"SELECT {SPAN_COLUMNS} FROM spans WHERE run_id = ? ORDER BY start_ns"
-    return [span_from_row(row) for match in matches for row in traces.query(select, match)]
+    return [mended(span_from_row(row)) for match in matches for row in traces.query(select, match)]
 
 
 @dataclass
@@ -143,7 +145,7 @@ class Verification:
 
 def verify(path: Path) -> Verification:
     """Computes each call's digest and each run's again. It finds edits, not a forger who updates both."""
-    spans = read_spans(path)
+    spans = read_mended(path)
     result = Verification(run_digest(spans))
     for span in spans:
         stored = span.attributes.get(attr.DIGEST)

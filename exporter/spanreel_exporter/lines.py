@@ -6,10 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from spanreel_exporter.mending import mend_exchange
 from spanreel_exporter.schema import FORMAT_MARK, check_format
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.span import Attributes, Span, json_bytes, to_json
+from spanreel_instrumentation.span import Span, json_bytes
 
 HEADER = FORMAT_MARK.encode() + b"\n"
 SPOOL_SUFFIX = ".spool"
@@ -23,20 +24,6 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("start_ns", "end_ns"), int),
     **dict.fromkeys(("attributes", "resource", "scope"), dict),
     **dict.fromkeys(("events", "links"), list),
-}
-_TEXTS = (
-    attr.DIALECT,
-    attr.URL,
-    attr.REQUEST_BODY,
-    attr.RESPONSE_REASON,
-    attr.TOOL_NAME,
-    attr.TOOL_ARGUMENTS,
-)
-_ITEM_TYPES: dict[str, set[type]] = {
-    attr.REQUEST_HEADERS: {str},
-    attr.RESPONSE_HEADERS: {str},
-    attr.CHUNK_SIZES: {int},
-    attr.CHUNK_TIMES: {int, float},
 }
 
 
@@ -74,20 +61,8 @@ def decode(line: dict[str, Any]) -> Span:
             raise TypeError(f"{name!r:.40} is no field of a span, or has the wrong type")
     span = Span(**line)
     span.attributes.update(payloads or ())
-    mend_types(span.attributes)
+    mend_exchange(span.attributes)
     return span
-
-
-def mend_types(attributes: Attributes) -> Attributes:
-    """Replay relies on these. Any sender can get one wrong, which must not make a whole file unreadable."""
-    for name in _TEXTS:
-        if not isinstance(attributes.get(name, ""), str):
-            attributes[name] = to_json(attributes[name])
-    for name, types in _ITEM_TYPES.items():
-        items = attributes.get(name, [])
-        if not (isinstance(items, list) and types.issuperset(map(type, items))):
-            del attributes[name]
-    return attributes
 
 
 def raw_lines(path: Path) -> Generator[bytes]:

@@ -10,6 +10,7 @@ from typing import Any
 from spanreel_exporter.files import replacing
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, MAX_LINE_BYTES, SPOOL_SUFFIX, decode, encode, read_lines
+from spanreel_exporter.mending import mended
 from spanreel_exporter.schema import LINE_COLUMNS, rows_sql
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.span import Span
@@ -25,6 +26,10 @@ def read_spans(path: Path) -> list[Span]:
         with opening(path):
             return sorted(read_lines(path), key=lambda span: span.start_ns)
     return [span_from_row(row, path) for row in read_rows(path, SPAN_COLUMNS)]
+
+
+def read_mended(path: Path) -> list[Span]:
+    return list(map(mended, read_spans(path)))
 
 
 def read_rows(path: Path, columns: str, where: str = "") -> list[tuple[Any, ...]]:

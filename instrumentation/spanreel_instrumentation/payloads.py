@@ -35,8 +35,8 @@ def exchange_attributes(request: Request, response: Response, for_replay: bool =
 
 def request_of(attributes: Attributes) -> Request:
     return Request(
-        attributes[attr.HTTP_METHOD],
-        attributes[attr.URL],
+        attributes.get(attr.HTTP_METHOD, ""),
+        attributes.get(attr.URL, ""),  # a collector may be set to drop it
         request_headers(attributes),
         body_bytes(attributes.get(attr.REQUEST_BODY, ""), attributes.get(attr.REQUEST_ENCODING)),
     )

@@ -127,7 +127,7 @@ def payload_digest(attributes: Mapping[str, Any]) -> str:
 
 
 def run_digest(spans: Iterable[Span]) -> str:
-    return sum_digests(span.attributes[attr.DIGEST] for span in spans if attr.DIGEST in span.attributes)
+    return sum_digests(str(span.attributes[attr.DIGEST]) for span in spans if attr.DIGEST in span.attributes)
 
 
 def sum_digests(digests: Iterable[str]) -> str:

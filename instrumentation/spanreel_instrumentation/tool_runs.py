@@ -70,7 +70,7 @@ class ToolRun(OpenSpan):
         stored = recorded.get(attr.TOOL_OUTCOME) or recorded[attr.TOOL_RESULT]
         if REDACTED in stored:  # the caller gets the values, and the span keeps their placeholders
             stored = replaced(stored, self.settings.redactor.known_values())
-        if attr.TOOL_OUTCOME in recorded:
+        if recorded.get(attr.TOOL_OUTCOME):
             self.outcome = typed_values.unmarked(json.loads(stored))
         else:  # plain JSON needs no second copy, and other tools' spans have only this
             self.outcome = {"foreign" if attr.SOURCE in recorded else "plain": stored}

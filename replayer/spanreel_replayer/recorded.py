@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from spanreel_exporter.lines import mend_types
+from spanreel_exporter.mending import mend_all, mended
 from spanreel_exporter.pages import Pages, Row
-from spanreel_exporter.tracefile import SPAN_COLUMNS, read_spans, span_from_row
+from spanreel_exporter.tracefile import SPAN_COLUMNS, read_mended, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import Route, llm_route
 from spanreel_instrumentation.describe import as_model_call
@@ -196,7 +196,7 @@ class _InDatabase(Recorded):
         try:
             attributes: Attributes = from_json(plain)
             attributes |= from_json(payloads or "{}")
-            mend_types(attributes)
+            mend_all(attributes)
         except (ValueError, TypeError, AttributeError):
             attributes = self.span.attributes  # which names the damage
         self._take(span_id, parent_span_id, ((end_ns or 0) - (start_ns or 0)) / 1e6, attributes)
@@ -215,7 +215,7 @@ class _InDatabase(Recorded):
 
     def __getattr__(self, name: str) -> Any:
         if name == "span":
-            self.span = span_from_row(self._file.take(self._number, SPAN_COLUMNS))
+            self.span = mended(span_from_row(self._file.take(self._number, SPAN_COLUMNS)))
         elif name in ("attributes", "own_duration_ms"):
             self.parse(self._row or self._file.take(self._number, _REPLAY_COLUMNS))
         elif name in Recorded.__annotations__:
@@ -243,7 +243,7 @@ def _up_to_date(entry: Recorded) -> Recorded:
 def read_recorded(path: Path) -> list[Recorded]:
     is_large = False
     if path.suffix != ".duckdb":
-        entries = list(map(Recorded, read_spans(path)))
+        entries = list(map(Recorded, read_mended(path)))
     else:
         is_large = (file := _Database(path)).size > _LARGE_FILE_BYTES
         entries = file.read_index() if is_large else file.read_whole()

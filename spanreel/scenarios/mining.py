@@ -12,6 +12,7 @@ from spanreel.scenarios.store import find_file, find_runs, is_mountable
 from spanreel_analytics.mining import Mined, Rule, mine, runs_where
 from spanreel_analytics.traces import Traces
 from spanreel_exporter.listing import Source
+from spanreel_exporter.mending import mended
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import Options
 
@@ -52,7 +53,7 @@ def _verdicts(traces: Traces, scenario: Path, options: Options) -> dict[str, boo
     spans = spans_in(
         traces.connection, f"spans JOIN ({_FIRST_FILES}) USING (run_id)", ("first_file", "run_id")
     )
-    runs = (Run(list(each)) for _, each in groupby(spans, lambda span: span.run_id))
+    runs = (Run(list(each)) for _, each in groupby(map(mended, spans), lambda span: span.run_id))
     passed: dict[str, bool] = {}
     for file, of_file in groupby((run for run in runs if run.counts), lambda run: files[run.id]):
         while batch := list(islice(of_file, _RUNS_AT_ONCE)):

@@ -16,9 +16,10 @@ from spanreel.scenarios.runs import Run, runs_in
 from spanreel_exporter.files import make_private, private_folder
 from spanreel_exporter.lines import SPOOL_SUFFIX, encode
 from spanreel_exporter.listing import has_traces
+from spanreel_exporter.mending import mend_all
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.spool import Spool
-from spanreel_exporter.tracefile import SUFFIXES, read_rows, read_spans, write_spans
+from spanreel_exporter.tracefile import SUFFIXES, read_mended, read_rows, write_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
@@ -85,7 +86,7 @@ class ResultFile:
 
 def read_runs(path: Path, where: str = "true") -> list[Run]:
     if path.suffix != ".duckdb":
-        return runs_in(read_spans(path))
+        return runs_in(read_mended(path))
     try:
         return runs_in(map(_span, read_rows(path, _COLUMNS, where)))
     except (ValueError, TypeError) as error:
@@ -98,6 +99,7 @@ def _span(row: tuple[Any, ...]) -> Span:
     attributes = from_json(attributes)
     if payloads:
         attributes |= from_json(payloads)
+    mend_all(attributes)
     return Span(*head, attributes, kind, status, message, [] if events in (None, "[]") else from_json(events))  # type: ignore[call-arg]
 
 

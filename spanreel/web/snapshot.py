@@ -10,6 +10,7 @@ from pathlib import Path
 from spanreel.web.explorer import Waterfall
 from spanreel_analytics.traces import Traces
 from spanreel_exporter.listing import has_traces
+from spanreel_exporter.mending import mended
 from spanreel_exporter.store import spool_folder
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row
 from spanreel_instrumentation.errors import SpanreelError
@@ -46,12 +47,12 @@ class Snapshot(Traces):
         )
         if not rows:
             raise NotFound("There is no such run. Was it recorded again?")
-        return list(map(span_from_row, rows))
+        return [mended(span_from_row(row)) for row in rows]
 
     def with_payloads(self, span: Span) -> Span:
         """Its start lets DuckDB skip most of the store."""
         query = f"SELECT {SPAN_COLUMNS} FROM stored_spans WHERE start_ns = ? AND span_id = ? AND trace_id = ?"
-        return span_from_row(self.query(query, [span.start_ns, span.span_id, span.trace_id])[0])
+        return mended(span_from_row(self.query(query, [span.start_ns, span.span_id, span.trace_id])[0]))
 
     def holds(self, run_id: str) -> bool:
         return bool(self.query("SELECT 1 FROM spans WHERE run_id = ? LIMIT 1", [run_id]))

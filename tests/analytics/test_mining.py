@@ -43,6 +43,13 @@ def asking(id=None, names=("find",), **columns):
     )
 
 
+@pytest.mark.parametrize("nameless", ["", " "])
+def test_no_rule_is_about_a_tool_call_with_no_name(nameless):
+    rules, _ = mined([asking(names=("find", nameless)), tool(nameless, {"item": 1}, at=1)], [asking()])
+    assert of_type("tool_called", rules)
+    assert json.dumps(nameless) not in json.dumps(rules)
+
+
 def answering(*results, at=1):
     """Each result comes after a reply of its own."""
     messages = []

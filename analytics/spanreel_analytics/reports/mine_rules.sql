@@ -1,5 +1,6 @@
 -- Every rule is a bound on a number that each turn has. The bound is the furthest that passing runs go.
-WITH tools AS (SELECT DISTINCT turn, tool FROM mined_calls),
+-- A model may ask for a tool with no name, which no rule can be about.
+WITH tools AS (SELECT DISTINCT turn, tool FROM mined_calls WHERE regexp_matches(tool, '\S')),
 turns AS (
     SELECT
         run_id, turn, failed, cut, answer, start_ns, end_ns,
@@ -14,7 +15,7 @@ turns AS (
 -- Runs mostly repeat a few sequences of calls, so each is measured once.
 sequences AS (SELECT turn, failed, called, count(*) AS runs FROM turns GROUP BY ALL),
 positions AS (
-    SELECT turn, position, min(tool) AS tool FROM mined_calls WHERE NOT failed
+    SELECT turn, position, min(tool) AS tool FROM mined_calls SEMI JOIN tools USING (turn, tool) WHERE NOT failed
     GROUP BY ALL HAVING count(DISTINCT tool) = 1
 ),
 -- The text is NULL where it was not stored.
@@ -42,7 +43,7 @@ arguments AS (
         END AS type
     FROM (
         SELECT *, unnest(json_keys(arguments)) AS name, unnest(json_extract(arguments, '$.*')) AS value
-        FROM mined_calls
+        FROM mined_calls SEMI JOIN tools USING (turn, tool)
     )
 ),
 traits AS (

@@ -17,7 +17,7 @@ from typing import Any
 
 from spanreel_exporter.files import replacing
 from spanreel_exporter.recordings import digest_of, find_recording, name_of
-from spanreel_exporter.tracefile import read_spans
+from spanreel_exporter.tracefile import read_mended
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.redaction import Redactor
@@ -96,7 +96,7 @@ def generate_test(
     flags = flags or {}
     source = find_recording(name, options := load_options(flags=flags))
     command = command_for(source, arguments, flags, f"spanreel generate-test {shlex.quote(name)}")
-    spans = read_spans(source)
+    spans = read_mended(source)
     if not any(span.category in CALL_CATEGORIES for span in spans):
         raise SpanreelError(f"{source} holds no call, so a test of it would check nothing.")
     latest = _latest_plain_replay(source)

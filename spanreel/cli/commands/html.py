@@ -83,13 +83,13 @@ def _trace_page(
     from spanreel.web import export
     from spanreel_analytics.library import load_run
     from spanreel_exporter.recordings import recording_path
-    from spanreel_exporter.tracefile import read_spans
+    from spanreel_exporter.tracefile import read_mended
 
     is_recording = sources or (
         not subject.endswith(SCENARIO_SUFFIXES) and recording_path(subject, options).exists()
     )
     path = recording_path(subject, options) if is_recording else store.find_file(subject, options)
-    spans = read_spans(path) if path and not sources else load_run(subject, options, sources)
+    spans = read_mended(path) if path and not sources else load_run(subject, options, sources)
     if path and not sources and any(SCENARIO in span.attributes for span in spans):
         result = store.read_result(path, options)
         return export.scenario_page([result], show_payloads), result.ok

@@ -13,7 +13,7 @@ from spanreel.web.snapshot import NotFound
 from spanreel.web.visit import Routes, Visit, see
 from spanreel_analytics.comparison import compare_runs
 from spanreel_analytics.texts import payload_texts
-from spanreel_exporter.tracefile import read_spans
+from spanreel_exporter.tracefile import read_mended
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.providers import PROVIDERS
@@ -69,7 +69,7 @@ def result(visit: Visit) -> Response:
     found = {each.id: each for each in experiments.saved(stored.recording)}.get(visit.named("id"))
     if found is None:
         raise NotFound("There is no such experiment.")
-    fork = read_spans(found.result) if found.result and found.result.is_file() else []
+    fork = read_mended(found.result) if found.result and found.result.is_file() else []
     diff = compare_runs(run_spans(visit), fork, load_options().prices) if fork else None
     with visit.state.library.open() as snapshot:
         fork_id = fork[0].run_id if fork and snapshot.holds(fork[0].run_id) else None
