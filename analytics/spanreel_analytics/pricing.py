@@ -26,16 +26,20 @@ ESTIMATE_COLUMNS = {**_MODEL_COLUMNS, **dict.fromkeys(_COUNTS, "BIGINT"), "cost_
 def price_tables(
     query: Callable[[str], Rows], book: PriceBook, models: Sequence[Model], instead: Model | None = None
 ) -> dict[str, str]:
-    """Queries for `prices`, `estimates` and `billed_usage`. `instead` replaces a model, but not its tier."""
-    rules = {model: book.rules(*(instead or model)[:3], model[3]) for model in models}
-    prices = [(*model, *row) for model in models for row in _disjoint(rules[model])]
+    """The query for each table that pricing reads. `instead` replaces a model, but not its tier."""
+    listed = [
+        *models,
+        *((*model[:3], None) for model in models if model[3]),
+    ]  # `prices` has the standard tier
+    rules = {model: book.rules(*(instead or model)[:3], model[3]) for model in listed}
+    prices = [(*model, *row) for model in rules for row in _disjoint(rules[model])]
     edges: tuple[str, ...] = _COUNTS if book.estimator else ()
     edges += _edges([rule for each in rules.values() for rule in each])
     estimates = [_estimates(query, book, model, instead) for model in models if book.estimator]
     none = values_sql(ESTIMATE_COLUMNS, [])
     return {
-        "prices": values_sql(PRICE_COLUMNS, prices),
-        "estimates": "\nUNION ALL\n".join([none, *filter(None, estimates)]),
+        "tier_prices": values_sql(PRICE_COLUMNS, prices),
+        "tier_estimates": "\nUNION ALL\n".join([none, *filter(None, estimates)]),
         "billed_usage": sql_file("views/billed_usage", price_edges="".join(f", {edge}" for edge in edges)),
     }
 

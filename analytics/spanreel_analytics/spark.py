@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from spanreel_analytics.pricing import price_tables, priced_sql, values_sql
 from spanreel_analytics.rows import Model, Rows, sql_file
-from spanreel_analytics.traces import MODELS, QueryError, base_views
+from spanreel_analytics.traces import HELPER_VIEWS, MODELS, QueryError, base_views
 from spanreel_analytics.translation import to_spark
 from spanreel_exporter.database import new_connection
 from spanreel_exporter.lake import is_lake, lake_sql, open_lake, tier_sql_for
@@ -79,7 +79,7 @@ class SparkTraces:
         for name, sql in price_tables(self.query, self.book, self.models).items():
             self._define(name, sql)
         self._define("priced_calls", priced_sql())
-        for name in ("failed_runs", *VIEWS):
+        for name in (*HELPER_VIEWS, *VIEWS):
             self._define(name, sql_file(f"views/{name}"))
 
     def _allow_large_recursion(self) -> None:

@@ -24,6 +24,7 @@ from spanreel_instrumentation.span import Span
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 VIEWS = ("llm_calls", "tool_calls", "http_calls", "messages", "runs", "evaluations")
+HELPER_VIEWS = ("failed_runs", "prices", "estimates")
 MODELS = """SELECT first(provider), first(request_model), first(response_model), first(service_tier)
 FROM (
     SELECT provider, request_model, response_model, service_tier,
@@ -79,7 +80,7 @@ class Traces:
         self._define_prices()
         if views:
             self._define("priced_calls", priced_sql())
-            self._define_views("failed_runs", *views)
+            self._define_views(*HELPER_VIEWS, *views)
 
     def _define(self, name: str, sql: str, kind: str = "VIEW") -> None:
         self._statements[name] = f"CREATE OR REPLACE {kind} {name} AS\n{sql}"

@@ -143,6 +143,15 @@ def test_an_estimator_is_told_the_tier():
     assert costs(path, prices=estimate) == pytest.approx({"flex": 7, None: STANDARD})
 
 
+@pytest.mark.parametrize("table", ["prices", "estimates"])
+def test_saved_sql_that_joins_on_the_model_alone_counts_each_call_once(table):
+    path = save(Path("calls.jsonl"), [*map(in_tier, TIMES), in_tier("flex", "gpt-4o")])
+    joined = f"llm_usage JOIN {table} USING (provider, request_model, response_model)"
+    applies = "start_ns >= since_ns AND start_ns < until_ns" if table == "prices" else "true"
+    with Traces([path], prices=lambda call: 1) as traces:
+        assert traces.query(f"SELECT count(*) FROM {joined} WHERE {applies}") == [(4,)]
+
+
 def test_another_model_is_priced_in_the_same_tier():
     with Traces([save(Path("calls.jsonl"), [in_tier("flex", "o3"), in_tier(None, "o3")])]) as traces:
         assert cost_report(traces, as_model="gpt-5.2").total["as_model_usd"] == pytest.approx(1.5 * STANDARD)

@@ -158,6 +158,7 @@ def test_dashboards_show_the_reports_figures_and_a_planted_drift(tab, cli):
         *traffic(1, 80, day="2026-12-01"),
         *traffic(2, 80, growth=2, day="2026-12-09"),
         llm("homemade:7b"),
+        llm(extra={"spanreel.usage.tier": "scale"}),
     ]
     save(STORE, spans)
     [spent] = json.loads(cli("sql", "SELECT sum(cost_usd) AS usd FROM llm_calls", "--format", "json").out)
@@ -166,6 +167,7 @@ def test_dashboards_show_the_reports_figures_and_a_planted_drift(tab, cli):
         f"Spent ${spent['usd']:.2f}"[:10] in cost.text
         and "No price is known for 1 call to homemade:7b" in cost.text
     )
+    assert "price stands in for gpt-4o in scale" in cost.text
     assert "Dec 0" in cost.text and "currentColor" in cost.html
     assert tab.get("/dashboards/latency", by="provider").find("figure")
     assert re.search(r"input tokens [^a-z]* higher", tab.get("/dashboards/drift").text)

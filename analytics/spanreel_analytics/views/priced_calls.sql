@@ -1,6 +1,6 @@
 -- Each row with its price. A row is one call, or the sums of `calls` calls of one batch.
--- `prices` has USD for a million tokens, in rows that never overlap, and `*_extra` is USD on top for
--- one of a `*_count`. `estimates` has what a Python estimator answered, if there is one.
+-- `tier_prices` has USD for a million tokens, in rows that never overlap, and `*_extra` is USD on top for
+-- one of a `*_count`. `tier_estimates` has what a Python estimator answered, if there is one.
 SELECT
     c.*,
     CASE WHEN c.is_free THEN 0 ELSE coalesce(
@@ -43,7 +43,7 @@ FROM (
         start_ns // 1000000000 % 86400 AS second_of_day
     FROM $usage
 ) AS c
-LEFT JOIN prices AS p
+LEFT JOIN tier_prices AS p
     ON c.provider IS NOT DISTINCT FROM p.provider
     AND c.request_model IS NOT DISTINCT FROM p.request_model
     AND c.response_model IS NOT DISTINCT FROM p.response_model
@@ -51,7 +51,7 @@ LEFT JOIN prices AS p
     AND c.start_ns >= p.since_ns AND c.start_ns < p.until_ns
     AND c.second_of_day >= p.from_second AND c.second_of_day < p.until_second
     AND c.input_each >= p.from_tokens AND c.input_each < p.until_tokens
-LEFT JOIN estimates AS e
+LEFT JOIN tier_estimates AS e
     ON c.input_each = e.input_tokens AND c.output_count // c.calls = e.output_tokens
     AND c.read_count // c.calls = e.cache_read_tokens AND c.write_count // c.calls = e.cache_write_tokens
     AND c.reasoning_count // c.calls = e.reasoning_tokens
