@@ -164,11 +164,12 @@ class Scrubber:
 
     def find_in_vault_body(self, text: str, path: Path) -> list[Edit]:
         """At an endpoint for secrets, a `value` is one. Google's and Kubernetes's come in base64."""
-        if path[-2:] == ("payload", "data") or path[-2:-1] == ("data",):
+        is_secret = path[-1:] == ("value",) and not text.startswith(("http://", "https://"))
+        edits = self._credential_edits(text) if is_secret else self.find_in_http_body(text, path)
+        if not edits and (path[-2:] == ("payload", "data") or path[-2:-1] == ("data",)):
             with suppress(ValueError):  # not base64, or not text
                 return self._encoded_value_edits(text)
-        is_secret = path[-1:] == ("value",) and not text.startswith(("http://", "https://"))
-        return self._credential_edits(text) if is_secret else self.find_in_http_body(text, path)
+        return edits
 
     def _encoded_value_edits(self, encoded: str) -> list[Edit]:
         value = base64.b64decode(encoded, altchars="-_", validate=True).decode().strip()

@@ -324,6 +324,13 @@ def test_a_vaults_secret_in_base64_is_scrubbed_inside_it(path, holder, value, st
     assert sent(Redactor(), scrubbed, url) == scrubbed
 
 
+@pytest.mark.parametrize("value", [b'{"d": "hunter22"}', b"https://h.test/hunter22"])
+@pytest.mark.parametrize("name", ["client_secret", "ssn"])
+def test_a_field_that_is_named_a_secret_goes_whole_whatever_its_base64_holds(name, value):
+    body = {"data": {name: base64.b64encode(value).decode()}}
+    assert masked(sent(Redactor(keys=["ssn"]), body, "https://h.test/secrets/db")) == {"data": {name: "#"}}
+
+
 def test_a_vaults_plain_data_is_not_taken_for_base64():
     body = {"data": {"type": "user", "name": "shop-db", "id": "12345678", "note": "Zoë", "tag": ""}}
     assert sent(Redactor(), body, "https://h.test/credentials/1") == body
