@@ -11,14 +11,13 @@ from urllib.parse import urljoin
 
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import address_of
-from spanreel_instrumentation.seams.grpc import MODEL_SERVICES
+from spanreel_instrumentation.seams.grpc import refuse_a_model_call
 from spanreel_replayer.guard import check
 
 compiled_clients = Patches()
 _wrap = partial(compiled_clients.wrap, optional=True)
 
-# A model's service is refused with advice of its own, and OTLP never is.
-_LEFT_TO_OTHERS = (*MODEL_SERVICES, "/opentelemetry.proto.")
+_OTLP = "/opentelemetry.proto."
 _GRPC_ON_THIS_MACHINE = ("unix:", "unix-abstract:", "vsock:")
 _GRPC_RESOLVER = re.compile(r"^(?:[\w+-]+://[^/]*/|dns:|ipv[46]:)")
 _GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
@@ -45,8 +44,9 @@ def _check_url(url: str, usual_scheme: str) -> None:
 def _grpc_call(wrapped: Any, stub: Any, args: Any, kwargs: Any) -> Any:
     """Each call is checked, so a channel from before the session is too."""
     __tracebackhide__ = True
+    refuse_a_model_call(method := stub._method.decode())  # which has better advice than the guard
     target = os.fsdecode(getattr(stub, "_target", None) or getattr(stub._channel, "target", ""))
-    if not (stub._method.decode().startswith(_LEFT_TO_OTHERS) or target.startswith(_GRPC_ON_THIS_MACHINE)):
+    if not (method.startswith(_OTLP) or target.startswith(_GRPC_ON_THIS_MACHINE)):
         for address in _GRPC_RESOLVER.sub("", target).split(","):
             _check_url(address, "https")
     return wrapped(*args, **kwargs)

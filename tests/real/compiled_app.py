@@ -163,4 +163,8 @@ def test_a_model_call_over_grpc_keeps_its_own_advice(rpc):
         generate = channel.unary_unary("/google.ai.generativelanguage.v1.GenerativeService/GenerateContent")
         with pytest.raises(spanreel.SpanreelError, match='transport="rest"'):
             replaying(lambda: generate(b"hi"))
+        live = channel.stream_stream("/google.ai.generativelanguage.v1.GenerativeService/BidiGenerateContent")
+        for call in (lambda: generate.future(b"hi").result(), lambda: next(live(iter([b"hi"])))):
+            with pytest.raises(spanreel.SpanreelError, match='transport="rest"'):
+                replaying(call)
     assert not rpc.seen

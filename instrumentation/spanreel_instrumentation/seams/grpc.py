@@ -12,7 +12,14 @@ _ADVICE = {
     "/google.cloud.aiplatform.": 'Call vertexai.init(api_transport="rest"), or use the google-genai SDK.',
     "/xai_api.": 'Use the openai SDK with base_url="https://api.x.ai/v1".',
 }
-MODEL_SERVICES = tuple(_ADVICE)
+
+
+def refuse_a_model_call(method: str) -> None:
+    __tracebackhide__ = True
+    for service, advice in _ADVICE.items():
+        if method.startswith(service) and (session := hooks.current_session()):
+            problem = f"{method.rpartition('/')[2]} was not sent: gRPC can't be recorded or replayed."
+            raise session.halt(SpanreelError(f"{problem} {advice}"))
 
 
 @seams.wrap("grpc.aio._channel", "UnaryUnaryMultiCallable.__call__", "UnaryStreamMultiCallable.__call__")
@@ -23,9 +30,5 @@ MODEL_SERVICES = tuple(_ADVICE)
 )
 def _call(wrapped: Any, stub: Any, args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    method = stub._method.decode()
-    for service, advice in _ADVICE.items():
-        if method.startswith(service) and (session := hooks.current_session()):
-            problem = f"{method.rpartition('/')[2]} was not sent: gRPC can't be recorded or replayed."
-            raise session.halt(SpanreelError(f"{problem} {advice}"))
+    refuse_a_model_call(stub._method.decode())
     return wrapped(*args, **kwargs)
