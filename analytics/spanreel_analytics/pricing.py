@@ -27,11 +27,8 @@ def price_tables(
     query: Callable[[str], Rows], book: PriceBook, models: Sequence[Model], instead: Model | None = None
 ) -> dict[str, str]:
     """The query for each table that pricing reads. `instead` replaces a model, but not its tier."""
-    listed = [
-        *models,
-        *((*model[:3], None) for model in models if model[3]),
-    ]  # `prices` has the standard tier
-    rules = {model: book.rules(*(instead or model)[:3], model[3]) for model in listed}
+    in_standard = [(*model[:3], None) for model in models if model[3]]  # for the view `prices`
+    rules = {model: book.rules(*(instead or model)[:3], model[3]) for model in (*models, *in_standard)}
     prices = [(*model, *row) for model in rules for row in _disjoint(rules[model])]
     edges: tuple[str, ...] = _COUNTS if book.estimator else ()
     edges += _edges([rule for each in rules.values() for rule in each])

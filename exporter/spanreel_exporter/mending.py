@@ -24,7 +24,7 @@ _OF_COLUMN: Types = {
     "BIGINT": {int},
     "DOUBLE": _NUMBER,
 }
-_REQUEST_TEXTS = (
+_EXCHANGE_TEXTS = (
     *(attr.DIALECT, attr.URL, attr.REQUEST_BODY),
     *(attr.RESPONSE_REASON, attr.TOOL_NAME, attr.TOOL_ARGUMENTS),
 )
@@ -72,10 +72,14 @@ def _converted(value: Any, types: set[type]) -> Any:
     return None
 
 
-mend_exchange = _Mender(dict.fromkeys(_REQUEST_TEXTS, _TEXT), _EXCHANGE_ITEMS)
+mend_exchange = _Mender(dict.fromkeys(_EXCHANGE_TEXTS, _TEXT), _EXCHANGE_ITEMS)
 """Every span gets this as it is read."""
 mend_all = _Mender(
-    {**_COLUMN_TYPES, **dict.fromkeys(_REQUEST_TEXTS + _OTHER_TEXTS, _TEXT), attr.RECORDED_DURATION: _NUMBER},
+    {
+        **_COLUMN_TYPES,
+        **dict.fromkeys(_EXCHANGE_TEXTS + _OTHER_TEXTS, _TEXT),
+        attr.RECORDED_DURATION: _NUMBER,
+    },
     {**_EXCHANGE_ITEMS, attr.TOOL_NAMES: _TEXT},
 )
 
