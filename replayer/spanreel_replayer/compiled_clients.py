@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 from spanreel_instrumentation.patching import Patches
 from spanreel_instrumentation.providers import address_of
-from spanreel_instrumentation.seams.grpc import refuse_a_model_call
+from spanreel_instrumentation.seams.grpc import refuse_a_model_call, wrap_calls
 from spanreel_replayer.guard import check
 
 compiled_clients = Patches()
@@ -20,7 +20,6 @@ _wrap = partial(compiled_clients.wrap, optional=True)
 _OTLP = "/opentelemetry.proto."
 _GRPC_ON_THIS_MACHINE = ("unix:", "unix-abstract:", "vsock:")
 _GRPC_RESOLVER = re.compile(r"^(?:[\w+-]+://[^/]*/|dns:|ipv[46]:)")
-_GRPC_SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 _CURLOPT_URL = 10002
 _VERBS = ("get", "head", "options", "delete", "post", "put", "patch")
 
@@ -32,15 +31,7 @@ def _check_url(url: str, usual_scheme: str) -> None:
         check(host, port)
 
 
-@_wrap("grpc.aio._channel", *(f"{shape}MultiCallable.__call__" for shape in _GRPC_SHAPES))
-@_wrap(
-    "grpc._channel",
-    *(
-        f"_{shape}MultiCallable.{way}"
-        for shape in (*_GRPC_SHAPES, "SingleThreadedUnaryStream")
-        for way in ("__call__", "with_call", "future")
-    ),
-)
+@partial(wrap_calls, compiled_clients)
 def _grpc_call(wrapped: Any, stub: Any, args: Any, kwargs: Any) -> Any:
     """Each call is checked, so a channel from before the session is too."""
     __tracebackhide__ = True

@@ -158,13 +158,21 @@ def test_grpc_to_a_unix_socket_and_otlp_pass(rpc):
         assert replaying(lambda: export(b"hi")) == b"hi"
 
 
-def test_a_model_call_over_grpc_keeps_its_own_advice(rpc):
+def recording(act):
+    with spanreel.session(RECORDING, "record"):
+        return act()
+
+
+@pytest.mark.parametrize("in_a_session", [recording, replaying])
+def test_a_model_call_over_grpc_is_refused_with_advice(in_a_session, rpc):
     with grpc.insecure_channel(f"{HOST}:{rpc.port}") as channel:
         generate = channel.unary_unary("/google.ai.generativelanguage.v1.GenerativeService/GenerateContent")
-        with pytest.raises(spanreel.SpanreelError, match='transport="rest"'):
-            replaying(lambda: generate(b"hi"))
         live = channel.stream_stream("/google.ai.generativelanguage.v1.GenerativeService/BidiGenerateContent")
-        for call in (lambda: generate.future(b"hi").result(), lambda: next(live(iter([b"hi"])))):
+        for call in (
+            lambda: generate(b"hi"),
+            lambda: generate.future(b"hi").result(),
+            lambda: next(live(iter([b"hi"]))),
+        ):
             with pytest.raises(spanreel.SpanreelError, match='transport="rest"'):
-                replaying(call)
+                in_a_session(call)
     assert not rpc.seen
