@@ -20,6 +20,7 @@ from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.unread_calls import hides_a_reply
+from spanreel_instrumentation.wording import plural
 
 if TYPE_CHECKING:
     from spanreel_replayer.session import Session
@@ -34,6 +35,19 @@ def all_expectations(checks: Checks) -> Iterator[Base]:
     yield from checks.expectations
 
 
+def reads_payloads(checks: Checks) -> bool:
+    return any(each.type not in ("latency_under", "sql") for each in all_expectations(checks))
+
+
+def lack_of_payloads(run_ids: Sequence[str]) -> str:
+    first, *others = run_ids
+    more = f" The same goes for {plural(len(others), 'other run')}." if others else ""
+    return (
+        f"These expectations read a run's payloads, and run {first} was stored without them, "
+        f"or they were cut.{more}"
+    )
+
+
 class Checker:
     def __init__(self, checks: Checks, options: Options, ask: AskJudge, runs: Sequence[Run] = ()) -> None:
         """Giving the `runs` ahead lets SQL load them all at once."""
@@ -44,9 +58,7 @@ class Checker:
         steps = checks.steps if isinstance(checks, Scenario) else []
         self._of_steps = [self._labelled(step.expectations) for step in steps]
         self._of_whole = self._labelled(checks.expectations)
-        self._reads_payloads = any(
-            each.type not in ("latency_under", "sql") for each in all_expectations(checks)
-        )
+        self._reads_payloads = reads_payloads(checks)
         has_own_tools = not isinstance(checks, Scenario) or bool(checks.agent.entrypoint)
         self._naming_tools = [each for each in all_expectations(checks) if has_own_tools and each.tools]
         self._queries = [each.query for each in all_expectations(checks) if isinstance(each, Sql)]
@@ -65,10 +77,7 @@ class Checker:
     def check(self, run: Run) -> RunResult:
         """A step that the run never finished is not evaluated."""
         if self._reads_payloads and run.lacks_payloads:
-            raise SpanreelError(
-                f"These expectations read a run's payloads, and run {run.id} was stored without them, "
-                "or they were cut."
-            )
+            raise SpanreelError(lack_of_payloads([run.id]))
         if self.redactor.originals:
             run = Run(run.spans, {**self.redactor.originals, **run.originals})
         self._warn_of_typos(run)

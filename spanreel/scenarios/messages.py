@@ -10,7 +10,8 @@ def are_messages(value: Json) -> bool:
     """Another tool's may be cut, or in any shape."""
     with suppress(TypeError, KeyError):
         return isinstance(value, list) and all(
-            part["type"] != "tool_call" or part["name"] is not None
+            (part["type"] != "tool_call" or isinstance(part["name"], str))
+            and not isinstance(part.get("id"), list | dict)
             for each in value
             for part in each["parts"]
         )

@@ -32,21 +32,23 @@ def sources_for(traces: Sequence[str], options: Options) -> list[Source]:
 def mine_sources(
     sources: Sequence[Source], options: Options, failing: str | None, scenario: Path | None, alpha: float
 ) -> tuple[Mined, list[str]]:
-    """Also returns why any file was skipped."""
+    """Also returns why any file or run was skipped."""
     if scenario and failing:
         raise SpanreelError("Give --scenario or --failing, not both.")
     with Traces(sources, prices=options.prices, priced="usd" in (failing or "")) as traces:
         run_ids, failed_ids = None, runs_where(traces, failing) if failing else None
+        left_out: list[str] = []
         if scenario:
-            passed = _verdicts(traces, scenario, options)
+            passed, left_out = _verdicts(traces, scenario, options)
             run_ids, failed_ids = list(passed), [run_id for run_id in passed if not passed[run_id]]
         mined = mine(traces, failed_ids=failed_ids, run_ids=run_ids, alpha=alpha)
-        return mined, [skipped.reason for skipped in traces.skipped]
+        return mined, [skipped.reason for skipped in traces.skipped] + left_out
 
 
-def _verdicts(traces: Traces, scenario: Path, options: Options) -> dict[str, bool]:
-    """Whether each run passes. One may lie in several files of a store, and is judged whole."""
-    from spanreel.scenarios.stored import Stored  # slow to load, and most mining needs none of it
+def _verdicts(traces: Traces, scenario: Path, options: Options) -> tuple[dict[str, bool], list[str]]:
+    """Whether each run passes, and why any is left out. One may lie in several files, and is judged whole."""
+    from spanreel.scenarios.checking import lack_of_payloads  # slow to load, and most mining needs none of it
+    from spanreel.scenarios.stored import Stored
     from spanreel_exporter.exporting import spans_in
 
     files: dict[str, str] = dict(traces.query(_FIRST_FILES))
@@ -54,12 +56,16 @@ def _verdicts(traces: Traces, scenario: Path, options: Options) -> dict[str, boo
         traces.connection, f"spans JOIN ({_FIRST_FILES}) USING (run_id)", ("first_file", "run_id")
     )
     runs = (Run(list(each)) for _, each in groupby(map(mended, spans), lambda span: span.run_id))
-    passed: dict[str, bool] = {}
+    passed, unreadable = dict[str, bool](), list[str]()
     for file, of_file in groupby((run for run in runs if run.counts), lambda run: files[run.id]):
         while batch := list(islice(of_file, _RUNS_AT_ONCE)):
-            results = Stored(batch, Path(file), scenario, options).check().runs
-            passed |= {result.run.id: result.passed for result in results}
-    return passed
+            stored = Stored(batch, Path(file), scenario, options)
+            unreadable += stored.leave_out_unreadable()
+            if stored.runs:
+                passed |= {result.run.id: result.passed for result in stored.check().runs}
+    if unreadable and not passed:
+        raise SpanreelError(lack_of_payloads(unreadable))
+    return passed, [lack_of_payloads(unreadable)] if unreadable else []
 
 
 def report_of(mined: Mined, top: int) -> dict[str, Any]:

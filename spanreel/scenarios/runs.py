@@ -147,7 +147,7 @@ class Run:
 
         return f"it ended with {ending}" if (ending := ending_of(self.spans)).failed else None
 
-    @property
+    @cached_property
     def lacks_payloads(self) -> bool:
         """Also if a length limit cut a reply, which would then seem to hold no text and ask for no tool."""
         answered = (span for span in self.chat_calls if span.status != "error")

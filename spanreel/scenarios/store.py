@@ -1,7 +1,6 @@
 """Scenario runs in the trace store. Each command writes one ordinary trace file, which is never changed."""
 
 import re
-import shlex
 import threading
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from spanreel.scenarios.runs import Run, runs_in
 from spanreel_exporter.files import make_private, private_folder
 from spanreel_exporter.lines import SPOOL_SUFFIX, encode
 from spanreel_exporter.listing import has_traces
-from spanreel_exporter.mending import mend_all
+from spanreel_exporter.mending import mend_all, mended
 from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.spool import Spool
 from spanreel_exporter.tracefile import SUFFIXES, read_mended, read_rows, write_spans
@@ -143,7 +142,7 @@ def is_mountable(trace: str) -> bool:
 
 
 def find_runs(trace: str | None, options: Options) -> tuple[list[Run], Path]:
-    """`trace` is what `find_file` takes, or the start of a run's digest or id."""
+    """`trace` is what `find_file` takes, the start of a run's digest or id, or a folder, glob or lake."""
     if path := find_file(trace, options):
         if not (runs := read_runs(path)):
             raise TraceFileError(f"{path} holds no runs.")
@@ -156,10 +155,10 @@ def find_runs(trace: str | None, options: Options) -> tuple[list[Run], Path]:
         if (path := recording_path(trace, options)).is_file():
             return read_runs(path), path
     if is_mountable(trace):
-        raise SpanreelError(
-            "This takes one file of runs. To make one of a folder, glob or lake, run: "
-            f"spanreel export {shlex.quote(trace)} -o runs.duckdb"
-        )
+        from spanreel_exporter.exporting import mounted, spans_in  # slow to load
+
+        with mounted([trace]) as connection:
+            return runs_in(map(mended, spans_in(connection))), Path(trace)
     names = [path.stem.rpartition("-")[0] for path in result_files(options)]
     raise SpanreelError(
         f"{trace!r} is no trace file, stored scenario, recording or digest.{did_you_mean(trace, names)}"

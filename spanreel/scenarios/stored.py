@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from spanreel.scenarios import SCENARIO_SUFFIXES
 from spanreel.scenarios import runs as marks
-from spanreel.scenarios.checking import Checker
+from spanreel.scenarios.checking import Checker, reads_payloads
 from spanreel.scenarios.files import load_checks
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import ScenarioResult
@@ -28,7 +28,7 @@ _NOT_INPUTS = {"name", "base_url", "api_key_env", "timeout", "max_turns"}
 
 
 class Stored:
-    """The runs of one trace file, with the scenario file as it is now."""
+    """Stored runs, with the scenario file as it is now."""
 
     @classmethod
     def of(cls, trace: str | None, scenario_path: Path | None, options: Options) -> "Stored":
@@ -39,6 +39,7 @@ class Stored:
 
     def __init__(self, found: list[Run], path: Path, scenario_path: Path | None, options: Options) -> None:
         self.path, self.options, self._found = path, options, found
+        self._file = path if path.is_file() else None  # or else a folder, a glob or a lake
         self.runs = [run for run in found if run.counts]
         if not self.runs:
             raise SpanreelError(f"{self.path} holds no finished run of an agent, a model or a tool.")
@@ -108,10 +109,18 @@ class Stored:
         given = self.original.overrides if self.original else {}
         return {name: value for name, value in given.items() if self.is_own or name == "model"}
 
+    def leave_out_unreadable(self) -> list[str]:
+        """Returns the ids of the runs that lack the payloads which the expectations read."""
+        if not reads_payloads(self.checks()):
+            return []
+        unreadable = {run.id: run for run in self.runs if run.lacks_payloads}
+        self.runs = [run for run in self.runs if run.id not in unreadable]
+        return list(unreadable)
+
     def check(self, checks: Checks | None = None, runs: Sequence[Run] = ()) -> ScenarioResult:
         """Only a judge's new question needs a model. Its verdict is kept for the next time."""
         checks, runs = checks or self.checks(), runs or self.runs
-        result = ScenarioResult.of(runs[:1], self.path, self.options.prices)
+        result = ScenarioResult.of(runs[:1], self._file, self.options.prices)
         self._judge_calls, self._new_verdicts = Counter[str](), None
         with self._stack:
             checker = Checker(checks, self.options, self._ask, runs)
@@ -123,7 +132,8 @@ class Stored:
     @cached_property
     def _verdicts(self) -> dict[tuple[str, str], str]:
         judged = [run for run in self._found if run.role == "judge"]
-        for path in {*result_files(self.options, self.name, "verdicts"), *[self.path] * (not judged)}:
+        whole_file = [self._file] if self._file and not judged else []
+        for path in {*result_files(self.options, self.name, "verdicts"), *whole_file}:
             judged += read_runs(path)
         return {
             (root[marks.JUDGED_RUN], root[marks.QUESTION]): run.model_calls[-1].attributes.get(

@@ -221,17 +221,58 @@ def test_a_lone_argument_that_a_tracer_stored_bare_gets_its_name(scenario):
         assert checked(scenario, spans, rules).code == code
 
 
-def test_mining_by_expectations_judges_whole_runs_of_a_store_or_a_lake(scenario, cli):
+def test_whole_runs_of_a_store_or_a_lake_are_checked_and_mined(scenario, cli):
     calling, silent = request(1), request(2, at=5)
     save("store/early.jsonl", [*calling, *silent])
     save("store/late.jsonl", [tool_span("lookup", parent=calling[1], at=0.4)])
     save("store/other.jsonl", [span(name="GET /health")])
     assert cli("push", "store", "lake").code == 0
     Path("rules.yaml").write_text("expectations: [{tool_called: lookup}]")
-    for source in ("store", "lake"):
+    for source in ("store", "store/*.jsonl", "lake", Path("lake").absolute().as_uri()):
         report = scenario("mine", source, "-s", "rules.yaml").data
         assert (report["passing"], report["failing"]) == (1, 1)
-        assert f"spanreel export {source} -o" in cli("scenario", "check", source, "rules.yaml").err
+        done = scenario("check", source, "rules.yaml")
+        assert (done.code, done.data["total"], done.data["passed"]) == (1, 2, 1)
+
+
+def test_a_damaged_file_in_a_checked_folder_is_an_error(scenario):
+    save("store/whole.jsonl", request(1))
+    Path("store/cut.duckdb").write_bytes(b"cut")
+    Path("rules.yaml").write_text("expectations: [{response_not_contains: sorry}]")
+    done = scenario("check", "store", "rules.yaml")
+    assert done.code == 2 and "cut.duckdb" in done.err
+
+
+def reply_of(*parts):
+    return json.dumps([{"role": "assistant", "parts": parts}])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '[{"role": "assistant", "pa',
+        reply_of({"type": "tool_call", "name": ["lookup"]}),
+        reply_of({"type": "tool_call", "name": "lookup", "id": ["1"]}),
+    ],
+)
+def test_a_run_whose_reply_cannot_be_read_is_named_and_the_others_are_judged(reply, scenario, cli):
+    unreadable = normalise(foreign_call(changes={attr.OUTPUT_MESSAGES: reply}))
+    save("store/cut.jsonl", [unreadable])
+    save("store/whole.jsonl", [*request(1), *request(2, answer="Sorry.", at=5)])
+    Path("rules.yaml").write_text("expectations: [{response_not_contains: sorry}]")
+    named = f"run {unreadable.run_id} was stored without"
+
+    done = scenario("check", "store", "rules.yaml", "--min-pass-rate", 0)
+    assert (done.code, done.data["ok"], done.data["total"], done.data["passed"]) == (2, False, 2, 1)
+    assert named in done.data["stopped"]
+    done = scenario("mine", "store", "-s", "rules.yaml")
+    assert (done.code, done.data["passing"], done.data["failing"]) == (2, 1, 1) and named in done.err
+    for command in ("check", "mine"):
+        done = cli("scenario", command, "store/cut.jsonl", "-s", "rules.yaml")
+        assert (done.code, done.out) == (2, "") and named in done.err
+
+    Path("rules.yaml").write_text("expectations: [{latency_under: 1m}]")
+    assert scenario("check", "store", "rules.yaml").data["passed"] == 3
 
 
 def test_mining_judges_runs_that_overlap_a_few_at_a_time(scenario, monkeypatch):

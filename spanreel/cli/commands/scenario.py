@@ -97,18 +97,23 @@ def check(
     show_payloads: flags.ShowPayloads = False,
 ) -> None:
     """Hold stored runs against the expectations as they are now, without running the agent."""
+    from spanreel.scenarios.checking import lack_of_payloads
     from spanreel.scenarios.stored import Stored
     from spanreel_instrumentation.options import load_options
 
     gc.freeze()  # reading many runs starts a collection, which need not search all that was imported
     stored = Stored.of(trace, scenario or edited, load_options())
+    left_out = stored.leave_out_unreadable()
+    if not stored.runs:
+        raise SpanreelError(lack_of_payloads(left_out))
     result = stored.check()
+    result.stopped = f"Left out: {lack_of_payloads(left_out)}" if left_out else None
     if stored.current is None:
         print_text("The scenario's file is gone, so these are the expectations that the runs hold.", err=True)
     if min_pass_rate is not None:
         result.min_pass_rate = min_pass_rate
     show.report_results([result], False, format, output, html, show_payloads)
-    raise typer.Exit(0 if result.ok else 1)
+    raise typer.Exit(2 if left_out else 0 if result.ok else 1)
 
 
 def _taken_up(
