@@ -208,3 +208,15 @@ def test_the_test_fails_if_only_the_noted_answer_changes(cli, recorded):
     assert (replayed.code, "another answer" in replayed.out) == (0, True)
     assert cli("generate-test", "run", "--force").code == 0
     run_generated(test)
+
+
+def test_a_copy_that_was_recorded_again_is_not_replaced_by_an_older_recording(cli, recorded, provider):
+    recorded("ask('alpha')")
+    copy = generating.generate_test("run", RUN[1:]).recording
+    provider.start()
+    assert cli("record", copy, *RUN).code == 0
+    later = copy.read_bytes()
+    assert "recorded later" in cli("generate-test", "run", *RUN).err
+    assert copy.read_bytes() == later
+    assert cli("record", "run", *RUN).code == cli("generate-test", "run", *RUN).code == 0
+    assert copy.read_bytes() != later

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -18,10 +19,10 @@ from typing import Any
 from spanreel_exporter.files import replacing
 from spanreel_exporter.recordings import digest_of, find_recording, name_of
 from spanreel_exporter.tracefile import read_mended
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.span import CALL_CATEGORIES
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.budget import LIMITS
 from spanreel_replayer.launcher import reports
 from spanreel_replayer.launcher.commands import LASTING_OPTIONS, Command, command_for, remember, remembered
@@ -130,6 +131,8 @@ def generate_test(
     text = _source(function, given, diagnostic)
     if not force and path.exists() and path.read_text("utf-8", "replace") != text:
         raise SpanreelError(f"{path} exists and differs. Replace it with --force, or choose another with -o.")
+    if not force and _is_later(copy, spans):
+        raise SpanreelError(f"{copy} was recorded later than {source}. Replace it with --force.")
     if copy.resolve() != source.resolve():
         with replacing(copy) as draft:
             shutil.copyfile(source, draft)
@@ -138,6 +141,14 @@ def generate_test(
     if remembered(source) is None:
         remember(source, command)
     return GeneratedTest(path, copy)
+
+
+def _is_later(copy: Path, spans: list[Span]) -> bool:
+    """A test that fails says to record its copy again."""
+    with suppress(TraceFileError):
+        latest_ns = max(span.start_ns for span in spans)
+        return any(span.start_ns > latest_ns for span in read_mended(copy))
+    return False
 
 
 def run_test(path: Path) -> tuple[int, str]:
