@@ -226,15 +226,19 @@ def with_chunks(response: Response, chunks: list[bytes]) -> Response:
 
 
 def replace_in_response(response: Response, replacements: Mapping[str, str]) -> Response:
-    """Replaces all the values at once, wherever the body has them. The same response if it has none."""
+    """Replaces all the values at once, wherever the body has them. The same response if it has none.
+
+    A value that replaces itself shields the shorter ones inside it.
+    """
     text = b"\n".join(searchable(response.body))
-    present = [old for old, new in replacements.items() if needle(old) in text and old and old != new]
-    if not present:
+    present = [old for old in replacements if needle(old) in text and old]
+    if all(replacements[old] == old for old in present):
         return response
     pattern = _any_of(present)
 
     def find(text: str, path: Path) -> list[Edit]:
-        return [(*match.span(), replacements[match[0]]) for match in pattern.finditer(text)]
+        found = (match for match in pattern.finditer(text) if replacements[match[0]] != match[0])
+        return [(*match.span(), replacements[match[0]]) for match in found]
 
     return with_chunks(response, splice(response.chunks, find))
 

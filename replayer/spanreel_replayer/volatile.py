@@ -52,6 +52,7 @@ class Volatile:
         self._new_of: Pairs = {}
         self._old_of: Pairs = {}
         self._replacements: Pairs = {}
+        self._unchanged: Pairs = {}
         self._notes_read = 0
 
     def split(self, text: str) -> tuple[str, list[str]]:
@@ -88,8 +89,9 @@ class Volatile:
         self.bind({each: each for each in values if each not in self._new_of and each not in self._old_of})
 
     def replacements(self) -> Pairs:
+        """If anything changed, with the values that didn't: T-12 must not change along with T-1."""
         self._catch_up()
-        return self._replacements
+        return self._replacements and self._unchanged | self._replacements
 
     def with_renewed_links(self, response: Response) -> Response:
         """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
@@ -115,7 +117,9 @@ class Volatile:
         for pairs in notes[self._notes_read :]:
             self._new_of |= pairs
             self._old_of |= {new: old for old, new in pairs.items()}
-            self._replacements |= {
-                _unescaped(old): _unescaped(new) for old, new in pairs.items() if old != new
-            }
+            for old, new in pairs.items():
+                if old != new:
+                    self._replacements[_unescaped(old)] = _unescaped(new)
+                elif not SECRET_PLACEHOLDER.search(old):
+                    self._unchanged[_unescaped(old)] = _unescaped(new)
         self._notes_read = len(notes)

@@ -468,3 +468,12 @@ def test_strict_order_does_not_hold_for_plain_http(chat, allow_unused):
         chat.ask("a"), chat.ask("b"), fetch()
     with chat.replay(allow_hosts=[], strict_order=True, allow_unused=allow_unused):
         fetch(), chat.ask("a"), chat.ask("b")
+
+
+def test_a_volatile_value_is_not_renewed_inside_a_longer_one(chat):
+    chat.answer_with("T-1 repeats T-12.", "Closed.")
+    for session, ticket in ((chat.record, "T-1"), (chat.replay, "T-7")):
+        with session(volatile=[r"T-\d+"]):
+            answer = chat.ask(f"Look at {ticket}.")
+            assert answer == f"{ticket} repeats T-12."
+            chat.ask(answer)
