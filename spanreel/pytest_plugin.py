@@ -178,14 +178,19 @@ def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, 
     __tracebackhide__ = True
     is_shared = fixturedef.scope in ("session", "package")
     module = getattr(inspect.unwrap(fixturedef.func), "__globals__", {}) if is_shared else {}
-    if "__file__" not in module:  # a partial has no module either
-        return (yield)
-    defaults = ambient.runner.defaults
-    outer, defaults["dir"] = defaults.get("dir"), folder_beside(Path(module["__file__"]))
+    runner = ambient.runner
+    outer = runner.defaults.get("dir"), runner.is_in_fixture
+    if "__file__" in module:  # a partial has no module either
+        runner.defaults["dir"] = folder_beside(Path(module["__file__"]))
+    runner.is_in_fixture = True
     try:
         return (yield)
     finally:
-        defaults["dir"] = outer
+        runner.defaults["dir"], runner.is_in_fixture = outer
+
+
+def pytest_keyboard_interrupt() -> None:
+    ambient.runner.failures += 1
 
 
 @pytest.fixture

@@ -1,53 +1,88 @@
-"""The classes in a tool's arguments. Their plain JSON has none, and so can't tell Approve() from Reject()."""
+"""The classes in a tool's arguments. Plain JSON can't tell Approve() from Reject(), or a date from text."""
 
+import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
+from pathlib import PurePath
 from typing import Any
 
+from pydantic import AnyUrl
+
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.run_contexts import is_run_context
+from spanreel_instrumentation.secrets import REDACTED
 from spanreel_instrumentation.span import Attributes, sha256_hex
-from spanreel_instrumentation.values import SCALARS, fields_of, plain
+from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, plain
 
 _LONGEST = 200
 _PREFIX, _SUFFIX = "spanreel.tool.argument.", ".classes"
+_WRITTEN_AS_TEXT = (*LEAVES, PurePath, AnyUrl, bytes)
+_NONE = "{}"
 
 
-def classes_in(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """For each argument that has any, the names of its models, dataclasses, named tuples and enums."""
-    found = {}
-    for name, value in arguments.items():
-        if type(value) not in SCALARS:
-            with suppress(Exception):  # a proxy may refuse to be read
-                if text := " ".join(_names(value, ())):
-                    found[name] = text if len(text) <= _LONGEST else _shortened(text)
-    return found
+class Classes:
+    """For each argument that has any, the names of its classes."""
+
+    __slots__ = ("_as_text", "_declared")
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._declared: dict[str, str] = {}
+        """Models, dataclasses, named tuples and enums."""
+        as_text = {}
+        for name, value in arguments.items():
+            if type(value) not in SCALARS:
+                with suppress(Exception):  # a proxy may refuse to be read
+                    parts = list(_parts(value, ()))
+                    if text := _joined(type(part).__name__ for part in parts if _is_declared(part)):
+                        self._declared[name] = text
+                    if text := _joined(filter(None, map(_text_class, parts))):
+                        as_text[name] = text
+        self._as_text = json.dumps(as_text, sort_keys=True) if as_text else _NONE
+
+    def attributes(self, is_kept: bool) -> Attributes:
+        """A recording also says that it has no dates and the like, as one that is silent matches any."""
+        found = {_PREFIX + name + _SUFFIX: text for name, text in self._declared.items()}
+        if is_kept or self._as_text != _NONE:
+            found[attr.TOOL_TEXT_CLASSES] = self._as_text
+        return found
+
+    def changes(self, recorded: Attributes) -> list[tuple[str, str, str]]:
+        """Each argument's name, old and new classes. Plain data is held to no model or dataclass."""
+        pairs = [(n, recorded.get(_PREFIX + n + _SUFFIX, new), new) for n, new in self._declared.items()]
+        as_text = recorded.get(attr.TOOL_TEXT_CLASSES, self._as_text)
+        # A scrubbed date comes back from a replayed tool as text.
+        if as_text != self._as_text and REDACTED not in recorded.get(attr.TOOL_ARGUMENTS, ""):
+            with suppress(ValueError, TypeError):  # the file may hold anything
+                old, new = json.loads(as_text), json.loads(self._as_text)
+                pairs += [(name, old.get(name, "str"), new.get(name, "str")) for name in old | new]
+        return [(name, old, new) for name, old, new in pairs if old != new]
 
 
-def as_attributes(classes: Mapping[str, str]) -> Attributes:
-    return {_PREFIX + name + _SUFFIX: text for name, text in classes.items()}
-
-
-def changed_classes(recorded: Attributes, classes: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    """Each argument's name, old and new classes. Plain data on either side is held to no class."""
-    pairs = ((name, recorded.get(_PREFIX + name + _SUFFIX, new), new) for name, new in classes.items())
-    return [(name, old, new) for name, old, new in pairs if old != new]
-
-
-def _shortened(text: str) -> str:
+def _joined(names: Iterator[str]) -> str:
+    if len(text := " ".join(names)) <= _LONGEST:
+        return text
     return f"{text[:_LONGEST]}… {sha256_hex(text.encode(errors='replace'))[:16]}"
 
 
-def _names(value: Any, inside: tuple[int, ...]) -> Iterator[str]:
+def _is_declared(value: Any) -> bool:
+    return fields_of(value) is not None or isinstance(value, Enum) or hasattr(type(value), "_fields")
+
+
+def _text_class(value: Any) -> str:
+    return next((kind.__name__ for kind in _WRITTEN_AS_TEXT if isinstance(value, kind)), "")
+
+
+def _parts(value: Any, inside: tuple[int, ...]) -> Iterator[Any]:
+    """It and all that it holds, apart from plain numbers and texts."""
     if type(value) in SCALARS or id(value) in inside or is_run_context(value):
         return
-    fields = fields_of(value)
-    if fields is not None or isinstance(value, Enum) or hasattr(type(value), "_fields"):
-        yield type(value).__name__
-    parts = value if fields is None else fields
-    if isinstance(parts, dict):
-        parts = [parts[key] for key in sorted(parts, key=lambda key: str(plain(key)))]
-    if isinstance(parts, list | tuple | deque | set | frozenset):
-        names = [name for part in parts for name in _names(part, (*inside, id(value)))]
-        yield from sorted(names) if isinstance(parts, set | frozenset) else names
+    yield value
+    held = value if (fields := fields_of(value)) is None else fields
+    if isinstance(held, dict):
+        held = [held[key] for key in sorted(held, key=lambda key: str(plain(key)))]
+    if isinstance(held, list | tuple | deque | set | frozenset):
+        parts = [part for each in held for part in _parts(each, (*inside, id(value)))]
+        is_ordered = not isinstance(held, set | frozenset)
+        yield from parts if is_ordered else sorted(parts, key=lambda part: type(part).__name__)

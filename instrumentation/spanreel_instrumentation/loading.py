@@ -15,6 +15,10 @@ from typing_extensions import Format
 
 from spanreel_instrumentation.errors import SpanreelError
 
+_LIBRARIES = (
+    *(str(Path(inspect.__file__).parent), "site-packages", "dist-packages"),
+    *("spanreel_replayer", "spanreel_instrumentation"),
+)
 loaded: set[str] = set()
 """The references whose modules have run in this process."""
 session_folders: list[str] = []
@@ -45,6 +49,11 @@ def _bring_into_reach(package: str) -> None:
     """Only its own folder is added, as a child may have another Python and other packages."""
     if package not in sys.modules and find_spec(package) is None:
         sys.path += [folder for folder in session_folders if PathFinder.find_spec(package, [folder])][:1]
+
+
+def is_the_applications(filename: str) -> bool:
+    """As opposed to a file of Python, of an installed library, or of Spanreel."""
+    return not any(part in filename for part in _LIBRARIES)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
+from spanreel_instrumentation.class_names import AWS_ERRORS, aws_error_class, class_name, find_class
 from spanreel_instrumentation.errors import SpanreelError, subclass_saying
 from spanreel_instrumentation.model import Json
-from spanreel_instrumentation.typed_values import class_name, dump, find_class, load, marked, unmarked
+from spanreel_instrumentation.typed_values import dump, load, marked, unmarked
 from spanreel_instrumentation.values import TAG, plain
 
 OUTCOMES = (Exception, SystemExit)
@@ -21,6 +22,8 @@ _NAMING = (AttributeError, ImportError, NameError)
 _WRAPPED, _MOST_DEPTH = "exception", 4
 _URLLIB_REPLY = "urllib.response:addinfourl"
 _REQUESTS_RESPONSE = "requests.models:Response"
+_REQUESTS_REQUEST = "requests.models:PreparedRequest"
+_REQUESTS = ("httpx:Request", "httpx2:Request", _REQUESTS_REQUEST)
 _RESPONSES = ("httpx:Response", "httpx2:Response", _REQUESTS_RESPONSE)
 
 
@@ -39,6 +42,9 @@ def dump_exception(error: BaseException, depth: int = 0) -> Json:
     stored = {"classes": classes, "arguments": arguments, "state": state, "message": str(error)}
     if class_name(type(response := vars(error).get("response"))) in _RESPONSES:
         stored["response"] = _dump_response(response)
+    for name in ("request", "_request"):
+        if class_name(kind := type(request := vars(error).get(name))) in _REQUESTS:
+            stored["request"] = [name, class_name(kind), request.method, str(request.url)]  # type: ignore[union-attr]
     if isinstance(error, ValidationError):
         stored["invalid"] = {
             "title": error.title,
@@ -68,7 +74,9 @@ def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
         errors = [load_exception(each, namespace) for each in group["errors"]]
         return BaseExceptionGroup(group["title"], errors)  # Python makes it an ExceptionGroup
     for name in stored["classes"]:
-        kind = find_class(name, namespace)
+        is_aws = name.startswith(AWS_ERRORS)
+        kind = aws_error_class(name, stored["state"].get("operation_name")) if is_aws else None
+        kind = kind or find_class(name, namespace)
         if kind is None or not issubclass(kind, OUTCOMES):
             continue
         # Its message may be made of something that was not stored, and its class may be in C.
@@ -97,6 +105,9 @@ def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[
     vars(error).update(state)
     if "response" in stored:
         vars(error)["response"] = _load_response(stored["response"])
+    if "request" in stored:
+        with suppress(Exception):  # a placeholder may have made it no URL
+            _attach_request(error, *stored["request"])
     reply: Any = next((base for base in kind.__mro__ if class_name(base) == _URLLIB_REPLY), None)
     if reply:
         reply.__init__(error, io.BytesIO(), {}, state.get("url"), state.get("code"))  # it is a file too
@@ -151,3 +162,16 @@ def _load_response(stored: Json) -> Any:
         status_code=stored["status"], raw=io.BytesIO(stored["text"].encode()), encoding="utf-8"
     )
     return response
+
+
+def _attach_request(error: BaseException, attribute: str, kind_name: str, method: str, url: str) -> None:
+    if not (kind := find_class(kind_name, {}) if kind_name in _REQUESTS else None):
+        return
+    is_requests = kind_name == _REQUESTS_REQUEST
+    request = vars(error)[attribute] = kind() if is_requests else kind(method, url)
+    if is_requests:
+        vars(request).update(method=method, url=url)
+    if (response := vars(error).get("response")) is not None:
+        response.request = request
+        if is_requests:
+            response.url = url

@@ -12,21 +12,22 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
-from pydantic import AnyUrl, BaseModel, TypeAdapter
+from pydantic import AllowInfNan, AnyUrl, BaseModel, TypeAdapter
 
+from spanreel_instrumentation.class_names import class_name, find_class
 from spanreel_instrumentation.declared import FACTORIES, as_declared
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.frozen import read_as, real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, TAG, fields_of, is_huge
-from spanreel_instrumentation.zones import in_recorded_zone, zone_texts
+from spanreel_instrumentation.zones import in_named_zone, in_recorded_zone, zone_texts
 
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _MAPPINGS = {
@@ -38,6 +39,8 @@ _NUMPY_TYPE = re.compile(r"bool|(u?int|float)(8|16|32|64)")
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
+    if kind is Decimal:
+        return TypeAdapter(Annotated[Decimal, AllowInfNan()])
     return TypeAdapter(Annotated[Any, read_as(kind.__name__)] if kind in DATES else kind)
 
 
@@ -83,6 +86,7 @@ def dump(value: Any) -> Json:
         )
     if (fields := fields_of(value)) is not None:
         state = getattr(value, "__dict__", {}) | fields
+        state.pop("__orig_class__", None)  # which `Page[int](...)` leaves
         return marked(type=class_name(kind), fields=dump(state), declared=list(fields))
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
 
@@ -165,9 +169,10 @@ def _typed(tag: str, parts: dict[str, Any], namespace: Mapping[str, Any]) -> Any
                 value = getattr(datetime, tag).fromisoformat(value.isoformat())
             if "zone_texts" in parts:
                 return in_recorded_zone(value, *parts["zone_texts"])
-            has_zone = tag == "datetime" and parts["zone"] and not _is_scrubbed(parts["zone"])
-            return value.astimezone(ZoneInfo(parts["zone"])) if has_zone else value
-    return _instance(find_class(tag, namespace), tag, parts)
+            has_zone = tag in ("datetime", "time") and parts["zone"] and not _is_scrubbed(parts["zone"])
+            return in_named_zone(value, parts["zone"]) if has_zone else value
+    fields = parts.get("declared") or parts.get("fields")
+    return _instance(find_class(tag, namespace, list(fields) if fields else None), tag, parts)
 
 
 def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
@@ -189,31 +194,3 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
     for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance
-
-
-def class_name(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def find_class(name: str, namespace: Mapping[str, Any]) -> Any:
-    module, _, qualified = name.partition(":")
-    first, *rest = qualified.split(".")
-    for names in (namespace, getattr(sys.modules.get(module), "__dict__", {})):
-        found = names.get(qualified.rpartition("<locals>.")[2]) if "<locals>" in qualified else None
-        found = found or reduce(
-            lambda owner, part: getattr(owner, "__dict__", {}).get(part), rest, names.get(first)
-        )
-        if not (isinstance(found, type) and found.__qualname__ == qualified):
-            continue
-        if module not in sys.modules or found.__module__ in (module, "__main__") or module == "__main__":
-            return found
-    # Local and generic classes have no name to look up. The latest one is the live one.
-    found, seen, waiting = None, set(), deque([object])
-    while waiting:
-        for kind in type.__subclasses__(waiting.popleft()):
-            if id(kind) not in seen:
-                seen.add(id(kind))
-                waiting.append(kind)
-                if kind.__qualname__ == qualified and kind.__module__ == module:
-                    found = kind
-    return found

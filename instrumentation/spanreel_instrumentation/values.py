@@ -117,7 +117,7 @@ def has_no_repr(value: Any) -> bool:
 def state_of(value: Any, with_parts: bool = True) -> dict[str, Any]:
     """Its data and its parts, which are objects of its own module: behind a client lies the whole program."""
     kind, found = type(value), {}
-    for key, item in _attributes_of(value):
+    for key, item in attributes_of(value):
         if _is_data(item) or (with_parts and type(item).__module__ == kind.__module__):
             is_shown = isinstance(getattr(kind, key.lstrip("_"), None), property)
             found[key.lstrip("_") if is_shown else key] = item
@@ -128,7 +128,7 @@ def arrays_held_by(value: Any, inside: tuple[int, ...] = ()) -> Iterator[tuple[s
     """The arrays, tables and images that `state_of` leaves out, also those of its parts."""
     if id(value) in inside or len(inside) > _PARTS_DEPTH:
         return
-    for key, item in _attributes_of(value):
+    for key, item in attributes_of(value):
         kind = type(item)
         if kind.__name__ == "ndarray" and not item.dtype.hasobject:  # as a list, it might not fit in memory
             yield key, [str(item.dtype), item.shape, sha256_hex(item.tobytes())]
@@ -138,7 +138,7 @@ def arrays_held_by(value: Any, inside: tuple[int, ...] = ()) -> Iterator[tuple[s
             yield from arrays_held_by(item, (*inside, id(value)))
 
 
-def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
+def attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
     state = object.__getstate__(value)
     tables: Any = state if isinstance(state, tuple) else (state,)  # with slots, there are two
     return (pair for table in tables for pair in (table or {}).items())

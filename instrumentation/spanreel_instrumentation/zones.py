@@ -1,7 +1,8 @@
 """A time's zone, so that it comes back printing as it did: a tool's result often goes into a prompt."""
 
-from datetime import timedelta, timezone, tzinfo
+from datetime import time, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 
 class _RecordedZone(tzinfo):
@@ -32,6 +33,15 @@ def zone_texts(moment: Any) -> list[str | None] | None:
     if zone is None or hasattr(zone, "key") or type(zone).__name__ == "TzInfo":
         return None
     return [moment.tzname(), repr(zone)]
+
+
+def in_named_zone(moment: Any, key: str) -> Any:
+    """Converting would move a time that the clocks skipped in spring."""
+    local = moment.replace(tzinfo=ZoneInfo(key))
+    if isinstance(moment, time) or local.utcoffset() == moment.utcoffset():
+        return local
+    later = local.replace(fold=1)
+    return later if later.utcoffset() == moment.utcoffset() else moment.astimezone(local.tzinfo)
 
 
 def in_recorded_zone(moment: Any, name: str | None, shown: str) -> Any:

@@ -21,6 +21,9 @@ class Runner:
     catches: type[BaseException] | None = None
     """The only errors that the runner can clean up after, at this point."""
     interrupts_stalls = False
+    is_in_fixture = False
+    failures = 0
+    """Of tests so far. An interruption is one too."""
 
     def __init__(self) -> None:
         self.flags: dict[str, Any] = {}

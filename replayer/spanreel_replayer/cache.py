@@ -14,7 +14,6 @@ from spanreel_exporter.recordings import recording_path
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, timing, values
-from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
 from spanreel_instrumentation.options import load_options
@@ -86,21 +85,23 @@ class _Cached(Tool):
                 raise ReplayMismatch(f"{problem}\nFix: give it a list.")
             warnings.warn(f"{problem} Give it a list.", SpanreelWarning, stacklevel=4)
             options = options.model_copy(update={"mode": "passthrough"})
-        return _Shelf(self._recording, Settings(options), self._variant(given, parts))
+        return _Shelf(self._recording, Settings(options), self._hashes(given, parts))
 
-    def _variant(self, given: dict[str, Any], parts: cache_keys.Parts) -> str:
+    def _hashes(self, given: dict[str, Any], parts: cache_keys.Parts) -> dict[str, str]:
         traits = [*self._traits, *cache_keys.traits_in(parts)]
+        owner = given.get("self")
         if inspect.ismethod(self.function):
-            traits += cache_keys.data_of(self.function.__self__)
+            traits += cache_keys.data_of(owner := self.function.__self__)
         elif "self" in given and not values.has_no_repr(given["self"]):  # or else "(state)" has it
             traits += cache_keys.data_of(given["self"])
-        return cache_keys.short_hash(canonical_text(traits)) if traits else ""
+        found = {attr.CACHE_VARIANT: traits, attr.CACHE_HELD: cache_keys.held_by(owner, parts)}
+        return {name: cache_keys.short_hash(canonical_text(it)) if it else "" for name, it in found.items()}
 
 
 class _Shelf:
-    def __init__(self, name: str, settings: Settings, variant: str) -> None:
+    def __init__(self, name: str, settings: Settings, hashes: dict[str, str]) -> None:
         self.settings, self._name, self._options = settings, name, settings.options
-        self._variant = variant
+        self._hashes = hashes
         self._path = recording_path(name, self._options)
         self._results = _results_in(self._path.absolute())
         self.keeps_tools = self._options.mode != "passthrough"
@@ -110,7 +111,7 @@ class _Shelf:
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
         mode, ttl = self._options.mode, self._options.ttl
-        run.attributes[attr.CACHE_VARIANT] = self._variant
+        run.attributes |= self._hashes
         if mode in ("record", "passthrough"):
             return None
         span = self._results.answer_to(run)
@@ -152,11 +153,11 @@ class _Results:
         return self._index().get(_key(run.tool.name, run.arguments_text), [])
 
     def answer_to(self, run: ToolRun) -> Span | None:
-        """A result that was stored without a variant stands for any."""
-        variant = run.attributes[attr.CACHE_VARIANT]
+        """A result that was stored without one of the hashes stands for any."""
+        hashes = [(name, run.attributes[name]) for name in (attr.CACHE_VARIANT, attr.CACHE_HELD)]
         for span in self.alike(run):
-            is_other = span.attributes.get(attr.CACHE_VARIANT, variant) != variant
-            if not (is_other or changed_classes(span.attributes, run.classes)):
+            is_other = any(span.attributes.get(name, each) != each for name, each in hashes)
+            if not (is_other or run.classes.changes(span.attributes)):
                 return span
         return None
 

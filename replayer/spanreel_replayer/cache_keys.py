@@ -3,6 +3,9 @@
 import dis
 import inspect
 import io
+import os
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -15,6 +18,7 @@ from pydantic import TypeAdapter
 
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.loading import is_the_applications
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import is_credential_field
 from spanreel_instrumentation.span import sha256_hex
@@ -37,13 +41,59 @@ def state_hash(objects: Mapping[str, Any]) -> str:
 
 def data_of(owner: Any) -> list[Json]:
     """Of a method's object. What it works out on first use is left out, or its next call would miss."""
-    data = {
-        name: value
-        for name, value in values.state_of(owner).items()
-        if not isinstance(getattr(type(owner), name, None), cached_property)
-        if not is_credential_field(name.lstrip("_"))
-    }
+    data = {name: value for name, value in values.state_of(owner).items() if _counts(owner, name)}
     return [values.plain(data), *values.arrays_held_by(owner)]
+
+
+def _counts(owner: Any, name: str) -> bool:
+    is_worked_out = isinstance(getattr(type(owner), name, None), cached_property)
+    return not (is_worked_out or is_credential_field(name.lstrip("_")))
+
+
+def held_by(owner: Any, parts: Parts) -> list[Json]:
+    """What the application's objects hold beyond their state: functions, and objects of other modules."""
+    waiting = [part for name in sorted(parts) for part in parts[name] if _shows_its_data(part)]
+    waiting += [] if owner is None else [owner]
+    found, seen = list[Json](), set[int]()
+    for each in waiting:  # which grows
+        if id(each) in seen:
+            continue
+        seen.add(id(each))
+        with suppress(Exception):  # it may refuse to be read
+            in_state = set(map(id, values.state_of(each).values()))
+            for name, item in sorted(values.attributes_of(each), key=lambda pair: pair[0]):
+                if _counts(each, name):
+                    found += [] if id(item) in in_state else [[name, *_outline(item)]]
+                    waiting += filter(_shows_its_data, _parts(item))
+    return found
+
+
+def _shows_its_data(value: Any) -> bool:
+    return _is_own(value) and (values.has_no_repr(value) or values.fields_of(value) is not None)
+
+
+def _is_own(value: Any) -> bool:
+    module = type(value).__module__
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return is_the_applications(file) if file else module == "__main__"
+
+
+def _outline(value: Any) -> list[Json]:
+    """Of a library's object only its texts, such as a template: its numbers are often counters."""
+    if isinstance(value, type | FunctionType):
+        return [value.__qualname__, *_behind_its_name(value)]
+    if isinstance(value, re.Pattern):
+        return [values.plain(value.pattern), value.flags]
+    if _is_own(value):
+        return [
+            type(value).__name__,
+            *(data_of(value) if values.has_no_repr(value) else [values.plain(value)]),
+        ]
+    with suppress(Exception):  # one in C has no attributes to give
+        texts = {name: each for name, each in values.state_of(value, False).items() if type(each) is str}
+        settings = set(os.environ.values())  # which another machine may lack
+        return [{n: t for n, t in texts.items() if n[0] != "_" and _counts(value, n) and t not in settings}]
+    return []
 
 
 def traits_of(function: Any) -> list[Json]:

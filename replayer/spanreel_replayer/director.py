@@ -29,7 +29,7 @@ from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.timing import SteadyClock
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
-from spanreel_replayer import ambient, clock
+from spanreel_replayer import ambient, clock, sleeping
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.compiled_clients import compiled_clients
@@ -45,6 +45,7 @@ from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
+from spanreel_replayer.skipped_time import SkippedTime
 from spanreel_replayer.stalls import StallWatch, tell_of_a_halt
 from spanreel_replayer.steps import Steps
 from spanreel_replayer.unseen import unseen_clients
@@ -107,7 +108,7 @@ class Director:
             from spanreel_replayer.semantic import scorer_for
 
             scorer_for(options.semantic)  # a model is downloaded now, before replay goes offline
-        self.steps = Steps(ledger)
+        self.steps, self._skipped = Steps(ledger), SkippedTime()
         self.shortcut: hooks.Shortcut | None = None
         if self.player and brief.activity == "replay" and not (self.budget or self.injector or options.live):
             looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
@@ -198,6 +199,8 @@ class Director:
         self.steps.number(call)
         if self.keeps_tools and (caller := self.callers.current().id) is not None:
             call.attributes[attr.CALLER] = caller
+        if self.keeps_tools and sleeping.is_skipping():
+            self._skipped.note_start(call)
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -219,11 +222,16 @@ class Director:
     def _honest_plan(self, call: Call) -> Plan:
         __tracebackhide__ = True
         if (match := self._look_up(call)) and self.player:
-            self.player.claim(match, call)
+            self._claim(self.player, match, call)
             return self.player.plan(match, call, self._miss)
         plan = self.override.plan(call.request, call.dialect) if self.override and call.dialect else Plan()
         refuse_placeholder(plan.request or call.request)
         return plan
+
+    def _claim(self, player: Player, match: Match, call: Call | ToolRun) -> None:
+        player.claim(match, call)
+        if sleeping.is_skipping():
+            self._skipped.restore(call, match.entry)
 
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
@@ -250,7 +258,7 @@ class Director:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
             self._under_way.add(run)
             return None
-        self.player.claim(match, run)
+        self._claim(self.player, match, run)
         run.attributes |= replay_marks(match.entry)
         if match.entry.source_name:
             run.attributes[attr.RECONSTRUCTED] = True
@@ -277,13 +285,16 @@ class Director:
     def collect(self, span: OpenSpan) -> None:
         if isinstance(span, Call | ToolRun):
             self._under_way.discard(span)
+            if isinstance(span, ToolRun) and sleeping.is_skipping():
+                self._skipped.note_end(span)
             if attr.TOOL_CHANGED in span.attributes:
                 self._warn_of_change(span.attributes[attr.TOOL_NAME], span.attributes[attr.TOOL_CHANGED])
             if span.failed:
                 with self.ledger:
                     self.steps.await_retry(span)
                 was_served = attr.REPLAYED in span.attributes or attr.FAULT in span.attributes
-                if was_served and not self.brief.options.simulate_latency:
+                options = self.brief.options
+                if was_served and not options.simulate_latency and options.skip_sleep is not False:
                     clock.expect_backoff()
         if self.budget and span.category == "llm":
             with self.ledger:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.argument_classes import changed_classes
+from spanreel_instrumentation.argument_classes import Classes
 from spanreel_instrumentation.canonical import (
     AGENTS_SDK_KEY,
     Route,
@@ -57,7 +57,7 @@ class Asked:
     dialect: Dialect | None = None
     to_provider: bool = False
     arguments: str = "{}"
-    classes: dict[str, str] = field(default_factory=dict)
+    classes: Classes | None = None
 
     @classmethod
     def of_request(cls, request: Request, dialect: Dialect | None, to_provider: bool) -> "Asked":
@@ -162,7 +162,7 @@ class Forms:
 
     def other_classes(self, entry: Recorded, asked: Asked) -> list[tuple[str, str, str]]:
         """Of a tool's arguments. One with an ignored part is left out, as that part may hold any class."""
-        changes = changed_classes(entry.attributes, asked.classes) if asked.classes else []
+        changes = asked.classes.changes(entry.attributes) if asked.classes else []
         for side in (asked, Asked.of_entry(entry)) if changes and self._ignored else ():
             if isinstance(whole := side.content, dict):
                 compared = self.body(side)

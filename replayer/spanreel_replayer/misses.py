@@ -92,6 +92,8 @@ class Explainer:
         if same := [match.entry for match in matcher.equals(asked)]:
             what = f"was recorded {_times(len(same))} and asked for {_times(len(same) + 1)}."
             fix = f"set allow_repeats=True to reuse the last answer, or record again with {self.rerecord()}."
+            if same[-1].error_type and not matcher.options.simulate_latency:
+                fix = f"if the program retries until a deadline, set simulate_latency=True; otherwise {fix}"
             result = self.result("extra", asked, step, "asked too often", what, fix, same[-1])
             if nearest := self._nearest(asked, step, unclaimed_only=True):
                 self._add_changes(

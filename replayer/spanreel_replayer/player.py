@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
-from spanreel_instrumentation.argument_classes import changed_classes
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
@@ -129,7 +128,7 @@ class Player:
         entry = None
         if isinstance(call, ToolRun):
             entry = self.matcher.identical(("tool", call.tool.name), call.arguments_text)
-            if entry and call.classes and changed_classes(entry.attributes, call.classes):
+            if entry and call.classes.changes(entry.attributes):
                 entry = None
         elif call.dialect:
             body = call.request.body.decode("utf-8", "surrogateescape")

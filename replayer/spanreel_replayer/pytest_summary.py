@@ -3,13 +3,14 @@
 from __future__ import annotations  # older versions of pytest lack some of these types
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from spanreel_replayer import ambient
 from spanreel_replayer.pytest_names import folder_beside
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Summary:
         live = report.counts["live"] - report.recorded
         counts = {"replayed": report.replayed, "recorded": report.recorded, "live": live}
         self._unsent.append({"counts": counts, "lines": lines})
+        if report.saved_to and session.director.brief.activity == "record":
+            from spanreel_replayer.saving import requests_digest
+
+            self._unsent.append({"replaced": str(report.saved_to), "with": requests_digest(session.spans)})
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._unsent.append({"filtered": bool(items)})
@@ -58,6 +63,7 @@ class Summary:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Any:
         self.attach(report := (yield))
+        ambient.runner.failures += report.failed
         return report
 
     def attach(self, report: Any) -> None:
@@ -83,6 +89,7 @@ class Summary:
         lines = [f"{counts['replayed']} replayed, {counts['recorded']} recorded"]
         lines[0] += f", {counts['live']} live and not recorded" * bool(counts["live"])
         lines += [f"{note['test']}: {line}" for note in self._notes for line in note.get("lines", ())]
+        lines += self._report_overwritten()
         if self._ran_everything(exitstatus):
             lines += self._report_unused(prune)
         elif prune:
@@ -90,6 +97,18 @@ class Summary:
         terminalreporter.section("spanreel")
         for line in lines:
             terminalreporter.line(line)
+
+    def _report_overwritten(self) -> list[str]:
+        writers = defaultdict[str, dict[str, str]](dict)
+        for note in self._notes:
+            if "replaced" in note:
+                writers[note["replaced"]][note["test"]] = note["with"]
+        return [
+            f"{len(tests)} tests made different calls, and {os.path.relpath(path)} holds only the last "
+            "one's. Give each a recording of its own."
+            for path, tests in writers.items()
+            if len(set(tests.values())) > 1
+        ]
 
     def _ran_everything(self, exitstatus: int) -> bool:
         config = self._config

@@ -12,7 +12,7 @@ from spanreel_exporter.spool import spools_in
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
-from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, without
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, sha256_hex, without
 from spanreel_replayer.failures import call_of, passing_failures
 from spanreel_replayer.verdict import is_real_call
 
@@ -64,8 +64,10 @@ def _merged(old: list[Span], run: list[Span], added: set[str]) -> list[Span]:
     root = next(span for span in run if span.category == "session")
     old_root = next((span for span in old if span.category == "session"), root)
     steps = {span.attributes.get(attr.RECORDED_SPAN_ID): span.attributes.get(attr.STEP) for span in run}
-    merged = [old_root]
+    merged, new_tools = [old_root], _new_tools_around(run, added)
     for span in old:
+        if span.span_id in new_tools:
+            span.parent_span_id = span.attributes[attr.SCOPE_SPAN_ID] = new_tools[span.span_id]
         if steps.get(span.span_id) is not None:
             span.attributes[attr.STEP] = steps[span.span_id]
         merged += [span] * (span is not old_root)
@@ -76,6 +78,25 @@ def _merged(old: list[Span], run: list[Span], added: set[str]) -> list[Span]:
                 span.attributes[attr.SCOPE_SPAN_ID] = old_root.span_id
             merged.append(span)
     return merged
+
+
+def _new_tools_around(run: list[Span], added: set[str]) -> dict[str, str]:
+    """By span id, for recorded calls of a function that has since become a tool. They replay with it."""
+    nearest_tool: dict[str | None, str | None] = {}
+    found = {}
+    for span in run:
+        outer = nearest_tool.get(span.attributes.get(attr.SCOPE_SPAN_ID))
+        nearest_tool[span.span_id] = span.span_id if span.category == "tool" else outer
+        if outer in added and attr.RECORDED_SPAN_ID in span.attributes:
+            found[span.attributes[attr.RECORDED_SPAN_ID]] = outer
+    return found
+
+
+def requests_digest(spans: Iterable[Span]) -> str:
+    """Equal for runs that asked the same, whatever they were told."""
+    names = attr.REQUEST_HASH, attr.TOOL_NAME, attr.TOOL_ARGUMENTS
+    calls = (span for span in spans if span.category in CALL_CATEGORIES)
+    return sha256_hex(ascii(sorted(ascii(list(map(span.attributes.get, names))) for span in calls)).encode())
 
 
 def save(path: Path, spans: list[Span]) -> None:

@@ -33,7 +33,7 @@ from spanreel_replayer.session_clock import (
     recorded_zone,
     session_clock,
     set_clock_ns,
-    utc_offset_s,
+    zone_at,
 )
 from spanreel_replayer.stragglers import awaiting_stragglers
 
@@ -59,6 +59,7 @@ class Session(Block):
         self.name = Path(name).stem if self._given.endswith(SUFFIXES) else self._given
         self._director: Director | None = None
         self._lazy_result: str | None = None
+        self._failures_before: int | None = None
         self._resolve()
 
     def _resolve(self) -> None:
@@ -108,7 +109,7 @@ class Session(Block):
         self._saved_to: Path | None = None
         self._kept_at: Path | None = None
         root = director.root
-        root.attributes[attr.RUN_UTC_OFFSET] = utc_offset_s(root.start_ns)
+        root.attributes |= zone_at(root.start_ns)
         if director.fork and recording and director.keeps_tools:
             root.attributes |= director.fork.marks(self.name, run_digest(recording.spans))
         frozen_at: str | datetime | bool | None = self.options.freeze_time
@@ -120,7 +121,7 @@ class Session(Block):
                 clock_ns = (recording and recording.clock_ns) or set_to_ns or root.start_ns
                 root.attributes[attr.RUN_CLOCK], frozen_at = clock_ns, moment_of(clock_ns)
                 stack.enter_context(recorded_zone(recorded))
-                root.attributes[attr.RUN_UTC_OFFSET] = utc_offset_s(clock_ns)
+                root.attributes |= zone_at(clock_ns)
             stack.enter_context(session_clock(self.options, frozen_at or None))
             stack.enter_context(root)
             registry.opened.append(director)
@@ -243,6 +244,7 @@ class Session(Block):
 
     def __enter__(self) -> Self:
         self.open()
+        self._failures_before = ambient.runner.failures if ambient.runner.is_in_fixture else None
         return self
 
     def __exit__(
@@ -251,7 +253,9 @@ class Session(Block):
         __tracebackhide__ = True
         self.stop()
         is_clean_exit = isinstance(error, SystemExit) and not error.code
-        problem = self.conclude(failed=error is not None and not is_clean_exit)
+        # A fixture that yields inside the block is not told of its test's failure.
+        test_failed = self._failures_before not in (None, ambient.runner.failures)
+        problem = self.conclude(failed=test_failed or (error is not None and not is_clean_exit))
         raised = error if isinstance(error, KeyboardInterrupt | Halt) else problem or error
         if raised and self._kept_at:
             unsaved = f"Spanreel did not save {self._target}. " * self.director.keeps_tools

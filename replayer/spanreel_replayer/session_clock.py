@@ -1,6 +1,7 @@
 """The clock that a session's options ask for."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,9 +11,10 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.span import Attributes, Span
 from spanreel_replayer import clock
 
+_ZONE_NAME = re.compile(r"[A-Za-z0-9+-]{3,6}")  # what TZ takes
 _zones: dict[object, str | None] = {}
 """The process's own under None, and then each session's. Sessions may end in any order."""
 _zone_lock = fork_safe_lock()
@@ -34,8 +36,9 @@ def moment_of(time_ns: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_ns // 1000)
 
 
-def utc_offset_s(time_ns: int) -> int:
-    return time.localtime(time_ns // 10**9).tm_gmtoff
+def zone_at(time_ns: int) -> Attributes:
+    local = time.localtime(time_ns // 10**9)
+    return {attr.RUN_UTC_OFFSET: local.tm_gmtoff, attr.RUN_ZONE_NAME: local.tm_zone}
 
 
 @contextmanager
@@ -45,13 +48,19 @@ def recorded_zone(session: Span | None) -> Iterator[None]:
     if session is None or offset_s is None or not hasattr(time, "tzset"):
         yield
         return
+    name = _ZONE_NAME.fullmatch(str(session.attributes.get(attr.RUN_ZONE_NAME, "")))
     with ExitStack() as undo:
         with _zone_lock:
-            if _zones or offset_s != utc_offset_s(session.start_ns):
+            here = zone_at(session.start_ns)
+            if (
+                _zones
+                or offset_s != here[attr.RUN_UTC_OFFSET]
+                or (name and name[0] != here[attr.RUN_ZONE_NAME])
+            ):
                 _zones.setdefault(None, os.environ.get("TZ"))
                 # POSIX counts hours west of Greenwich.
                 west = str(timezone(timedelta(seconds=-offset_s))).removeprefix("UTC")
-                _zones[undo] = f"REC{west or 0}"
+                _zones[undo] = f"<{name[0] if name else 'REC'}>{west or 0}"
                 undo.callback(_leave_zone, undo)
                 _use_latest_zone()
         yield

@@ -49,10 +49,13 @@ class _Skipper:
         return self.task in waiters
 
     def advance_to(self, wake_ns: int) -> None:
-        if (step := wake_ns - self.skipped_ns) > 0:
-            for skipper in _in_force():
-                skipper.skipped_ns += step
-            self._on_skip(step)
+        if wake_ns > self.skipped_ns:
+            self.move(wake_ns - self.skipped_ns)
+
+    def move(self, step_ns: int) -> None:
+        for skipper in _in_force():
+            skipper.skipped_ns += step_ns
+        self._on_skip(step_ns)
 
     async def sleep(self, seconds: float) -> None:
         """Concurrent sleeps overlap, and end in the order that they would in real time."""
@@ -98,6 +101,15 @@ def _covering() -> _Skipper | None:
 def skipped_ns() -> int:
     """How far this thread's or task's clocks are ahead."""
     return max([skipper.skipped_ns for skipper in _in_force()], default=0)
+
+
+def is_skipping() -> bool:
+    return bool(_skippers)
+
+
+def skip_to(total_ns: int) -> None:
+    if skipper := _covering():
+        skipper.move(total_ns - skipped_ns())
 
 
 def _ns(seconds: float) -> int:

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import re
 import sqlite3
 import subprocess
 import sys
@@ -9,10 +10,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from pathlib import Path
+from string import Template
 from typing import get_args
 from unittest.mock import Mock
 from uuid import uuid4
 
+import openai
 import pytest
 from pydantic import BaseModel, Field, create_model
 
@@ -20,6 +23,7 @@ import spanreel
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation.span import Span
 from spanreel_replayer import cache
+from tests.support.helper import Helper
 
 
 def cached_counter(runs, **options):
@@ -322,3 +326,38 @@ def test_two_scripts_do_not_get_each_others_results():
         return subprocess.check_output([sys.executable, script], text=True).strip()
 
     assert [answer("a.py", "a"), answer("b.py", "b"), answer("a.py", "edited")] == ["a", "b", "a"]
+
+
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+    @spanreel.cached("held")
+    def run(self):
+        return uuid4().hex
+
+
+@pytest.mark.parametrize("wrap", [lambda held: held, lambda held: [Holder(held)]])
+@pytest.mark.parametrize(
+    "make",
+    [
+        Helper,
+        lambda text: Helper(Template(text)),
+        Template,
+        re.compile,
+        lambda text: create_model("Reply", **{text: (str, ...)}),
+        lambda text: lambda: text,
+    ],
+)
+def test_what_an_object_holds_from_another_module_counts(make, wrap):
+    french, german, again = (Holder(wrap(make(text))).run() for text in ("French", "German", "French"))
+    assert french == again != german
+
+
+def test_a_held_client_counts_without_its_key_and_its_variables(monkeypatch):
+    def run(key):
+        return Holder(openai.OpenAI(api_key=key, base_url="http://127.0.0.1:9")).run()
+
+    first = run("dummy")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    assert run("another") == first

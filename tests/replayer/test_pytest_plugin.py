@@ -467,3 +467,33 @@ def test_whatever_keeps_a_session_from_opening_or_closing_fails_only_that_test(p
     result.assert_outcomes(passed=3 - too_long_raises, errors=2 + too_long_raises)
     assert "Bad dir 5 in an argument" in result.text
     assert "OSError: no more files" in result.text
+
+
+@pytest.mark.parametrize("scope", ["function", "module"])
+@pytest.mark.parametrize("failure", ["AssertionError", "KeyboardInterrupt"])
+def test_a_fixture_that_yields_in_a_session_keeps_the_old_recording_after_a_failure(project, scope, failure):
+    source = """
+        @pytest.fixture(scope="{}")
+        def held():
+            with spanreel.session("held"):
+                yield
+
+        def test_it(held):
+            {}
+    """
+    project.write(source.format(scope, "ask('good')"))
+    assert project.run().live == 1
+    saved = (path := Path("recordings/test_agent/held.duckdb")).read_bytes()
+    project.write(source.format(scope, f"ask('bad'); raise {failure}"))
+    assert project.run("--spanreel-mode=record", apart=failure == "KeyboardInterrupt").live == 1
+    assert path.read_bytes() == saved
+
+
+@pytest.mark.parametrize(("asked", "is_told"), [("text", True), ("'same'", False)])
+def test_the_summary_tells_of_tests_that_record_over_each_other(project, asked, is_told):
+    project.write(f"""
+        @pytest.mark.spanreel("shared")
+        @pytest.mark.parametrize("text", ["a", "b"])
+        def test_it(text): ask({asked})
+    """)
+    assert ("2 tests made different calls" in project.run("--spanreel-mode=record").text) == is_told

@@ -409,3 +409,16 @@ def test_a_deleted_working_folder_is_named_as_the_cause(tmp_path, monkeypatch):
     gone.rmdir()
     with pytest.raises(spanreel.SpanreelError, match="working folder has been deleted"):
         spanreel.session(tmp_path / "run.duckdb")
+
+
+def test_extend_puts_recorded_calls_inside_the_function_that_has_become_a_tool(chat):
+    def summarise():
+        with spanreel.step("read"):
+            return chat.ask("Summarise.")
+
+    with chat.record():
+        answer = chat.ask(summarise())
+    for mode in ("extend", "replay"):
+        with chat.replay(mode=mode) as run:
+            assert chat.ask(spanreel.tool(summarise)()) == answer
+    assert [(call.category, call.replayed) for call in run.calls] == [("tool", True), *[("llm", True)] * 2]

@@ -1,11 +1,14 @@
 import asyncio
 import os
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
+import openai
 import pytest
 
 import spanreel
+from spanreel_instrumentation.dialects.framing import json_response
 from tests.support.systems import posix_only
 
 
@@ -69,3 +72,58 @@ async def test_sleeps_advance_a_given_time_and_spans_keep_the_true_one(chat):
         assert datetime.now(UTC) == start + timedelta(hours=2)
     session, call = run.spans
     assert call.start_ns > 1.7e18 and 0 < call.duration_ms < session.duration_ms < 3_600_000
+
+
+@posix_only
+def test_replay_has_the_name_of_the_recordings_zone(chat, zone):
+    for place, session in (("Europe/London", chat.record), ("UTC", chat.replay)):
+        zone(place)
+        with session(freeze_time=True):
+            chat.ask(f"It is {datetime.now().astimezone():%H:%M %Z}.")
+    assert time.tzname[0] == "UTC"
+
+
+async def test_replayed_tools_move_the_clocks_as_their_sleeps_did(chat):
+    @spanreel.tool
+    async def wait(seconds):
+        await asyncio.sleep(seconds)
+
+    for session in (chat.record, chat.replay):
+        with session(freeze_time=True):
+            started = datetime.now(), time.monotonic()
+            await asyncio.gather(wait(3000), wait(1000))
+            await wait(600)
+            assert datetime.now() - started[0] == timedelta(hours=1)
+            assert time.monotonic() - started[1] >= 3600
+
+
+@pytest.mark.parametrize("replayed_backoff", [1, 9])
+def test_a_retry_sees_the_recorded_time_whatever_its_backoff(chat, replayed_backoff):
+    chat.answer_with(json_response({}, 429), "first", "second")
+    for session, backoff in ((chat.record, 5), (chat.replay, replayed_backoff)):
+        with session(freeze_time=True):
+            with pytest.raises(openai.RateLimitError):
+                chat.ask()
+            time.sleep(backoff)
+            chat.ask()
+            assert chat.ask(f"It is {datetime.now()}.") == "second"
+
+
+def test_a_sleep_after_a_failure_is_kept_if_asked_for(chat, monkeypatch):
+    @spanreel.tool
+    def look_up():
+        raise KeyError("missing")
+
+    def run(session):
+        with session, pytest.raises(KeyError):
+            try:
+                look_up()
+            finally:
+                time.sleep(0.01)
+
+    run(chat.record())
+    monkeypatch.setattr("spanreel_replayer.sleeping.real_sleep", (slept := []).append)
+    run(chat.replay())
+    run(chat.replay(skip_sleep=False))
+    assert slept == [0, 0.01]
+    assert "simulate_latency=True" in chat.miss(lambda: [run(nullcontext()) for _ in range(2)])

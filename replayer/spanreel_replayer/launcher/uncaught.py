@@ -2,10 +2,10 @@
 
 import sys
 import traceback
-from pathlib import Path
 from types import TracebackType
 
 from spanreel_instrumentation.errors import BudgetExceeded, Halt, ReplayMismatch
+from spanreel_instrumentation.loading import is_the_applications
 from spanreel_replayer import registry
 
 
@@ -24,18 +24,8 @@ def report_uncaught() -> None:
             earlier(kind, error, trace)
             return
         # The launcher gives the diagnosis. All that it lacks is the application's line.
-        own = [frame for frame in traceback.extract_tb(trace) if _is_the_applications(frame.filename)]
+        own = [frame for frame in traceback.extract_tb(trace) if is_the_applications(frame.filename)]
         where = "".join(f" at {frame.filename}:{frame.lineno}" for frame in own[-1:])
         print(f"Stopped by {name}{where}.", file=sys.stderr)
 
     sys.excepthook = hook
-
-
-def _is_the_applications(filename: str) -> bool:
-    libraries = (
-        str(Path(traceback.__file__).parent),
-        "site-packages",
-        "spanreel_replayer",
-        "spanreel_instrumentation",
-    )
-    return not any(part in filename for part in libraries)

@@ -1,0 +1,152 @@
+"""Replay keeps apart classes that JSON, or a shared name, would confuse."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Generic, TypeVar
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import boto3
+import httpx
+import httpx2
+import pytest
+import requests
+from pydantic import create_model
+
+import spanreel
+from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.dialects.framing import json_response
+
+DAY = date(2026, 11, 7)
+NEW_YORK = ZoneInfo("America/New_York")
+Item = TypeVar("Item")
+
+
+@dataclass
+class Page(Generic[Item]):
+    item: Item
+
+
+@spanreel.tool
+def book(when):
+    return "booked"
+
+
+@pytest.mark.parametrize("value", [DAY, Path("notes.txt"), UUID(int=7), Decimal("1.50")])
+@pytest.mark.parametrize("wrap", [lambda value: value, lambda value: {"from": [DAY, value]}, Page])
+def test_a_value_does_not_match_the_text_that_spells_it(chat, value, wrap):
+    for recorded, other in (value, str(value)), (str(value), value):
+        with chat.record():
+            book(wrap(recorded))
+        assert "the class of when" in chat.miss(lambda: book(wrap(other)))  # noqa: B023
+        with chat.replay():
+            book(wrap(recorded))
+        with chat.replay(ignore_fields=["when"]):
+            book(wrap(other))
+
+
+def test_a_recording_that_says_nothing_of_dates_matches_any(chat):
+    with chat.record() as run:
+        book(DAY)
+    spans = read_spans(run.path)
+    del spans[-1].attributes[attr.TOOL_TEXT_CLASSES]
+    write_spans(run.path, spans)
+    with chat.replay():
+        assert book(str(DAY)) == book.__wrapped__(DAY)
+
+
+def test_a_scrubbed_date_may_be_handed_on_as_text(chat):
+    @spanreel.tool
+    def find():
+        return {"born": DAY}
+
+    for session in (chat.record, chat.replay):
+        with session(redact_keys=["born"]) as run:
+            book(find())
+    assert run.report.replayed == 2
+
+
+def test_a_cache_keeps_a_path_apart_from_its_name():
+    Path("notes.txt").write_text("a long document")
+    length = spanreel.cached("lengths")(lambda it: len(it if isinstance(it, str) else it.read_text()))
+    assert [length(each) for each in ("notes.txt", Path("notes.txt")) * 2] == [9, 15] * 2
+
+
+def test_of_classes_with_one_name_the_one_with_the_recorded_fields_comes_back(chat):
+    schemas = [create_model("Extraction", **{name: (float | None, None)}) for name in ("total", "weight")]
+
+    @spanreel.tool
+    def extract(number):
+        return schemas[number](total=12.5, weight=3)
+
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert [extract(0), extract(1)] == [schemas[0](total=12.5), schemas[1](weight=3)]
+
+
+def test_another_class_of_that_name_does_not_stand_in(chat):
+    other = create_model("Contact", name=(str | None, None))
+    found = spanreel.tool(name="find")(lambda: other(name="Ada"))
+    with chat.record() as run:
+        found()
+    spans = read_spans(run.path)
+    edited = spans[-1].attributes
+    edited[attr.TOOL_OUTCOME] = edited[attr.TOOL_OUTCOME].replace('"name"', '"city"')
+    del edited[attr.DIGEST]
+    write_spans(run.path, spans)
+    with pytest.raises(spanreel.SpanreelError, match="no class named Contact has its fields"), chat.replay():
+        found()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *map(Decimal, ("Infinity", "NaN")),
+        time(9, tzinfo=NEW_YORK),
+        datetime(2026, 3, 8, 2, 30, tzinfo=NEW_YORK),  # which the clocks skip
+        datetime(2026, 11, 1, 1, 30, fold=1, tzinfo=NEW_YORK),
+        Page[int](1),
+    ],
+    ids=repr,
+)
+def test_a_rare_value_comes_back_as_it_was(chat, value):
+    fetch = spanreel.tool(name="fetch")(lambda: value)
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert repr(fetch()) == repr(value)
+
+
+@pytest.mark.parametrize("client", [httpx, httpx2, requests])
+def test_an_http_error_keeps_its_request(chat, client):
+    chat.other = lambda request: json_response({}, 404)
+    secret = "Zx81kQ0vPb27LmT9wYc4"
+
+    @spanreel.tool
+    def fetch():
+        client.get(f"{chat.url}/orders/7?api_key={secret}").raise_for_status()
+
+    for session in (chat.record(), chat.replay()):
+        with session as run, pytest.raises(Exception, match="404") as raised:
+            fetch()
+        assert raised.value.request.method == "GET"
+        for url in (raised.value.request.url, raised.value.response.url):
+            assert str(url).startswith(f"{chat.url}/orders/7?api_key=")
+    assert secret not in run.path.read_text()
+
+
+def test_an_aws_error_is_of_its_clients_own_class(chat):
+    chat.other = lambda request: json_response({"__type": "ResourceNotFoundException"}, 400)
+
+    def client_of(service):
+        return boto3.Session("dummy", "dummy", region_name="us-east-1").client(service, endpoint_url=chat.url)
+
+    for session in (chat.record(), chat.replay()):
+        tables, _more_tables, streams = map(client_of, ("dynamodb", "dynamodb", "kinesis"))
+        describe = spanreel.tool(name="describe")(lambda: tables.describe_table(TableName="orders"))  # noqa: B023
+        with session, pytest.raises(Exception, match="ResourceNotFound") as raised:
+            describe()
+        assert isinstance(raised.value, tables.exceptions.ResourceNotFoundException)
+        assert not isinstance(raised.value, streams.exceptions.ResourceNotFoundException)
