@@ -38,7 +38,9 @@ _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _HEADER_ATTRIBUTE = re.compile(r"(?:^|[._])headers?\.(.+)")
 _QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?>[^"'\\]|\\.)*+)""")
-_CREDENTIAL_HINT = re.compile(r"""["'](?:auth(?:oriz|entic|Conf|_conf)|api_?[kK]|env|\w*headers["'])""")
+_CREDENTIAL_HINT = re.compile(
+    r"""["'](?:auth(?:oriz|entic|Conf|_conf)|api_?[kK]|aws_se|azure_ad|env|\w*headers["'])"""
+)
 _HEADER_LINE = re.compile(r"^([\w-]+): (.*)", re.M)
 _EXCHANGE = frozenset(
     {attr.URL, attr.REQUEST_HEADERS, attr.REQUEST_BODY, attr.RESPONSE_HEADERS, attr.RESPONSE_BODY}
@@ -174,6 +176,9 @@ class Redactor:
         if last != (request.url, headers, self._scrubber.credentials):
             named = _named_headers(tuple(headers), self.keys)
             changed = {name: self._header(name, headers[name]) for name in named}
+            changed |= {
+                n: self._json_header(v) for n, v in headers.items() if v[:1] == "{" and n not in named
+            }
             url = self._urls.url(request.url)
             if self._scrubber.may_change_text("\n".join((clean := headers | changed).values())):
                 changed = {name: self._scrubber.text(value) for name, value in clean.items()}
@@ -192,6 +197,10 @@ class Redactor:
             cookie, semicolon, attributes = value.partition(";")
             return f"{cookie[: cookie.find('=') + 1]}{REDACTED}{semicolon}{attributes}"
         return REDACTED
+
+    def _json_header(self, value: str) -> str:
+        """A gateway's settings, which may hold the keys of the providers behind it."""
+        return apply_edits(value, text_edits(value, self._scrubber.find_in_http_body))
 
     def _reply_header(self, name: str, value: str) -> str:
         """A token keeps its placeholder, as it may be sent on in a body, like a CSRF cookie's in a form."""

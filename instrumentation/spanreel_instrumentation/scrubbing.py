@@ -51,8 +51,13 @@ _TYPE_FIELDS = frozenset(
 )
 # A request may carry the credentials of a remote MCP server, a search index or a sandbox.
 _CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
-_LLM_CREDENTIAL_FIELDS = ("authorization", "authorization_token", "api_key", "apiKey")
-_LLM_FIELD_HINT = re.compile(rb'"(?:auth(?:oriz|entic|Conf|_conf)|api(?:_k|K)|headers|environment|env")')
+_LLM_CREDENTIAL_FIELDS = (
+    *("authorization", "authorization_token", "api_key", "apiKey", "api_key_string", "apiKeyString"),
+    *("aws_secret_access_key", "aws_session_token", "azure_ad_token"),  # for a gateway to use
+)
+_LLM_FIELD_HINT = re.compile(
+    rb'"(?:a(?:uth(?:oriz|entic|Conf|_conf)|pi(?:_k|K)|ws_se|zure_ad)|headers|environment|env")'
+)
 _PRINTED_HOLDERS = frozenset(map(str.lower, _CREDENTIAL_HOLDERS + _LLM_CREDENTIAL_FIELDS))
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
 _TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
@@ -280,7 +285,9 @@ def _is_named_a_credential(text: str, path: Path) -> bool:
 
 def _is_for_a_remote_tool(path: Path) -> bool:
     parent, field = ("", "", *path)[-2:]
-    if parent in _CREDENTIAL_HOLDERS and (secrets.is_credential_name(field) or secrets.is_key_name(field)):
+    if parent in _CREDENTIAL_HOLDERS and (
+        secrets.is_credential_name(field) or secrets.is_key_name(field) or field.lower() == "cookie"
+    ):
         return True
     if "properties" in path:  # a schema may name any field
         return False

@@ -616,3 +616,21 @@ def test_a_session_cookie_and_a_basic_password_are_credentials():
     cookie = f"zone=America/Los_Angeles; sessionid={RANDOM}"
     body = sent(Redactor(), [SHAPELESS, RANDOM, "America/Los_Angeles"], authorization=basic, cookie=cookie)
     assert masked(body) == ["#", "#", "America/Los_Angeles"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "fields"),
+    [
+        ({}, {"tools": [{"retrieval": {"apiAuth": {"apiKeyConfig": {"apiKeyString": "HERE"}}}}]}),
+        ({}, {"tools": [{"type": "mcp", "headers": {"Cookie": "session=HERE"}}]}),
+        ({}, {"aws_secret_access_key": "HERE"}),
+        ({}, {"azure_ad_token": "HERE"}),
+        ({"x-gateway-config": '{"targets": [{"provider": "groq", "api_key": "HERE"}]}'}, {}),
+    ],
+)
+def test_a_credential_that_a_model_call_hands_on_is_scrubbed(headers, fields):
+    secret = "Zq8Lr2Vx7Tn4Wb9Kc5Hd3Mf6"
+    headers, body = json.loads(json.dumps([headers, json.dumps(fields)]).replace("HERE", secret))
+    request = Request("POST", "https://api.openai.com/v1/responses", headers, body.encode())
+    clean, _ = Redactor().exchange(request, Response(200, chunks=[b"{}"]))
+    assert secret not in repr(clean) and "REDACTED-secret" in repr(clean)
