@@ -46,6 +46,8 @@ class PriceBook:
         own = self._file.rules(provider, models, tier) if self._file else []
         if any(rule.applies(0, 0, 0) for rule in own):
             return own
+        if provider == "aws.bedrock":
+            models.reverse()  # its reply leaves out the profile, and a global one costs less
         return [*next(filter(None, (bundled_rules(provider, model, tier) for model in models)), ()), *own]
 
     def estimate(self, call: Call) -> float | None:

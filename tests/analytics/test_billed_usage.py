@@ -14,8 +14,9 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.prices import cost_of
 from tests.support.spans import llm, span
 
-# USD for one: an input token 1, a cached one 0.5, an output token 10, a search 1,000.
+# USD for one: an input token 1, a cached one 0.5, an image's 3, an output token 10, a search 1,000.
 PRICES = '[[price]]\nmodel = "*"\ninput = 1e6\ncache_read = 5e5\noutput = 1e7\nweb_search = 1e6\n'
+PRICES += "image_input = 3e6\n"
 CHAT = "/v1/chat/completions", {"model": "m", "messages": []}
 RESPONSES = "/v1/responses", {"model": "m", "input": "Hi"}
 MESSAGES = "/v1/messages", {"model": "m", "max_tokens": 9, "messages": []}
@@ -57,6 +58,24 @@ def reasoning(count):
     return {"completion_tokens_details": {"reasoning_tokens": count}}
 
 
+def cohere(billed):
+    usage = {"tokens": {"input_tokens": 8, "output_tokens": 2, "image_tokens": 5}, "billed_units": billed}
+    return ("/v2/chat", CHAT[1]), {"message": {"content": []}, "usage": usage}
+
+
+COHERE_EMBEDDING = (
+    ("/v2/embed", {"model": "m", "input_type": "image"}),
+    {"meta": {"billed_units": {"input_tokens": 8, "image_tokens": 5}}},
+)
+GEMINI_EMBEDDING = (
+    ("/v1beta/models/m:embedContent", {"content": {}}),
+    {
+        "usageMetadata": {
+            "promptTokenCount": 8,
+            "promptTokenDetails": [{"modality": "IMAGE", "tokenCount": 5}],
+        }
+    },
+)
 SEARCH = {"type": "search"}
 TURN = {"input_tokens": 3, "cache_creation_input_tokens": 1, "cache_read_input_tokens": 6, "output_tokens": 5}
 CASES = {
@@ -76,6 +95,10 @@ CASES = {
     "grounding by the prompt": (gemini("gemini-2.5-pro", "a", "b"), 8, 2, 1028),
     "no grounding": (gemini("gemini-2.5-pro"), 8, 2, 28),
     "compaction": (messages({"type": "compaction", **TURN}, {"type": "message", **TURN}), 8, 2, 85),
+    "research beside the total": (chat(total_tokens=10, citation_tokens=7, reasoning_tokens=4), 8, 2, 75),
+    "an image that is billed and not counted": (cohere({"input_tokens": 11, "output_tokens": 2}), 8, 2, 41),
+    "an image beside an embedding's text": (COHERE_EMBEDDING, 8, None, 23),
+    "an image within an embedding's input": (GEMINI_EMBEDDING, 8, None, 18),
     "an advisor": (messages({"type": "advisor_message", **TURN}), 8, 2, 85),
 }
 
@@ -101,6 +124,7 @@ def test_a_call_costs_what_it_is_billed_for(exchange, asked, answered, cost):
         (chat(cost_in_usd_ticks=40 * 10**10), "xai", "max_cost_usd", 40),
         (chat(cost=1), "openrouter", "max_cost_usd", 28),  # with the user's own key, only its fee
         (chat(cost="40"), "openrouter", "max_cost_usd", 28),
+        ((("/v1/embeddings", RESPONSES[1]), chat(cost=40)[1]), "openrouter", "max_cost_usd", 40),
         (chat(cost=40), "my-gateway", "max_cost_usd", 28),  # in any currency
     ],
 )
@@ -118,6 +142,15 @@ def test_another_vendors_answer_does_not_get_the_price_of_the_model_asked_for():
 
     assert cost("google/gemini-2.0-flash-exp:free", "acme/unlisted") is None
     assert cost("openai/gpt-4o", "openai/unlisted-snapshot") == cost("openai/gpt-4o", None) > 0
+
+
+def test_on_bedrock_the_profile_that_was_asked_for_sets_the_price():
+    def cost(profile, answered="claude-sonnet-4-5-20250929"):
+        asked = f"{profile}.anthropic.claude-sonnet-4-5-20250929-v1:0"
+        found = llm(asked, provider="aws.bedrock", response_model=answered)
+        return cost_of(found.attributes, found.start_ns)
+
+    assert cost("global", None) == cost("global") < cost("us")
 
 
 @pytest.mark.parametrize(("total", "answered"), [(10, 2), (11, 3), (15, 2)])

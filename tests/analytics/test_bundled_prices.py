@@ -126,8 +126,10 @@ def test_real_traffic_costs_what_genai_prices_says(traffic):
     billed_as_counted = [call for call, known, _ in traffic if attr.UNBILLED_COUNTS.isdisjoint(known)]
     assert len(assert_agreement(billed_as_counted)) > 550
 
-    # It overlooks the tokens that Mistral reports as cached, and what is billed beyond the counts.
-    overlooked = re.compile(rb'"(num_cached_tokens|web_search_call|webSearchQueries|advisor_message)"')
+    # It overlooks Mistral's cached tokens, an embedding's images, and what is billed beyond the counts.
+    overlooked = re.compile(
+        rb'"(num_cached_tokens|promptTokenDetails|web_search_call|webSearchQueries|advisor_message)"'
+    )
     read = [
         (call, usage)
         for call, known, body in traffic

@@ -166,6 +166,11 @@ class BedrockAnthropic(_Messages):
     def framing_in_url(self, url: str) -> str:
         return "eventstream" if "/invoke-with-response-stream" in url else ""
 
+    def read_response(self, response: Response) -> Reply:
+        reply = super().read_response(response)
+        reply.tier = response.header("x-amzn-bedrock-service-tier") or reply.tier
+        return reply
+
 
 class Anthropic(_Messages, WritingDialect):
     name = "anthropic"

@@ -75,8 +75,10 @@ class BedrockConverse(Dialect):
         read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
         details = usage.get("cacheDetails") or ()
         for_an_hour = [each.get("inputTokens") for each in details if each.get("ttl") == "1h"]
+        routed_to = ((whole.get("trace") or {}).get("promptRouter") or {}).get("invokedModelId") or ""
         return Reply(
             [choice_of(parts, reason, _REASONS)],
+            model=routed_to.rpartition("/")[2] or None,
             usage=Usage(
                 total(usage.get("inputTokens"), read, written), usage.get("outputTokens"), read, written
             ),

@@ -37,14 +37,14 @@ class Cohere(Dialect):
             id=whole.get("id"),
             usage=read_usage(whole.get("usage") or {}),
             finish_reasons=[reason] if reason else [],
-            rare_counts=_unbilled(whole.get("usage") or {}),
+            rare_counts=rare_counts(whole.get("usage") or {}),
         )
 
     def failure_in(self, event: Fields) -> Fields | None:
         ending = event.get("delta") or event
-        return (
-            {"code": ending.get("finish_reason"), "error": ending["error"]} if ending.get("error") else None
-        )
+        reason = ending.get("finish_reason")
+        has_failed = ending.get("error") or reason in ("ERROR", "TIMEOUT")
+        return {"code": reason, "error": ending.get("error")} if has_failed else None
 
     def is_last(self, event: Fields) -> bool:
         return event.get("type") == "message-end"
@@ -58,15 +58,20 @@ def read_usage(usage: Fields) -> Usage:
     return Usage(**{name: int(value) for name, value in values.items()})
 
 
-def _unbilled(usage: Fields) -> Fields:
-    """Cohere counts the tokens of its own template, and doesn't bill them."""
+def rare_counts(usage: Fields) -> Fields:
+    """Cohere counts the tokens of its own template, and doesn't bill them. With images it is the reverse."""
     used, billed = usage.get("tokens") or {}, usage.get("billed_units") or {}
     given, made = (
-        max(used[name] - billed[name], 0) if used.get(name) and billed.get(name) is not None else 0
+        used[name] - billed[name] if used.get(name) and billed.get(name) is not None else 0
         for name in ("input_tokens", "output_tokens")
     )
-    cached = min(usage.get("cached_tokens") or 0, given)
-    return {"unbilled_input": given - cached, "unbilled_cached": cached, "unbilled_output": made}
+    cached = min(usage.get("cached_tokens") or 0, max(given, 0))
+    return {
+        "unbilled_input": given - cached - (billed.get("image_tokens") or 0),
+        "unbilled_cached": cached,
+        "unbilled_output": made,
+        "image_input": billed.get("image_tokens") or used.get("image_tokens"),
+    }
 
 
 def _assembled(events: list[Fields]) -> Fields:

@@ -2,6 +2,7 @@
 
 from spanreel_instrumentation.dialects import cohere, openai_common, openai_usage
 from spanreel_instrumentation.dialects.base import Dialect
+from spanreel_instrumentation.dialects.gemini import media_counts
 from spanreel_instrumentation.dialects.gemini_content import camel, read_parts
 from spanreel_instrumentation.dialects.reading import Fields, first_known, rest, start_prompt, total
 from spanreel_instrumentation.model import Json, Prompt, Reply, Usage
@@ -19,7 +20,12 @@ class _Embeddings(Dialect):
 
     def read_events(self, events: list[Fields]) -> Reply:
         body = rest(events[0]) if events else {}
-        return Reply(model=body.get("model") or None, id=body.get("id"), usage=self._usage(body))
+        reply = Reply(model=body.get("model") or None, id=body.get("id"), usage=self._usage(body))
+        reply.rare_counts, reply.charge = self._rare(body), openai_usage.charge_in(body.get("usage") or {})
+        return reply
+
+    def _rare(self, body: Fields) -> Fields:
+        return {}
 
     def _usage(self, body: Fields) -> Usage:
         usage = body.get("usage") or {}
@@ -57,6 +63,9 @@ class CohereEmbeddings(_Embeddings):
 
     def _usage(self, body: Fields) -> Usage:
         return cohere.read_usage(body.get("meta") or {})
+
+    def _rare(self, body: Fields) -> Fields:
+        return cohere.rare_counts(body.get("meta") or {})
 
 
 class BedrockEmbeddings(_Embeddings):
@@ -98,3 +107,7 @@ class GeminiEmbeddings(_Embeddings):
         ]
         counted = total(*(int(each["token_count"]) for each in statistics if "token_count" in each))
         return Usage(first_known(body.get("usageMetadata", {}).get("promptTokenCount"), counted))
+
+    def _rare(self, body: Fields) -> Fields:
+        lists = dict.fromkeys(("promptTokenDetails", "promptTokensDetails"), "input")  # and Vertex AI's
+        return media_counts(body.get("usageMetadata", {}), lists, "tokenCount")

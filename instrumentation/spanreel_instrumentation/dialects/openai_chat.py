@@ -95,8 +95,10 @@ class _Completions(Dialect):
         if event.get("error") or event.get("object") == "error":
             return event
         for choice in event.get("choices") or ():
-            if choice.get("error"):
+            if choice.get("error") or choice.get("finish_reason") == "error":
                 return dict(choice)
+        if "x_groq" in event and (reason := (event["x_groq"] or {}).get("error")):
+            return {"code": reason, "message": reason}
         return None
 
 

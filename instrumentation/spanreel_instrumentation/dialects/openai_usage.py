@@ -31,15 +31,29 @@ def add_usage(reply: Reply, usage: Fields | None) -> Reply:
     """The reply, with its counts and what else sets its price."""
     if not usage:
         return reply
-    reply.usage, reply.charge = read_usage(usage), _charge(usage)
+    reply.usage, reply.charge = read_usage(usage), charge_in(usage)
     searches = usage.get("server_tool_use_details") or usage.get("server_tool_use") or {}
     reply.rare_counts = {
         "audio_input": (usage.get("prompt_tokens_details") or {}).get("audio_tokens"),
         "audio_output": (usage.get("completion_tokens_details") or {}).get("audio_tokens"),
         "web_search": searches.get("web_search_requests") or usage.get("num_search_queries"),
     }
+    if "citation_tokens" in usage:
+        _add_research(reply, usage["citation_tokens"], usage.get("total_tokens"))
     _add_what_only_the_total_has(reply, usage.get("total_tokens"))
+    if "service_tier" in usage:  # Mistral's
+        reply.tier = reply.tier or usage["service_tier"]
     return reply
+
+
+def _add_research(reply: Reply, cited: Json, in_all: Json) -> None:
+    """Perplexity bills the text that it cites as input, and reasoning beside the whole of the answer."""
+    counts = reply.usage
+    asked, answered, reasoned = counts.input_tokens, counts.output_tokens, counts.reasoning_tokens
+    if isinstance(cited, int):
+        reply.rare_counts["unbilled_input"] = -cited
+    if isinstance(answered, int) and isinstance(reasoned, int) and in_all == total(asked, answered):
+        reply.rare_counts["unbilled_output"] = -min(answered, reasoned)
 
 
 def _add_what_only_the_total_has(reply: Reply, in_all: Json) -> None:
@@ -59,7 +73,7 @@ def _add_what_only_the_total_has(reply: Reply, in_all: Json) -> None:
         reply.rare_counts["unbilled_output"] = -beyond
 
 
-def _charge(usage: Fields) -> Json:
+def charge_in(usage: Fields) -> Json:
     if isinstance(ticks := usage.get("cost_in_usd_ticks"), int):
         return ticks / _TICKS_PER_USD
     cost = usage.get("cost")

@@ -85,3 +85,29 @@ def test_counts_that_have_a_price_of_their_own():
 def test_an_embeddings_total_is_its_input_where_that_has_no_count(usage, counted):
     reply = reply_in("openai_embeddings", {"data": [], "usage": {"total_tokens": 7, **usage}})
     assert reply.usage.input_tokens == counted
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "error_type"),
+    [
+        ("openai_chat", sse({"choices": [], "x_groq": {"error": "over_capacity"}}), "over_capacity"),
+        ("openai_chat", sse({"choices": [], "x_groq": {"error": None}}), None),
+        ("openai_chat", sse({"choices": [{"delta": {}, "finish_reason": "error"}]}), "error"),
+        ("cohere", {"message": {"content": []}, "finish_reason": "ERROR"}, "ERROR"),
+        ("cohere", sse({"type": "message-end", "delta": {"finish_reason": "TIMEOUT"}}), "TIMEOUT"),
+    ],
+)
+def test_a_generation_that_failed_in_a_200_reply_is_an_error(dialect, body, error_type):
+    assert reply_in(dialect, body).error_type == error_type
+
+
+def test_a_tier_in_the_usage_or_in_a_header():
+    assert reply_in("openai_chat", {"choices": [], "usage": {"service_tier": "priority"}}).tier == "priority"
+    header = "x-amzn-bedrock-service-tier", "flex"
+    assert reply_in("bedrock_anthropic", {"content": []}, headers=[header]).tier == "flex"
+
+
+def test_bedrocks_router_names_the_model_that_answered():
+    router = {"invokedModelId": "arn:aws:bedrock:us-east-1:1:inference-profile/us.amazon.nova-lite-v1:0"}
+    reply = reply_in("bedrock_converse", {"output": {}, "trace": {"promptRouter": router}})
+    assert reply.model == "us.amazon.nova-lite-v1:0"
