@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing, tool_links
@@ -25,11 +26,14 @@ Decoder = Callable[[Iterator[bytes]], Iterator[bytes]]
 _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanreel.dialect", "url.", "http.")
 _NO_PLAN = Plan()
 """Shared until a session gives the call its own."""
+_retry_due: ContextVar[tuple[int, int, int] | None] = ContextVar("spanreel_retry_due", default=None)
+"""Of the caller's latest failure outside a session: a hash of its request, its attempt, and when it was."""
+_LONGEST_BACKOFF_MS = 300_000
 
 
 class Call(OpenSpan):
     __slots__ = (
-        *("request", "dialect", "provider", "plan", "response", "served"),
+        *("request", "dialect", "provider", "plan", "response", "served", "interruption"),
         *("_live_response", "_clean", "_decode"),
     )
 
@@ -47,6 +51,8 @@ class Call(OpenSpan):
         self.request, self.dialect, self.provider = request, dialect, provider
         self.response = self.served = Response()
         self.plan = _NO_PLAN
+        self.interruption: Failure | None = None
+        """How the latest read was cut off, where the client lets the application read on."""
         self._live_response: Response | None = None
         self._clean: tuple[Request, Response] | None = None
         self._decode: Decoder | None = None
@@ -54,6 +60,21 @@ class Call(OpenSpan):
             end_at_exit(self)
             if (retries := request.headers.get("x-stainless-retry-count", "")).isdecimal():
                 self.attributes[attr.ATTEMPT] = int(retries)
+            elif due := _retry_due.get():
+                self._count_attempt(*due)
+
+    def _count_attempt(self, failed_request: int, attempt: int, failed_ns: int) -> None:
+        """Most SDKs don't say that a request is a retry."""
+        _retry_due.set(None)
+        if failed_request == self._identity() and timing.elapsed_ms(failed_ns) < _LONGEST_BACKOFF_MS:
+            self.attributes[attr.ATTEMPT] = attempt + 1
+
+    def _expect_retry(self) -> None:
+        if not self.session and self.dialect:
+            _retry_due.set((self._identity(), self.attributes.get(attr.ATTEMPT, 0), timing.counter_ns()))
+
+    def _identity(self) -> int:
+        return hash((self.request.url, self.request.body))
 
     @property
     def failed(self) -> bool:
@@ -80,6 +101,8 @@ class Call(OpenSpan):
         self._decode = decode
         if status >= 300 and isinstance(reason, str):
             self.response.reason = reason
+        if status >= 400:
+            self._expect_retry()
         if self.dialect and self.request.body.find(b'"tool') >= 0:
             tool_links.offer_early(self, self._tool_calls_so_far)
 
@@ -95,12 +118,14 @@ class Call(OpenSpan):
 
     def abandon(self) -> None:
         if not self.ended:
-            self.finish(Failure("abandoned"))
+            self.finish(self.interruption or Failure("abandoned"))
 
     def finish(self, failure: Failure | None = None) -> None:
         """Ends a live call. Only the first time counts."""
         if self.ended:
             return
+        if failure and failure.kind != "abandoned":
+            self._expect_retry()
         try:
             self._settle(failure)
         except Exception:

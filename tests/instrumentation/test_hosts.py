@@ -6,6 +6,7 @@ import logging
 import random
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -488,3 +489,19 @@ def test_calls_under_a_remote_parent_stay_apart_with_the_sdk_switched_off(host, 
         ask(), ask()
     calls = [span for span in read_spans(run.path) if span.category == "llm"]
     assert [int(span.parent_span_id, 16) for span in calls] == [2, 2]
+
+
+def test_a_request_that_has_just_failed_is_a_retry_though_no_header_says_so(host):
+    outcomes = iter([httpx2.ConnectError("refused"), 429, 200, 200, 500, 200])
+
+    def answer(request):
+        if isinstance(outcome := next(outcomes), Exception):
+            raise outcome
+        return httpx2.Response(outcome, json={})
+
+    app, client = host(local=True), httpx2.Client(transport=httpx2.MockTransport(answer))
+    for model in "aaaaab":
+        with suppress(httpx2.ConnectError):
+            client.post("https://api.cohere.com/v2/chat", json={"model": model, "messages": []})
+    attempts = app.stored("select attempt from llm_calls order by start_ns")
+    assert [attempt for (attempt,) in attempts] == [0, 1, 2, 0, 0, 0]

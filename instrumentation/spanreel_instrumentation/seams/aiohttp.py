@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import io
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
@@ -99,9 +99,21 @@ class _Aiohttp(Adapter):
             call.finish()
             return
 
-        async def arriving() -> AsyncIterator[bytes]:
-            async for chunk, _ in source.iter_chunks():
-                yield chunk
+        arriving = source.iter_chunks()
+
+        async def next_chunk() -> bytes:
+            """No generator, which would end with a cancelled read. The application may read again."""
+            call.interruption = None
+            try:
+                chunk: bytes = (await anext(arriving))[0]
+            except Exception as error:
+                call.finish(None if isinstance(error, StopAsyncIteration) else self.failure(error))
+                raise
+            except BaseException as error:
+                call.interruption = self.failure(error)
+                raise
+            call.receive(chunk)
+            return chunk
 
         def abandon() -> None:
             if call.is_unread_error and source.is_eof() and not source.exception():
@@ -110,7 +122,7 @@ class _Aiohttp(Adapter):
             call.abandon()
 
         limit = source.get_read_buffer_limits()[0]
-        response.content = _reader_class()(self.async_tee(arriving(), call), limit, abandon, source)
+        response.content = _reader_class()(next_chunk, limit, abandon, source)
 
     async def drain(self, response: Any) -> None:
         await response.read()
@@ -140,7 +152,7 @@ class _Aiohttp(Adapter):
             (name.encode(), value.encode("utf-8", "replace")) for name, value in playback.headers
         )
         response._raw_cookie_headers = tuple(response._headers.getall("set-cookie", ())) or None
-        response.content = _reader_class()(aiter(playback), _SERVED_LINE_LIMIT, lambda: None, None)
+        response.content = _reader_class()(aiter(playback).__anext__, _SERVED_LINE_LIMIT, lambda: None, None)
         return response
 
     def failure_kind(self, error: Exception) -> FailureKind:
@@ -199,22 +211,28 @@ def _reader_class() -> Any:
         """Fetches the next chunk where aiohttp's own reader would wait for the connection."""
 
         def __init__(
-            self, chunks: AsyncIterator[bytes], limit: int, abandon: Callable[[], None], source: Any
+            self,
+            next_chunk: Callable[[], Awaitable[bytes]],
+            limit: int,
+            abandon: Callable[[], None],
+            source: Any,
         ) -> None:
             super().__init__(no_flow_control, limit, loop=asyncio.get_running_loop())
-            self._chunks, self._abandon, self._source = chunks, abandon, source
+            self._next_chunk, self._abandon, self._source = next_chunk, abandon, source
 
         async def _wait(self, func_name: str) -> None:
             __tracebackhide__ = True
             try:
-                while not (chunk := await anext(self._chunks)):
+                while not (chunk := await self._next_chunk()):
                     pass
             except StopAsyncIteration:
                 self.feed_eof()
             except BaseException as error:
                 # The chunks are gone now, and a later read must not take that for the end of the reply.
-                failed = error if isinstance(error, Exception) else aiohttp.ClientConnectionError("Cancelled")
-                super().set_exception(failed)
+                if isinstance(error, Exception):
+                    super().set_exception(error)
+                elif self._source is None:
+                    super().set_exception(aiohttp.ClientConnectionError("Cancelled"))
                 raise
             else:
                 self.begin_http_chunk_receiving()

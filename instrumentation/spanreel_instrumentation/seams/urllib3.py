@@ -112,6 +112,8 @@ class _OverUrllib3(Adapter):
             getattr(source, "release_conn", source.close)()
 
         response.raw = _raw_response(chunks, status, reason or "", headers, close)
+        response.raw._fp.fp = getattr(getattr(source, "_fp", None), "fp", None)
+        response.raw.shutdown = getattr(source, "shutdown", response.raw.shutdown)
 
     async def drain(self, response: Any) -> None:
         response.content  # noqa: B018
@@ -224,6 +226,8 @@ class _Chunks(io.RawIOBase):
 class _Body(io.BufferedReader):
     is_streamed = False
     """Then a read waits for no second chunk. urllib3 1 and urllib3-future never call a file's `read1`."""
+    fp: Any = SimpleNamespace(raw=SimpleNamespace(_sock=SimpleNamespace(settimeout=lambda _: None)))
+    """Where botocore's `set_socket_timeout` looks for the socket."""
 
     def read(self, size: int | None = -1) -> bytes:
         return self.read1(size) if self.is_streamed and size and size > 0 else super().read(size)
@@ -267,6 +271,12 @@ def _response_class() -> Any:
         def stream(self, amt: int | None = _READ_SIZE, decode_content: bool | None = None) -> Any:
             self._fp.is_streamed = True  # type: ignore[union-attr]
             return _as_they_come(self, amt or _READ_SIZE, decode_content)
+
+        def supports_chunked_reads(self) -> bool:
+            return False
+
+        def shutdown(self) -> None:
+            """A served reply has no read to interrupt."""
 
     return ChunkedResponse
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import aiohttp
+import boto3
 import httpx2
 import pytest
 import requests
@@ -193,3 +194,64 @@ async def test_a_fault_of_spanreels_own_never_sends_a_replayed_call(monkeypatch)
     with answering(Response(200)) as server, spanreel.session(RECORDING, "replay"):
         assert (await GENERAL[-1].fetch(server.url + CHAT, ASK))[-1] is ZeroDivisionError
     assert not server.requests
+
+
+@pytest.fixture
+async def silent_for_a_while():
+    """A stream whose second line waits for `resume`."""
+
+    async def stream(request):
+        await (reply := web.StreamResponse()).prepare(request)
+        await reply.write(b"first\n")
+        await server.resume.wait()
+        await reply.write(b"second\n")
+        return reply
+
+    (app := web.Application()).router.add_get("/", stream)
+    async with TestServer(app) as server:
+        server.resume = asyncio.Event()
+        yield server
+        server.resume.set()
+
+
+async def test_aiohttp_reads_on_after_a_read_has_timed_out(silent_for_a_while):
+    with spanreel.session(RECORDING, "record", **NOTHING_ALLOWED) as run:
+        async with aiohttp.ClientSession() as client, client.get(silent_for_a_while.make_url("/")) as reply:
+            assert await reply.content.readline() == b"first\n"
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(reply.content.readline(), 0.01)
+            silent_for_a_while.resume.set()
+            assert await reply.content.read() == b"second\n"
+    assert (run.calls[0].complete, run.calls[0].error_type) == (True, None)
+
+
+async def test_aiohttp_times_out_again_where_the_application_gave_up(silent_for_a_while):
+    for mode in ("record", "replay"):
+        with spanreel.session(RECORDING, mode, **NOTHING_ALLOWED) as run:
+            async with aiohttp.ClientSession() as client:
+                reply = await client.get(silent_for_a_while.make_url("/"))
+                assert await reply.content.readline() == b"first\n"
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(reply.content.readline(), 0.01)
+        assert run.calls[0].error_type == "CancelledError"
+
+
+async def test_botocore_sets_a_timeout_on_the_socket_of_a_streamed_body():
+    def invoke():
+        aws = boto3.Session("dummy", "dummy", region_name="us-east-1")
+        body = aws.client("bedrock-runtime", endpoint_url=server.url).invoke_model(modelId="m")["body"]
+        body.set_socket_timeout(120)
+        return body.read()
+
+    server = answering(Response(200, chunks=[b"{}"]))
+    assert (await recorded_and_replayed(server, invoke))[0] == b"{}"
+
+
+async def test_requests_shuts_down_a_streamed_reply():
+    def start():
+        with requests.post(server.url + CHAT, ASK, stream=True) as reply:
+            reply.raw.shutdown()
+            return reply.status_code
+
+    server = answering(Response(200, chunks=[b"{}"]))
+    assert (await recorded_and_replayed(server, start))[0] == 200
