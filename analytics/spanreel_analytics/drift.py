@@ -100,8 +100,23 @@ def drift_report(
         for group in groups
         for finding in compare_profiles(before[group], after[group], min_change)
     ]
+    if by in ("model", "request_model"):
+        findings[:0] = _replaced_models(before, after)
     calls = (sum(_all(parts).calls for parts in side.values()) for side in (before, after))
     return DriftReport(next(calls), next(calls), judge(findings, alpha))
+
+
+def _replaced_models(*sides: dict[str, dict[str, list[Row]]]) -> list[Finding]:
+    """No group shows that its model gave way to another. Beside models that stayed, rare ones are spared."""
+    old, new = ({model: calls for model in side if (calls := _all(side[model]).calls)} for side in sides)
+    least = 1 if old.keys().isdisjoint(new) else MIN_CALLS
+    gone, come = (
+        {model: calls for model, calls in sorted(one.items()) if model not in other and calls >= least}
+        for one, other in ((old, new), (new, old))
+    )
+    subject = f"{', '.join(gone)} → {', '.join(come)}"
+    finding = Finding("model", subject, Verdict.changed, sum(gone.values()), sum(come.values()))
+    return [finding] if gone and come else []
 
 
 def compare_profiles(
@@ -165,6 +180,8 @@ def _measure_findings(before: list[Row], after: list[Row], min_change: float) ->
             finding.p_value, finding.effect_size = compare_means(old, new)
             if abs(math.expm1(new.mean - old.mean)) < min_change:
                 finding.verdict = Verdict.same
+            elif verdict == Verdict.fell and check != "latency" and (finding.change or 0) >= min_change:
+                finding.verdict = Verdict.changed  # most calls shrank, and a few grew by more
         yield finding
 
 

@@ -74,6 +74,10 @@ def _read(text: str) -> tuple[date, tzinfo]:
     zone: tzinfo = UTC
     if named := re.fullmatch(r"(.*\d) ?(?:(?i:utc|gmt|z)|([A-Z][A-Za-z_/-]{2,}))", text):
         text, zone = named[1], ZoneInfo(named[2]) if named[2] else UTC
+    elif offset := re.fullmatch(r"(\d{4}-\d\d-\d\d) ?(?:UTC|GMT)?([+-]\d\d:?\d\d)", text):
+        text, zone = offset[1], datetime.strptime(offset[2], "%z").tzinfo or UTC
+    if text.isdecimal() and len(text) != len("YYYYMMDD"):  # or 202612 would be the 2nd of January
+        raise ValueError(text)
     for form in _DAY_FORMS:
         with suppress(ValueError):
             return datetime.strptime(text.replace(",", ""), form).date(), zone

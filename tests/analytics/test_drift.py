@@ -364,3 +364,19 @@ def test_bad_input(refusal):
     assert "baseline has no live model calls" in refusal("drift", "t.jsonl", "--split", "2020-01-01")
     assert "candidate has no live model calls" in refusal("drift", "t.jsonl", "replays.jsonl")
     assert "outside the time window" in refusal("drift", "t.jsonl", "--split", "9d", "--since", "7d")
+
+
+def test_a_replaced_model_is_found_when_calls_are_grouped_by_model(changes):
+    stays = many(model="o3")
+    found = changes([*stays, *many(model="gpt-4o-mini")], [*stays, *many(model="gpt-4o")], "--by", "model")
+    assert found["gpt-4o-mini → gpt-4o"]["verdict"] == "changed"
+    found = changes([*stays, llm("gpt-4o-mini")], [*stays, llm("gpt-4o")], "--by", "model")
+    assert "changed" not in {row["verdict"] for row in found.values()}
+
+
+def test_tokens_are_not_called_lower_when_their_mean_rose(changes):
+    def calls(usual, rare):
+        return [llm(tokens=(usual + number % 7 if number % 25 else rare, 10)) for number in range(500)]
+
+    assert changes(calls(1000, 1000), calls(500, 100_000))["input tokens"]["verdict"] == "changed"
+    assert changes(calls(1000, 1000), calls(500, 500))["input tokens"]["verdict"] == "lower"

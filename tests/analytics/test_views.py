@@ -6,6 +6,9 @@ import pytest
 
 import spanreel
 from spanreel_analytics.library import stats_sql
+from spanreel_exporter.foreign import normalise
+from spanreel_instrumentation.dates import parse_time
+from tests.support.foreign import foreign_tool
 from tests.support.spans import llm, save, session, span, tool
 
 
@@ -235,3 +238,24 @@ def test_a_call_has_the_agent_of_the_nearest_span_above_it_that_names_one():
         == [("member",)] * 2
     )
     assert select("select agent from llm_calls", member, llm(parent=member)) == [("member",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "outer", "kept"),
+    [
+        ("lookup", {"ms": 900}, ["lookup"]),
+        ("Look up", {"ms": 110}, ["lookup"]),
+        ("refund", {"ms": 900}, ["refund", "lookup"]),
+        ("refund", {"ms": 110, "status": "error"}, ["refund", "lookup"]),
+    ],
+)
+def test_a_frameworks_tool_that_does_more_than_call_another_is_a_call_of_its_own(name, outer, kept):
+    theirs = normalise(foreign_tool(name, {}, 1, **outer))
+    spans = theirs, tool("lookup", parent=theirs, at=0.001)
+    assert select("select list(tool_name order by started_at) from tool_calls", *spans) == [(kept,)]
+
+
+def test_a_day_may_have_an_offset_and_a_month_is_no_day():
+    assert parse_time("2026-12-01+02:00", end_of_day=True) == parse_time("2026-12-01 22:00")
+    with pytest.raises(spanreel.SpanreelError, match="Can't read"):
+        parse_time("202612")

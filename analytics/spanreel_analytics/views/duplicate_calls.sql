@@ -17,7 +17,7 @@ bare AS (
 calls AS (
     SELECT
         trace_id, span_id, parent_span_id, category, source, covered_by, service, tool_name,
-        request_model, input_tokens, output_tokens, complete, start_ns, end_ns, first_chunk_s
+        request_model, input_tokens, output_tokens, complete, start_ns, end_ns, first_chunk_s, status
     FROM stored_spans
     ANTI JOIN bare USING (trace_id, span_id)
     WHERE category IN ('llm', 'tool')
@@ -27,13 +27,13 @@ traces_with_others AS (
     FROM stored_spans
     WHERE trace_id IN (SELECT trace_id FROM calls WHERE source IS NOT NULL)
 ),
-ancestors (trace_id, span_id, category, depth) AS (
-    SELECT trace_id, parent_span_id, category, 1
+ancestors (trace_id, span_id, category, inner_id, depth) AS (
+    SELECT trace_id, parent_span_id, category, span_id, 1
     FROM traces_with_others
     ANTI JOIN bare USING (trace_id, span_id)
     WHERE category IN ('llm', 'tool')
     UNION ALL
-    SELECT above.trace_id, above.parent_span_id, ancestors.category, ancestors.depth + 1
+    SELECT above.trace_id, above.parent_span_id, ancestors.category, ancestors.inner_id, ancestors.depth + 1
     FROM ancestors
     JOIN traces_with_others AS above ON above.trace_id = ancestors.trace_id AND above.span_id = ancestors.span_id
     WHERE ancestors.depth < 32
@@ -41,7 +41,19 @@ ancestors (trace_id, span_id, category, depth) AS (
         AND NOT (ancestors.category = 'tool' AND coalesce(above.category, '') IN ('agent', 'llm'))
 ),
 named AS (
-    SELECT trace_id, span_id, category FROM ancestors
+    SELECT trace_id, span_id, category FROM ancestors WHERE category = 'llm'
+    UNION ALL
+    -- A framework may give a function another name. A tool that does more than call another is its own call.
+    SELECT around.trace_id, around.span_id, around.category
+    FROM ancestors
+    JOIN calls AS around ON around.trace_id = ancestors.trace_id AND around.span_id = ancestors.span_id
+    JOIN calls AS inside ON inside.trace_id = ancestors.trace_id AND inside.span_id = ancestors.inner_id
+    WHERE ancestors.category = 'tool' AND around.category = 'tool' AND (
+        around.tool_name IS NULL OR around.tool_name = inside.tool_name OR (
+            around.end_ns - inside.end_ns < 100000000 AND inside.start_ns - around.start_ns < 1000000000
+            AND (around.status IS DISTINCT FROM 'error' OR inside.status = 'error')
+        )
+    )
     UNION ALL
     SELECT trace_id, covered_by, category FROM calls WHERE covered_by IS NOT NULL
 ),
