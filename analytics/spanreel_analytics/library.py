@@ -17,7 +17,7 @@ from spanreel_exporter.schema import COLUMNS, LINE_COLUMNS, quote, rows_sql
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_mended, read_rows, span_from_row
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
-from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError, did_you_mean, logger
 from spanreel_instrumentation.ids import spellings
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span, payload_digest, run_digest
@@ -101,8 +101,11 @@ def load_run(name: str, options: Options, stores: Sequence[Source] = ()) -> list
     if re.fullmatch(r"[0-9a-f]{6,64}", spellings(name)[1]):
         usual = [path for path in (options.traces, options.dir, LOCAL_STORE / "unsaved") if has_traces(path)]
         with Traces(stores or usual) as traces:
-            if spans := run_spans(traces, name):
-                return spans
+            spans = run_spans(traces, name)
+        for skipped in traces.skipped:  # it may hold a part of the run
+            logger.warning("Skipped: %s", skipped.reason)
+        if spans:
+            return spans
     if stores:
         raise SpanreelError(
             f"No run in {', '.join(map(str, stores))} has an id or digest that starts with {name!r}."

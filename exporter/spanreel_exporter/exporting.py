@@ -13,7 +13,8 @@ import duckdb
 from spanreel_exporter.database import Connection, new_connection
 from spanreel_exporter.files import replacing
 from spanreel_exporter.foreign import restore
-from spanreel_exporter.listing import Source
+from spanreel_exporter.lines import SPOOL_SUFFIX
+from spanreel_exporter.listing import FILE_SUFFIXES, Source, list_files, local_or_url
 from spanreel_exporter.otlp import encode_request
 from spanreel_exporter.schema import COLUMNS, quote
 from spanreel_exporter.sources import mount
@@ -70,6 +71,9 @@ def export(paths: Sequence[Source], target: Path, **selection: Any) -> int:
         )
     if target.exists() and any(Path(path).exists() and target.samefile(path) for path in paths):
         raise SpanreelError(f"{target} is one of the files to read. Write to another.")
+    is_partial = selection.get("since") or selection.get("until") or not selection.get("payloads", True)
+    if is_partial and target.exists() and _has_the_only_copy(target, paths):
+        raise SpanreelError(f"{target} is among the files to read, and would lose spans. Write to another.")
     with mounted(paths, **selection) as connection:
         count = count_rows(connection)
         if form:
@@ -84,6 +88,22 @@ def export(paths: Sequence[Source], target: Path, **selection: Any) -> int:
         else:
             write_spans(target, spans_in(connection))
     return count
+
+
+def _has_the_only_copy(file: Path, paths: Sequence[Source]) -> bool:
+    """An earlier export in the folder that is read has nothing of its own."""
+    sources = [source for source in map(local_or_url, paths) if "://" not in source]
+    files = list_files(sources, (*FILE_SUFFIXES, SPOOL_SUFFIX))
+
+    def amount() -> object:
+        with mounted(files.values(), payloads=False) as connection:
+            return connection.execute("SELECT count(*), sum(payload_bytes) FROM stored_spans").fetchall()
+
+    if file.resolve() not in files:
+        return False
+    with_it = amount()
+    del files[file.resolve()]
+    return amount() != with_it
 
 
 def _write_otlp(path: Path, spans: Iterator[Span], form: str, compress: bool) -> None:

@@ -13,7 +13,7 @@ from spanreel_exporter.foreign.content import content_names, request_names
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.span import Span
+from spanreel_instrumentation.span import Span, without
 
 
 class Intake:
@@ -22,7 +22,11 @@ class Intake:
         self._keeps_payloads = options.payloads != "none"
 
     def prepare(self, span: Span) -> Span:
-        return self._redactor.span(self._as_kept(self.normalise(span)))
+        span = self._redactor.span(self._as_kept(self.normalise(span)))
+        if attr.RUN_DIGEST in span.attributes and (self._redactor.patterns or self._redactor.keys):
+            # These rules may change its calls, which would then seem altered.
+            span = replace(span, attributes=without(span.attributes, frozenset({attr.RUN_DIGEST})))
+        return span
 
     def normalise(self, span: Span) -> Span:
         """First scrubs what goes by an attribute's name, as content is then folded into one payload."""

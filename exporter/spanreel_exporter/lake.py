@@ -156,7 +156,7 @@ class S3Lake(Lake):
 def open_lake(url: str | os.PathLike[str]) -> Lake:
     url = os.fspath(url)
     scheme, is_url, rest = url.partition("://")
-    if not is_url:
+    if not (is_url or url.lower().startswith(("s3:", "s3a:"))):  # a slash may be missing
         return Lake(url, Path(url).expanduser().absolute().as_posix())
     if scheme.lower() == "file":
         return Lake(url, Path(url2pathname(rest)).absolute().as_posix())

@@ -1,6 +1,7 @@
 """What leaves the machine, described: the same report for a preview and for an upload."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -96,12 +97,19 @@ def without_content(span: Span) -> Span:
 
     return replace(
         span,
+        name=re.sub(r"\?\S.*", "", span.name, flags=re.S),
         attributes=kept(span.attributes),
-        events=stripped(span.events),
+        events=stripped([event | {"name": _unless_prose(event.get("name"))} for event in span.events]),
+        scope={key: value for key, value in span.scope.items() if key != "attributes"},
         links=stripped(span.links),
         resource=kept(span.resource),
         status_message=None,
     )
+
+
+def _unless_prose(name: object) -> object:
+    """A log message may be an event's name."""
+    return name if re.fullmatch(r"[\w./:-]*", str(name)) else "event"
 
 
 def sha256_of(file: Path) -> str:

@@ -67,6 +67,9 @@ class _Push:
                     self._send_group(group, is_named=group == [Path(path).expanduser()])
         notes = self._report.stays_local
         notes += self._report.damaged
+        for folder in filter(Path.is_dir, (Path(path).expanduser() for path in paths)):
+            exports = (file for file in folder.rglob("*.parquet") if not file.match("date=*/*.parquet"))
+            notes += [f"{file}, as a Parquet file is pushed only if it is named." for file in sorted(exports)]
         if self._known:
             notes.append(f"{plural(self._known, 'span')} that the lake has already.")
         if self._withheld:

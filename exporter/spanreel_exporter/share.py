@@ -14,7 +14,7 @@ from spanreel_exporter.outgoing import Outgoing, Report, sha256_of, without_cont
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, write_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, logger
 from spanreel_instrumentation.ids import spellings
 from spanreel_instrumentation.span import Span
 from spanreel_instrumentation.wording import plural
@@ -26,7 +26,8 @@ _RUN = "coalesce(session_id, trace_id)"
 def find_run(paths: Sequence[Source], run: str | None = None) -> list[Span]:
     """The run whose id, or one of whose trace ids, starts with `run`. Without it, the only run."""
     with closing(new_connection()) as connection:
-        mount(connection, paths)
+        for skipped in mount(connection, paths).skipped:
+            logger.warning("Skipped: %s", skipped.reason)
         runs = connection.execute(
             f"""SELECT {_RUN} FROM stored_spans
             WHERE starts_with(session_id, $1) OR starts_with(session_id, $2) OR starts_with(trace_id, $2)

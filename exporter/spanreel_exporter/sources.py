@@ -58,6 +58,7 @@ class Mounted:
     """Every file and spool that was read."""
     skipped: list[Skipped] = field(default_factory=list)
     """Damaged files that a folder or a glob held, and folders that may not be read."""
+    lakes: list[str] = field(default_factory=list)
     script: list[str] = field(default_factory=list)
     """The statements that make the same view in a plain DuckDB shell."""
     skip_damaged: Callable[[], bool] = bool
@@ -136,6 +137,7 @@ class _Mounting:
                 return False
             raise
         self._parts[source] = f"SELECT {self._columns}, file, service_tier, row_key FROM {rows}"
+        self.result.lakes.append(source)
         return True
 
     def add_local(self, sources: Sequence[str]) -> None:

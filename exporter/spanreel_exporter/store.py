@@ -83,10 +83,13 @@ class Store:
         return self.path / f"{when}-{text_bytes}-{new_id(32)}.duckdb"
 
     def trim(self) -> None:
-        """Obeys `retention` and `max_store_size`. The newest file stays whatever its size."""
+        """Obeys `retention` and `max_store_size`. The newest file stays whatever its size.
+
+        Spools don't count: they shrink many times over once they are compacted.
+        """
         retention, max_size = self.options.retention, self.options.max_store_size
         paths = [segment.path for segment in self.segments()]
-        size = total_size([*paths, *self.spools()])
+        size = total_size(paths)
         for path in paths:
             expired = retention is not None and modified(path) < now_s() - retention
             if expired or (max_size is not None and size > max_size and path != paths[-1]):

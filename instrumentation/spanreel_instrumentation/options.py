@@ -32,6 +32,13 @@ def _seconds(value: Any) -> Any:
     return value
 
 
+def _not_months(value: Any) -> Any:
+    """Read as minutes, 6M would empty a store."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+\s*(M|(?i:mo\w*|y\w*))\s*", value):
+        raise ValueError("write months and years in days, such as 180d, and minutes as min")
+    return value
+
+
 def _items(value: Any) -> Any:
     """One item, a JSON array, or items between commas that stand outside any brackets."""
     if not isinstance(value, str):
@@ -100,7 +107,9 @@ class Options(BaseModel):
     record_errors: bool = _option(False, "Save a recording even if a call ended in a passing failure.")
     ttl: Seconds | None = _option(None, "Age at which a recording expires: seconds, or such as 7d.")
     traces: UserPath = _option(Path(".spanreel/traces"), "Where the exporter writes: a folder or a file.")
-    retention: Seconds | None = _option(None, "Age at which a folder store deletes traces.")
+    retention: Annotated[Seconds | None, BeforeValidator(_not_months)] = _option(
+        None, "Age at which a folder store deletes traces."
+    )
     max_store_size: ByteSize | None = _option(None, "Size at which a folder store deletes its oldest traces.")
     auto_push: str | None = _option(None, "A lake URL that the exporter pushes finished files to.")
 

@@ -15,6 +15,7 @@ import duckdb
 from spanreel_analytics.selects import is_one_select
 from spanreel_analytics.traces import QueryError, Traces
 from spanreel_exporter.database import Connection
+from spanreel_exporter.lake import open_lake
 
 MAX_ROWS = 1000
 MAX_CELL_CHARACTERS = 2000
@@ -64,6 +65,8 @@ def _confined(sources: tuple[str, ...], state: int) -> Connection:
     traces.load_prices()
     connection = traces.connection
     parquet = [str(path.absolute()) for path in traces.mounted.files if path.suffix == ".parquet"]
+    for lake in map(open_lake, traces.mounted.lakes):
+        parquet += [f"{lake.root}/{name}" for name in lake.parts()]
     connection.execute("SET allowed_paths = ?", [parquet])
     connection.execute(
         """SET temp_directory = ''; SET memory_limit = '2GB'; SET autoload_known_extensions = false;

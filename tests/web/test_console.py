@@ -1,3 +1,4 @@
+from contextlib import closing
 from pathlib import Path
 from random import Random
 
@@ -7,6 +8,7 @@ from spanreel.scripted import ScriptedProvider
 from spanreel.web.console import MAX_ROWS, Console
 from spanreel_analytics.traces import QueryError
 from spanreel_exporter.exporting import export
+from spanreel_exporter.push import push
 from tests.support.spans import llm, save, session
 from tests.web.pages import MARKUP
 
@@ -98,3 +100,12 @@ def test_the_page_stops_a_slow_query_and_goes_on_with_new_traces(tab):
     page = tab.post("/sql", sql='SELECT output_text AS "<i>", run_id FROM llm_calls')
     assert MARKUP in page.text and "<i>" in page.text
     assert "nothing_here" in tab.post("/sql", sql="FROM nothing_here").text
+
+
+def test_reads_a_lake_and_nothing_else_in_its_folder():
+    push([save("one.duckdb", [llm()])], "lake")
+    Path("lake/notes.txt").write_text("private")
+    with closing(Console(seconds=120)) as console:
+        assert console.run("SELECT count(*) FROM llm_calls", ["lake"], None).rows == [("1",)]
+        with pytest.raises(QueryError, match="Permission"):
+            console.run("FROM read_text('lake/notes.txt')", ["lake"], None)

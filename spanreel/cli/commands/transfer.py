@@ -1,5 +1,7 @@
 """import, export and extract."""
 
+import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from spanreel_instrumentation.wording import plural
 app = typer.Typer()
 
 _RECORDING = "A recording's name, or a path that ends in .duckdb or .jsonl."
+_LONGEST_RUN = timedelta(days=1)
 
 
 @app.command("import")
@@ -25,15 +28,21 @@ def import_(
     """Add other tools' traces and cassettes to a trace file, scrubbing secrets."""
     from spanreel_exporter.importing import import_files
     from spanreel_exporter.recordings import recording_path
+    from spanreel_exporter.tracefile import SUFFIXES
 
     options = reading.options_of(dir=dir, redact=redact or None, redact_keys=redact_keys or None)
     is_store = Path(output).is_dir() and (Path(output).name != output or Path(output, "spool").is_dir())
+    is_usual_store = Path(output).absolute() == options.traces.absolute() and not output.endswith(SUFFIXES)
+    is_store = is_store or is_usual_store or output.endswith(("/", os.sep))
     target = Path(output, "imported.duckdb") if is_store else recording_path(output, options)
+    held_spans = target.exists()
     result = import_files(files, target, options)
     known = (
         f" It already held the other {result.read - result.added:,}." if result.read > result.added else ""
     )
     print_text(f"Added {plural(result.added, 'span')} to {target}.{known}")
+    if held_spans and (redact or redact_keys):
+        print_text("Warning: what it held before is not scrubbed again. For that, use a new file.", err=True)
 
 
 @app.command()
@@ -69,25 +78,33 @@ def extract(
     since: reading.Since = None,
     until: reading.Until = None,
     dir: reading.Dir = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that holds other spans.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that holds more.")] = False,
     service: Annotated[str | None, typer.Option(help="Only this service's part of the trace.")] = None,
 ) -> None:
     """Cut one trace out of a store, as a recording."""
     from spanreel_analytics.selection import Window
     from spanreel_exporter.exporting import mounted
-    from spanreel_exporter.extract import extract, services_of
+    from spanreel_exporter.extract import extract, resolve_id, services_of
     from spanreel_exporter.recordings import name_of, recording_path
     from spanreel_exporter.tracefile import read_spans, write_spans
+    from spanreel_instrumentation.attributes import PAYLOADS
     from spanreel_instrumentation.errors import SpanreelError
     from spanreel_instrumentation.span import CALL_CATEGORIES
 
     options, window = reading.options_of(dir=dir), Window.parse(since, until)
     target = recording_path(output, options)
-    with mounted(reading.sources_of(paths), since=window.since, until=window.until) as connection:
+    sources, first, last = reading.sources_of(paths), window.since, window.until
+    if first or last:  # they narrow the search, and must not cut the run
+        with mounted(sources, since=first, until=last) as connection:
+            trace_id = resolve_id(connection, trace_id)
+        first, last = first and first - _LONGEST_RUN, last and last + _LONGEST_RUN
+    with mounted(sources, since=first, until=last) as connection:
         spans = extract(connection, trace_id, name_of(target, options), service)
-    ids = {span.span_id for span in spans}
-    if target.exists() and not force and any(span.span_id not in ids for span in read_spans(target)):
-        raise SpanreelError(f"{target} holds other spans. Choose another name, or replace it with --force.")
+    payloads = {span.span_id: PAYLOADS.intersection(span.attributes) for span in spans}
+    for old in read_spans(target) if target.exists() and not force else ():
+        if old.span_id not in payloads or PAYLOADS.intersection(old.attributes) - payloads[old.span_id]:
+            more = "more payloads" if old.span_id in payloads else "other spans"
+            raise SpanreelError(f"{target} holds {more}. Choose another name, or replace it with --force.")
     write_spans(target, spans)
     print_text(f"Wrote {plural(len(spans), 'span')} of run {spans[0].run_id} to {target}.")
     if not any(span.category in CALL_CATEGORIES for span in spans):
