@@ -140,8 +140,11 @@ class Forms:
 
     def body(self, asked: Asked) -> Json:
         """The content, without the fields that are not compared."""
-        body = self.without_ignored(asked.content)
-        if asked.category == "http":
+        body = asked.content
+        parts = self._parts_to_keep(body) if asked.category == "http" else None
+        self.without_ignored(body)
+        if parts:
+            body |= parts
             jsonrpc.drop_run_details(self.without_ignored(body["body"]))
         if asked.dialect:
             body = without_generated_cache_key(body)
@@ -150,6 +153,15 @@ class Forms:
         if asked.dialect and not self._keeps_parameters and isinstance(body, dict):
             _drop_parameters(body)
         return body
+
+    def _parts_to_keep(self, request: dict[str, Json]) -> dict[str, Json]:
+        """Plain HTTP's URL or query is ignored only by its bare name, where no field of the body has that."""
+        fields = request["body"] if isinstance(request["body"], dict) else ()
+        return {
+            name: part
+            for name, part in request.items()
+            if name == "body" or name in fields or (name,) not in self._ignored
+        }
 
     def without_ignored(self, value: Json) -> Json:
         for path in self._ignored:

@@ -24,6 +24,7 @@ PRESETS = {
     rf"|(?:tmp|T|[Tt]emp){_SLASH}tmp[a-z0-9_]{{8}}(?!\w))",
 }
 Pairs = dict[str, str]
+_BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _LINK_HEADERS = ("location", "link", "url")
 
 
@@ -37,6 +38,24 @@ def _unescaped(value: str) -> str:
         return str(json.loads(f'"{value}"'))
     except ValueError:
         return value
+
+
+def _with_line_breaks(text: str) -> str:
+    return "\\\\".join(piece.replace("\\n", "\n") for piece in text.split("\\\\"))
+
+
+def _blanked(pattern: re.Pattern[str], mark: str, text: str, found: list[str]) -> str:
+    """Adds the values to `found`. A pattern that names no quote stays inside one JSON string."""
+
+    def blank(match: re.Match[str]) -> str:
+        if not match[0] or mark in match[0]:
+            return match[0]
+        found.append(match[0])
+        return mark
+
+    if '"' not in pattern.pattern and any('"' in match[0] for match in pattern.finditer(text)):
+        return _BETWEEN_QUOTES.sub(lambda piece: pattern.sub(blank, piece[0]), text)
+    return pattern.sub(blank, text)
 
 
 class Volatile:
@@ -59,9 +78,13 @@ class Volatile:
         """The text with each volatile value blanked, and those values."""
         found: list[str] = []
         for number, pattern in enumerate(self._patterns):
-            found += [match[0] for match in pattern.finditer(text) if match[0]]
             mark = chr(0xE000 + number)
-            text = pattern.sub(lambda match: mark if match[0] else "", text)  # noqa: B023
+            is_own = number > 0 and pattern.pattern not in PRESETS.values()
+            if is_own and "\\n" in text:  # as the user sees it, and then as JSON spells it
+                start = len(found)
+                text = _blanked(pattern, mark, _with_line_breaks(text), found).replace("\n", "\\n")
+                found[start:] = [value.replace("\n", "\\n") for value in found[start:]]
+            text = _blanked(pattern, mark, text, found)
         return text, found
 
     def pairs(self, old_values: list[str], new_values: list[str]) -> Pairs | None:

@@ -14,6 +14,7 @@ import pytest
 import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import spanreel
 from spanreel_instrumentation.canonical import canonical_text, parse_json
@@ -477,3 +478,54 @@ def test_a_volatile_value_is_not_renewed_inside_a_longer_one(chat):
             answer = chat.ask(f"Look at {ticket}.")
             assert answer == f"{ticket} repeats T-12."
             chat.ask(answer)
+
+
+def test_a_volatile_pattern_ends_with_its_line_and_its_string(chat):
+    def ask(day="Monday", rule="Never refund.", text="Where is it?"):
+        chat.ask(text, system=f"Today is {day}\n{rule}\nIt is now {day}")
+
+    options = {"volatile": ["Today is .*", "It is now .*"]}
+    with chat.record():
+        ask()
+    with chat.replay(**options):
+        ask("Friday")
+    assert "Always" in chat.miss(lambda: ask("Friday", rule="Always refund."), **options)
+    assert "Cancel" in chat.miss(lambda: ask("Friday", text="Cancel it."), **options)
+
+
+@pytest.mark.parametrize("pattern", [r"\bT-\d+\b", r"(?m)^T-\d+$", r"<t>.*?</t>", r"\\nT-\d+", r'<t>[^"]*'])
+def test_a_volatile_pattern_may_be_for_the_text_or_for_its_json(chat, pattern):
+    for session, ticket in ((chat.record, "T-1"), (chat.replay, "T-2")):
+        with session(volatile=[pattern]):
+            assert ticket in chat.ask(f"<t>\n{ticket}\n</t>")
+
+
+@pytest.mark.parametrize("path", ["url", "..url", "body", "query", "..query"])
+def test_an_ignored_field_of_a_body_is_not_the_requests_own(chat, path):
+    def post(place="/orders?id=7", value="a", amount=5):
+        httpx.post(chat.url + place, json={path.lstrip("."): value, "amount": amount})
+
+    options = {"ignore_fields": [path], "allow_hosts": []}
+    with chat.record(**options):
+        post()
+    with chat.replay(**options):
+        post(value="b")
+    assert "accounts" in chat.miss(lambda: post("/accounts?id=7"), **options)
+    assert "query.id" in chat.miss(lambda: post("/orders?id=8"), **options)
+    assert "amount" in chat.miss(lambda: post(amount=6), **options)
+
+
+def test_the_url_itself_may_be_ignored(chat):
+    for session, place in ((chat.record, "/a"), (chat.replay, "/b")):
+        with session(ignore_fields=["url"], allow_hosts=[]):
+            assert httpx.get(chat.url + place).json() == {"seen": 1}
+
+
+def test_a_providers_other_calls_are_matched_where_tracing_is_suppressed(chat):
+    def draw(prompt):
+        with suppress_instrumentation():
+            chat.client.images.generate(prompt=prompt)
+
+    with chat.record():
+        draw("A cat")
+    assert "dog" in chat.miss(lambda: draw("A dog"))

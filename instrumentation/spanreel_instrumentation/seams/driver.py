@@ -256,7 +256,9 @@ def _call_for(
     dialect = find_dialect(request.method, request.url, request.body)
     agent = request.headers.get("user-agent", "")
     provider = provider_name(request.url, agent, dialect, settings.options.providers)
-    if not dialect and ((adapter.is_aws and not provider) or agent.startswith("OTel-OTLP") or is_telemetry()):
+    if not dialect and (
+        agent.startswith("OTel-OTLP") or (not provider and (adapter.is_aws or is_telemetry()))
+    ):
         return None
     if unplaced:
         raise unplaced
@@ -278,6 +280,11 @@ class Playback:
         self.recorded_reason = response.reason
         self.reason = responses.get(self.status, "") if response.reason is None else response.reason
         self.headers = response.headers if method == "HEAD" else response.headers_to_serve()
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether it can be read to its end with no wait and no error."""
+        return not (self._plan.paced or self._plan.turn or self._response.failure)
 
     async def start(self) -> Any:
         # A stream waits before its last chunk instead. An error's body may never be read.
