@@ -1,9 +1,7 @@
 """The seam for aiohttp: one more middleware, innermost, on every request."""
 
-import asyncio
 import inspect
 import io
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
@@ -13,9 +11,9 @@ from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import SpanreelError, logger, subclass_saying
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request
+from spanreel_instrumentation.seams.aiohttp_bodies import LiveBody, ServedBody, reader_of
 from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, seams
 
-_SERVED_LINE_LIMIT = 1 << 30
 _TOO_OLD = "Spanreel needs aiohttp 3.12 or newer."
 _warn_once = cache(logger.warning)
 
@@ -63,6 +61,8 @@ class _Aiohttp(Adapter):
 
     async def read_body(self) -> bytes:
         """As it would be written. `as_bytes` leaves out a part's encoding, and some payloads lack it."""
+        from aiohttp import BytesIOPayload
+
         body, stated = io.BytesIO(), self._request.headers.get("content-length", "")
 
         async def write(chunk: bytes = b"") -> None:
@@ -71,7 +71,8 @@ class _Aiohttp(Adapter):
         writer = SimpleNamespace(write=write, write_eof=write, drain=write)
         await self._request.body.write_with_length(writer, int(stated) if stated.isdecimal() else None)
         body.seek(0)
-        await self._request.update_body(body)  # aiohttp warns of large plain bytes
+        # aiohttp warns of large plain bytes, and takes a redirect's content type from here.
+        await self._request.update_body(BytesIOPayload(body, content_type=self._request.body.content_type))
         return body.getvalue()
 
     async def send(self, replacement: Request | None) -> Any:
@@ -99,30 +100,8 @@ class _Aiohttp(Adapter):
             call.finish()
             return
 
-        arriving = source.iter_chunks()
-
-        async def next_chunk() -> bytes:
-            """No generator, which would end with a cancelled read. The application may read again."""
-            call.interruption = None
-            try:
-                chunk: bytes = (await anext(arriving))[0]
-            except Exception as error:
-                call.finish(None if isinstance(error, StopAsyncIteration) else self.failure(error))
-                raise
-            except BaseException as error:
-                call.interruption = self.failure(error)
-                raise
-            call.receive(chunk)
-            return chunk
-
-        def abandon() -> None:
-            if call.is_unread_error and source.is_eof() and not source.exception():
-                call.receive(source.read_nowait())
-                call.finish()
-            call.abandon()
-
-        limit = source.get_read_buffer_limits()[0]
-        response.content = _reader_class()(next_chunk, limit, abandon, source)
+        is_chunked = "chunked" in response.headers.get("transfer-encoding", "")
+        response.content = reader_of(LiveBody(source, call, self.failure, is_chunked))
 
     async def drain(self, response: Any) -> None:
         await response.read()
@@ -152,7 +131,7 @@ class _Aiohttp(Adapter):
             (name.encode(), value.encode("utf-8", "replace")) for name, value in playback.headers
         )
         response._raw_cookie_headers = tuple(response._headers.getall("set-cookie", ())) or None
-        response.content = _reader_class()(aiter(playback).__anext__, _SERVED_LINE_LIMIT, lambda: None, None)
+        response.content = reader_of(ServedBody(playback))
         return response
 
     def failure_kind(self, error: Exception) -> FailureKind:
@@ -197,56 +176,3 @@ def _response_parameters() -> list[str]:
     import aiohttp
 
     return list(inspect.signature(aiohttp.ClientResponse).parameters)
-
-
-@cache
-def _reader_class() -> Any:
-    import aiohttp
-
-    no_flow_control: Any = SimpleNamespace(
-        pause_reading=lambda: None, resume_reading=lambda **_: None, _reading_paused=False
-    )
-
-    class PullingReader(aiohttp.StreamReader):
-        """Fetches the next chunk where aiohttp's own reader would wait for the connection."""
-
-        def __init__(
-            self,
-            next_chunk: Callable[[], Awaitable[bytes]],
-            limit: int,
-            abandon: Callable[[], None],
-            source: Any,
-        ) -> None:
-            super().__init__(no_flow_control, limit, loop=asyncio.get_running_loop())
-            self._next_chunk, self._abandon, self._source = next_chunk, abandon, source
-
-        async def _wait(self, func_name: str) -> None:
-            __tracebackhide__ = True
-            try:
-                while not (chunk := await self._next_chunk()):
-                    pass
-            except StopAsyncIteration:
-                self.feed_eof()
-            except BaseException as error:
-                # The chunks are gone now, and a later read must not take that for the end of the reply.
-                if isinstance(error, Exception):
-                    super().set_exception(error)
-                elif self._source is None:
-                    super().set_exception(aiohttp.ClientConnectionError("Cancelled"))
-                raise
-            else:
-                self.begin_http_chunk_receiving()
-                self.feed_data(chunk)
-                self.end_http_chunk_receiving()
-
-        def set_exception(self, *args: Any, **kwargs: Any) -> None:
-            """How the response says that it was closed."""
-            super().set_exception(*args, **kwargs)
-            self._abandon()
-            if self._source is not None:
-                self._source.set_exception(*args, **kwargs)
-
-        def __del__(self) -> None:
-            self._abandon()
-
-    return PullingReader

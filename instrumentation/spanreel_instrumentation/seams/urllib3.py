@@ -15,6 +15,7 @@ from spanreel_instrumentation.exchange import Failure, FailureKind, Request
 from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, run_sync, seams
 
 _READ_SIZE = 1 << 16
+_LARGEST_CHUNK = 1 << 20
 
 
 @seams.wrap("requests", "Session.get_adapter")
@@ -49,7 +50,12 @@ class _RequestsAdapter(wrapt.ObjectProxy):  # type: ignore[type-arg]
             adapter = self.__wrapped__ if outgoing is request else self._self_get_adapter(outgoing.url)
             return adapter.send(outgoing, *args, **kwargs)
 
-        response = run_sync(exchange(_Requests(request, send)))
+        body = request.body
+        try:
+            response = run_sync(exchange(_Requests(request, send)))
+        finally:
+            if hasattr(body, "seek"):  # the application, or a redirect, may rewind it and send it again
+                request.body = body
         response.connection = self  # where digest auth, and hooks that retry, send their next request
         return response
 
@@ -94,7 +100,9 @@ class _OverUrllib3(Adapter):
             call.receive(response.content)
             call.finish()
             return
-        if is_real:
+        if is_real and source.chunked and source.supports_chunked_reads():
+            arriving = source.read_chunked(decode_content=False)  # whole, as the application may parse each
+        elif is_real:
             arriving = _as_they_come(source, _READ_SIZE, False)
         else:  # a stand-in, such as vcrpy's, whose bytes the client would take as they are
             headers = [pair for pair in headers if not (self.decodes and pair[0] == "content-encoding")]
@@ -113,6 +121,10 @@ class _OverUrllib3(Adapter):
 
         response.raw = _raw_response(chunks, status, reason or "", headers, close)
         response.raw._fp.fp = getattr(getattr(source, "_fp", None), "fp", None)
+        response.raw.retries, response.raw.url = (
+            getattr(source, "retries", None),
+            getattr(source, "url", None),
+        )
         response.raw.shutdown = getattr(source, "shutdown", response.raw.shutdown)
 
     async def drain(self, response: Any) -> None:
@@ -269,8 +281,10 @@ def _response_class() -> Any:
 
     class ChunkedResponse(HTTPResponse):
         def stream(self, amt: int | None = _READ_SIZE, decode_content: bool | None = None) -> Any:
+            if amt and "content-length" in self.headers:  # then each piece has that size
+                return super().stream(amt, decode_content)
             self._fp.is_streamed = True  # type: ignore[union-attr]
-            return _as_they_come(self, amt or _READ_SIZE, decode_content)
+            return _as_they_come(self, amt or _LARGEST_CHUNK, decode_content)
 
         def supports_chunked_reads(self) -> bool:
             return False

@@ -3,7 +3,7 @@
 import asyncio
 import gzip
 import io
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -255,3 +255,103 @@ async def test_requests_shuts_down_a_streamed_reply():
 
     server = answering(Response(200, chunks=[b"{}"]))
     assert (await recorded_and_replayed(server, start))[0] == 200
+
+
+@asynccontextmanager
+async def in_pieces(*pieces, length=None):
+    """Each arrives by itself. With a `length` they are one body, and otherwise HTTP chunks."""
+
+    async def stream(request):
+        reply = web.StreamResponse(headers={"content-length": str(length)} if length else {})
+        await reply.prepare(request)
+        for piece in pieces:
+            await reply.write(piece)
+            await asyncio.sleep(0.01)
+        return reply
+
+    (app := web.Application()).router.add_get("/", stream)
+    async with TestServer(app) as server:
+        yield str(server.make_url("/"))
+
+
+async def three_times(read):
+    results = [await read()]
+    for mode in ("record", "replay"):
+        with spanreel.session(RECORDING, mode, **NOTHING_ALLOWED):
+            results.append(await read())
+    return results
+
+
+LINES = b"short\n", b"long" * 75_000 + b"\n", b"end\n"
+
+
+@pytest.mark.parametrize(
+    ("pieces", "length", "size", "sizes"),
+    [(LINES, None, None, list(map(len, LINES))), ([b"x" * 7] * 3, 21, 10, [10, 10, 1])],
+    ids=["chunks", "frames"],
+)
+async def test_requests_cuts_a_body_where_it_would(pieces, length, size, sizes):
+    def read():
+        return list(map(len, requests.get(url, stream=True).iter_content(size)))
+
+    async with in_pieces(*pieces, length=length) as url:
+        assert await three_times(partial(asyncio.to_thread, read)) == [sizes] * 3
+
+
+async def by_chunks(content):
+    sizes = [0]
+    async for data, is_last in content.iter_chunks():
+        sizes[-1] += len(data)
+        sizes += [0] * is_last
+    return list(filter(None, sizes))
+
+
+async def until_eof(content):
+    await content.wait_eof()
+    sizes = []
+    while not content.at_eof():
+        sizes.append(len(await content.readline()))
+    return sizes
+
+
+async def once_it_has_come(content):
+    while not content.is_eof():
+        await asyncio.sleep(0.01)
+    return list(map(len, content.read_nowait().splitlines(keepends=True)))
+
+
+@pytest.mark.parametrize(
+    ("sizes_of", "lines"), [(by_chunks, LINES), (until_eof, LINES[::2]), (once_it_has_come, LINES[::2])]
+)
+async def test_aiohttp_tells_where_chunks_and_the_body_end(sizes_of, lines):
+    async def read():
+        async with aiohttp.ClientSession() as client, client.get(url) as reply:
+            return await asyncio.wait_for(sizes_of(reply.content), 10)
+
+    async with in_pieces(*lines) as url:
+        assert await three_times(read) == [list(map(len, lines))] * 3
+
+
+def moved(request):
+    is_old = request.url.endswith("/old")
+    echo = f"{request.headers.get('content-type', '').partition(';')[0]} {b'sound' in request.body}".encode()
+    return Response(307, [("location", "/new")]) if is_old else Response(200, chunks=[echo])
+
+
+async def test_a_redirected_form_keeps_its_type():
+    async def upload():
+        (form := aiohttp.FormData()).add_field("file", b"sound", filename="a.wav")
+        async with aiohttp.ClientSession() as client, client.post(server.url + "/old", data=form) as reply:
+            return await reply.text()
+
+    server = ScriptedProvider(other=moved)
+    assert (await recorded_and_replayed(server, upload, **NOTHING_ALLOWED))[0] == "multipart/form-data True"
+
+
+async def test_requests_sends_a_file_again_from_where_it_began():
+    def upload():
+        (file := io.BytesIO(b"HEADsound")).seek(4)
+        return requests.post(server.url + "/old", data=file, timeout=5).text
+
+    server = ScriptedProvider(other=moved)
+    assert (await recorded_and_replayed(server, upload, **NOTHING_ALLOWED))[0] == " True"
