@@ -96,6 +96,7 @@ RUN_UTC_OFFSET = "spanreel.run.utc_offset_s"
 RUN_ZONE_NAME = "spanreel.run.zone_name"  # such as EST
 RUN_TEARDOWN = "spanreel.run.teardown_ns"  # when a test's body ended and its fixtures began to close
 RUN_EXIT_CODE = "spanreel.run.exit_code"
+RUN_CRASH = "spanreel.run.crash"  # an exception that the application's own excepthook took, or ""
 PARENT_RECORDING = "spanreel.fork.parent"
 PARENT_DIGEST = "spanreel.fork.parent_digest"
 FORK_STEP = "spanreel.fork.step"

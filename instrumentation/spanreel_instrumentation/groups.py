@@ -65,7 +65,8 @@ class Group(Block):
         assert span
         notes, _ = self._open.pop(span)
         span.__exit__()
-        if kind and kind is not GeneratorExit:
+        is_clean_exit = isinstance(error, SystemExit) and not error.code
+        if kind and not (kind is GeneratorExit or is_clean_exit):
             span.attributes[attr.ERROR_TYPE] = kind.__name__
         span.end(notes.copy)
 

@@ -111,6 +111,8 @@ class Recording:
         return [entry.span for entry in self.entries]
 
     def first_input(self) -> list[Any]:
-        """The input that the outermost agent or step noted, as a list of one, or of none."""
-        groups = (entry.attributes for entry in self.entries if entry.category in ("agent", "step"))
+        """What the launcher gave, or the outermost agent or step noted, as a list of one, or of none."""
+        groups = [entry.attributes for entry in self.entries if entry.category in ("agent", "step")]
+        if self.session and attr.RUN_EXIT_CODE in self.session.attributes:
+            groups.insert(0, self.session.attributes)
         return next(([json.loads(noted[attr.INPUT])] for noted in groups if attr.INPUT in noted), [])

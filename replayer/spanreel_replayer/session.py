@@ -294,4 +294,6 @@ def run_input(default: Any = None) -> Any:
     with session.ledger as ledger:  # the launcher may give one, or that of the recording being replaced
         noted = ledger.notes["input"] or (session.player and session.player.recording.first_input())
         noted = noted or (ledger.notes["earlier input"] if default is None else [])
+        if noted and not ledger.notes["used input"]:
+            ledger.note("used input", noted[0])
     return noted[0] if noted else default

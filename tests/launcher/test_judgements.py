@@ -112,7 +112,7 @@ REQUEST = span(name="POST /ask")
     ("spans", "ending"),
     [
         ([llm(), session(3)], Ending(3, None, True)),
-        ([session(0), failed("tool"), span("agent"), failed("agent")], Ending(0)),
+        ([session(0), failed("tool"), span("agent"), failed("agent")], Ending(0, other_errors=["KeyError"])),
         ([session(1), failed("agent", "app.errors.Refused")], Ending(1, "Refused", True)),
         ([session(None), failed("llm")], Ending()),
         ([REQUEST, failed(parent=REQUEST), failed("llm")], Ending()),

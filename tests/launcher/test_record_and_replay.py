@@ -322,3 +322,39 @@ for number in range(3):
     assert cli("record", "run", *RUN).code == 0
     provider.stop()
     assert "4 replayed" in (replayed := cli("replay", "run")).out + replayed.err and replayed.code == 0
+
+
+def test_a_crash_that_the_applications_own_hook_reports_is_compared(cli, provider):
+    own_hook = "sys.excepthook = lambda *_: None\nask('a')\n"
+    write_app(own_hook + "raise KeyError")
+    cli("record", "run", "--recording-format", "jsonl", *RUN)
+    assert cli("replay", "run").code == 0
+    write_app(own_hook + "raise AttributeError")
+    assert "The recorded run ended with exit status 1 (KeyError)" in cli("replay", "run").out
+    spans = read_spans(path := Path(".spanreel/recordings/run.jsonl"))
+    del spans[0].attributes["spanreel.run.crash"]  # as in an older recording
+    write_spans(path, spans)
+    assert cli("replay", "run").code == 0
+
+
+def test_every_outermost_agent_has_to_end_as_it_did(cli, provider):
+    batch = """import contextlib, spanreel
+for ticket in "ab":
+    with contextlib.suppress(KeyError), spanreel.agent("support"):
+        ask(ticket)
+        {"a": 1, %s}[ticket]
+with spanreel.agent("last"):
+    sys.exit(0)
+"""
+    write_app(batch % '"b": 2')
+    assert "ended with exit status 0." in cli("record", "run", *RUN).err
+    assert cli("replay", "run").code == 0
+    write_app(batch % "")
+    assert "It ended with exit status 0 (KeyError)" in cli("replay", "run").out
+
+
+def test_an_input_is_kept_though_no_agent_notes_it(cli, provider):
+    write_app("import spanreel\nask(spanreel.run_input())")
+    for arguments in (["--input", "hello", *RUN], []):
+        assert cli("record", "run", *arguments).code == cli("replay", "run").code == 0
+        assert b"hello" in provider.requests[-1].body

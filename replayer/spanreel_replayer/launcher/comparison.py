@@ -73,7 +73,7 @@ def compare(old: ReplayReport, new: ReplayReport) -> ReportDiff:
     if _losses(new, old, [(each.new, each.old) for each in changes]):
         reason = "it passes now" if new.ok else "it gets further, and nothing got worse"
         return ReportDiff(old, new, "better", [reason], changes)
-    if changes or old.ending != new.ending:
+    if changes or str(old.ending) != str(new.ending):
         return ReportDiff(old, new, "different", ["it is neither better nor worse"], changes)
     return ReportDiff(old, new, "same", ["every call has the same outcome"], changes)
 

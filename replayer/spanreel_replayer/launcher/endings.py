@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
@@ -15,11 +15,16 @@ class Ending:
     error: str | None = None
     """The class of the exception that left the outermost agent, or else the program."""
     failed: bool = False
+    crash: str | None = None
+    """The class of an exception that the program's own hook reported. None if nothing looked for one."""
+    other_errors: list[str] = field(default_factory=list)
+    """Sorted, of the outermost agents after the first."""
 
     def __str__(self) -> str:
         if self.exit_code is None:
             return self.error or ("an error" if self.failed else "no error")
-        return f"exit status {self.exit_code}" + (f" ({self.error})" if self.error else "")
+        errors = ", ".join(dict.fromkeys(filter(None, (self.error or self.crash, *self.other_errors))))
+        return f"exit status {self.exit_code}" + (f" ({errors})" if errors else "")
 
     @property
     def is_comparable(self) -> bool:
@@ -28,7 +33,12 @@ class Ending:
 
     def is_repeated_by(self, new: "Ending") -> bool:
         if self.exit_code is not None:
-            return (self.exit_code, self.error) == (new.exit_code, new.error)
+            is_same = (self.exit_code, self.error, self.other_errors) == (
+                new.exit_code,
+                new.error,
+                new.other_errors,
+            )
+            return is_same and self.crash in (None, new.crash)
         return not self.is_comparable or (self.failed, self.error) == (new.failed, new.error)
 
 
@@ -45,8 +55,19 @@ def ending_of(spans: Sequence[Span]) -> Ending:
         is_bare = all(span is session and attr.RUN_MODE not in span.attributes for span in outermost)
         if is_bare and [span.status for span in roots if span is not session][-1:] == ["error"]:
             return Ending(failed=True)
-    failed = [span for span in outermost if span.status == "error"]
-    return Ending(exit_code, next(filter(None, map(_exception, failed)), None), bool(failed or exit_code))
+    failed = _failed(outermost, exit_code)
+    ending = Ending(exit_code, next(filter(None, map(_exception, failed)), None), bool(failed or exit_code))
+    if session and exit_code is not None:
+        ending.crash = session.attributes.get(attr.RUN_CRASH)
+        others = _failed(_outermost_agents(spans)[1:], exit_code)
+        ending.other_errors = sorted(filter(None, map(_exception, others)))
+    return ending
+
+
+def _failed(spans: list[Span], exit_code: int | None) -> list[Span]:
+    """An older recording marks an agent that `sys.exit(0)` left."""
+    failed = [span for span in spans if span.status == "error"]
+    return [span for span in failed if not (exit_code == 0 and _exception(span) == "SystemExit")]
 
 
 def _exception(span: Span) -> str | None:
@@ -58,12 +79,17 @@ def _exception(span: Span) -> str | None:
 
 
 def answers_in(spans: Sequence[Span]) -> Counter[str]:
-    """Of each outermost agent. One further in may not have run, if a tool around it was replayed."""
-    answers, inside = Counter[str](), set[str | None]()
+    noted = (span.attributes for span in _outermost_agents(spans))
+    return Counter(notes[attr.ANSWER] for notes in noted if attr.ANSWER in notes)
+
+
+def _outermost_agents(spans: Sequence[Span]) -> list[Span]:
+    """One further in may not have run, if a tool around it was replayed."""
+    agents, inside = [], set[str | None]()
     for span in sorted(spans, key=lambda span: span.start_ns):
         is_inside = span.attributes.get(attr.SCOPE_SPAN_ID) in inside
-        if span.category == "agent" and not is_inside and attr.ANSWER in span.attributes:
-            answers[span.attributes[attr.ANSWER]] += 1
+        if span.category == "agent" and not is_inside:
+            agents.append(span)
         if is_inside or span.category in ("agent", "tool"):
             inside.add(span.span_id)
-    return answers
+    return agents

@@ -13,7 +13,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dates import from_ns
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, SpanreelWarning, TraceFileError
 from spanreel_instrumentation.options import Options, load_options
-from spanreel_instrumentation.span import Span, run_digest
+from spanreel_instrumentation.span import Span, run_digest, to_json
 from spanreel_instrumentation.wording import plural
 from spanreel_replayer import verdict
 from spanreel_replayer.launcher import process, reports
@@ -190,8 +190,11 @@ def _run(session: Session, command: Command, launch: Launch, notes: Flags) -> tu
         director = session.director
         director.root.attributes[attr.RUN_EXIT_CODE] = finished.exit_code
         with director.ledger as ledger:
-            uncaught = ledger.notes["uncaught"]
+            uncaught, crashes, inputs = (ledger.notes[topic] for topic in ("uncaught", "crash", "used input"))
+        if inputs and session.options.payloads != "none":
+            director.root.attributes[attr.INPUT] = director.settings.redactor.json_text(to_json(inputs[0]))
         if finished.exit_code:
+            director.root.attributes[attr.RUN_CRASH] = crashes[-1] if crashes and not uncaught else ""
             director.root.attributes[attr.ERROR_TYPE] = uncaught[-1] if uncaught else str(finished.exit_code)
         is_extending = director.brief.activity == "extend"
         was_stopped = bool(finished.killed and launch.stop and launch.stop.is_set())

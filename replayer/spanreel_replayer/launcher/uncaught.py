@@ -1,5 +1,6 @@
 """In a launched process: tells the launcher which exception ended it."""
 
+import atexit
 import sys
 import traceback
 from types import TracebackType
@@ -28,4 +29,11 @@ def report_uncaught() -> None:
         where = "".join(f" at {frame.filename}:{frame.lineno}" for frame in own[-1:])
         print(f"Stopped by {name}{where}.", file=sys.stderr)
 
+    def at_exit() -> None:
+        """Typer and Rich put a hook of their own in place of ours."""
+        if sys.excepthook is not hook and (kind := getattr(sys, "last_type", None)):
+            with director.ledger as ledger:
+                ledger.note("crash", kind.__name__)
+
     sys.excepthook = hook
+    atexit.register(at_exit)
