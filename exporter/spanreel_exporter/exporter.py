@@ -35,7 +35,8 @@ class DuckDBSpanExporter(SpanExporter):
         # A forked child gets its own, and keeps its parent's alive so that it closes nothing of theirs.
         self._processes: dict[int, tuple[Writer, Twins]] = {}
         self._is_shut_down = False
-        sinks.add(self)
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+            sinks.add(self)
         atexit.register(self._finish)
 
     @property

@@ -1,10 +1,13 @@
 """Instrumentors switch on capture for one provider, outside sessions too. They share the seams."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
+from spanreel_instrumentation import hooks
+from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.seams import seams
 from spanreel_instrumentation.settings import Settings, cover
@@ -26,6 +29,9 @@ class _Instrumentor(BaseInstrumentor):
         settings = Settings(load_options(given), tracer_provider, meter_provider)
         seams.acquire()
         cover(self.covers, settings)
+        with suppress(SpanreelError):
+            if session := hooks.current_session():  # as a launcher's, which opens before the application runs
+                session.settings.adopt_providers(settings)
 
     def _uninstrument(self, **_: Any) -> None:
         cover(self.covers, None)

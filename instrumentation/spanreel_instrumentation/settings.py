@@ -30,6 +30,11 @@ class Settings:
         self._resource: tuple[Any, Attributes] | None = None
         self._was_silent = False
 
+    def adopt_providers(self, other: "Settings") -> None:
+        self.tracer_provider = other.tracer_provider or self.tracer_provider
+        self.meter_provider = other.meter_provider or self.meter_provider
+        self._was_silent = False
+
     @cached_property
     def withheld_from_host(self) -> frozenset[str]:
         if self.options.payloads == "export":

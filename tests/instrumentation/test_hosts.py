@@ -505,3 +505,19 @@ def test_a_request_that_has_just_failed_is_a_retry_though_no_header_says_so(host
             client.post("https://api.cohere.com/v2/chat", json={"model": model, "messages": []})
     attempts = app.stored("select attempt from llm_calls order by start_ns")
     assert [attempt for (attempt,) in attempts] == [0, 1, 2, 0, 0, 0]
+
+
+def test_providers_that_are_given_in_an_open_session_get_its_spans(host, ask):
+    with spanreel.session(RECORDING):
+        ask()
+        app = host()
+        ask()
+    assert [span.name.split()[0] for span in app.exported()] == ["chat"]
+
+
+def test_nothing_is_stored_where_the_sdk_is_disabled(host, ask, monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    app = host(local=True)
+    ask()
+    app.provider.shutdown()
+    assert not Path(TRACES).exists()
