@@ -7,9 +7,22 @@ from typing import Any
 from typing_extensions import override
 
 from spanreel_instrumentation.ids import new_id
+from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span
 from spanreel_replayer.director import Activity, Brief, Director
 from spanreel_replayer.session import Session
+
+_WHAT_IFS = ("fork_at_step", "fork_at_tool", "fork_name", "live", "override", "faults")
+
+
+class WithoutWhatIfs(Session):
+    """For calls beside those under test, such as a judge's, which a flag or a variable is not aimed at."""
+
+    @override
+    def _resolve(self) -> None:
+        super()._resolve()
+        usual = {name: getattr(Options(), name) for name in _WHAT_IFS}
+        self.options = self.options.model_copy(update=usual)
 
 
 class HostedSession(Session):

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,11 @@ class Entrypoint:
                     f"The entrypoint {reference!r} needs {parameter.name!r}. After the user's message, "
                     f"it can be given: {', '.join(_OFFERED)}."
                 )
-        self.takes_system_prompt = any(parameter.name == "system_prompt" for parameter in others)
+        self._taken = {parameter.name for parameter in others}.intersection(_OFFERED)
+        self.takes_system_prompt = "system_prompt" in self._taken
+
+    def ignored(self, settings: Iterable[str]) -> list[str]:
+        return [name for name in settings if name not in self._taken]
 
     def conversation(self, agent: Agent, last_text: Callable[[], str]) -> Conversation:
         """`last_text` gives what the model said last in the present step."""

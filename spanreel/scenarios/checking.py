@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spanreel.scenarios import judge
@@ -136,13 +137,17 @@ class Checker:
 
 def _mind_a_missing_response(expectation: Base, turn: Turn) -> None:
     """A structured answer often comes as the arguments of a tool that never runs."""
-    if isinstance(expectation, ResponseNotContains) and not turn.response and turn.own_calls:
-        warnings.warn(
-            "response_not_contains can't fail here, as the response is empty. "
-            f"If the call of {turn.own_calls[-1].name} holds the answer, note it on spanreel.agent().",
-            SpanreelWarning,
-            stacklevel=4,
-        )
+    if not isinstance(expectation, ResponseNotContains):
+        return
+    if not turn.response:
+        source = f"the call of {turn.own_calls[-1].name}" if turn.own_calls else "an earlier reply"
+        doubt = "can't fail here, as the response is empty. "
+        doubt += f"If {source} holds the answer, note it on spanreel.agent()."
+    elif "REDACTED-" in turn.response:
+        doubt = "can't see the values that were scrubbed from the response."
+    else:
+        return
+    warnings.warn(f"response_not_contains {doubt}", SpanreelWarning, stacklevel=4)
 
 
 @dataclass
@@ -238,10 +243,19 @@ def expect(
 def _ask_beside(run: "Session", model: Model, asked: str, key: str) -> str:
     """The judge has a recording of its own beside the session's, in the same mode."""
     from spanreel.scenarios.client import ModelClient
-    from spanreel_replayer.session import Session
+    from spanreel_replayer.hosted import WithoutWhatIfs
+    from spanreel_replayer.ledger import Ledger
+    from spanreel_replayer.volatile import Volatile
 
-    client = ModelClient(model)
-    path = run.director.path.with_name(f"{run.path.stem}.judge-{key[:8]}{run.path.suffix}")
-    shared = {name: getattr(run.options, name) for name in ("mode", "redact", "redact_keys")}
-    with Session(path, shared | {"providers": client.providers}):
+    def path_for(key: str) -> Path:
+        return run.director.path.with_name(f"{run.path.stem}.judge-{key[:8]}{run.path.suffix}")
+
+    client, path = ModelClient(model), path_for(key)
+    if run.options.volatile and not path.exists():  # the question may be another in each run
+        lasting, _ = Volatile(run.options.volatile, Ledger()).split(
+            run.director.settings.redactor.text(asked)
+        )
+        path = path_for(judge.question_key(model, lasting))
+    shared = {name: getattr(run.options, name) for name in ("mode", "redact", "redact_keys", "volatile")}
+    with WithoutWhatIfs(path, shared | {"providers": client.providers}):
         return client.complete(judge.prompt_for(asked)).text or ""

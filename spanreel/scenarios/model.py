@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, model_validator
 
 from spanreel.scenarios.expectations import Expectations
-from spanreel.scenarios.fields import Shape, Text, Texts, listed, reads, spelled
+from spanreel.scenarios.fields import Shape, Text, Texts, listed, reads, spelled, spellings
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.providers import provider_named
 
@@ -38,6 +38,12 @@ class Tool(Shape):
     """What its calls return, in order. The last one repeats. `{$raise: text}` raises."""
     mock_response: JsonValue = spelled("mock_response returns", None)
     """What every call returns."""
+
+    @classmethod
+    def reshape(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        is_null = any(fields.get(name, True) is None for name in spellings(cls)["mock_response"])
+        has_list = any(fields.get(name) is not None for name in spellings(cls)["mock_responses"])
+        return fields | {"mock_responses": [None]} if is_null and not has_list else fields
 
     @property
     def mocks(self) -> list[JsonValue]:

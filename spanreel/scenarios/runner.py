@@ -30,8 +30,10 @@ from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import Span, run_digest
 from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer.failures import is_account_problem
+from spanreel_replayer.hosted import WithoutWhatIfs
 
 _POLL_S = 0.2
+_SAMPLING = ("temperature", "top_p", "max_tokens", "seed")
 _OTHER_LOOP = re.compile("to a different (event )?loop")
 
 
@@ -55,10 +57,14 @@ class Settings:
     """Is told how many runs are about to be made, where that is known."""
 
 
+class _JudgesStage(WithoutWhatIfs, Stage):
+    pass
+
+
 def ask_judge(model: Model, asked: str, key: str, run: Run, account: Account, file: ResultFile) -> str:
     """In a session of its own, so that it adds nothing to the run's calls, cost or time."""
     client = ModelClient(model)
-    stage = Stage("judge", Script(account), {"providers": client.providers})
+    stage = _JudgesStage("judge", Script(account), {"providers": client.providers})
     stage.open()
     stage.director.root.attributes |= {runs.ROLE: "judge", runs.JUDGED_RUN: run.id, runs.QUESTION: key}
     try:
@@ -101,11 +107,24 @@ class Runner:
         self._warned: set[str] = set()
         self._checker(source).try_queries()
         judges = [each for each in all_expectations(source.scenario) if isinstance(each, LlmJudge)]
+        if isinstance(self._agent, Entrypoint):
+            self._warn_of_ignored(self._agent, has_judge=bool(judges))
         clients = [self._agent.client] if isinstance(self._agent, BuiltInLoop) else []
         self._providers = (clients[0].providers if clients else {}) | settings.options.providers
         clients += [ModelClient(judge.judge_model(source.scenario, each)) for each in judges]
         for client in {(each.base_url, each.model.model): each for each in clients}.values():
             client.check()
+
+    def _warn_of_ignored(self, entrypoint: Entrypoint, has_judge: bool) -> None:
+        """Before any call: a flag that names a local model must not leave the paid one at work unseen."""
+        given = self.source.scenario.agent
+        flags = (
+            [] if has_judge else [name for name in ("model", "base_url") if self.source.overrides.get(name)]
+        )
+        sampling = [name for name in _SAMPLING if getattr(given, name) is not None]
+        if ignored := entrypoint.ignored([*flags, *sampling]):
+            message = f"The entrypoint makes its own calls, and is not given {', '.join(ignored)}."
+            warnings.warn(message, SpanreelWarning, stacklevel=1)
 
     def run_many(self, count: int, min_pass_rate: float | None = None) -> ScenarioResult:
         scenario, options = self.source.scenario, self.settings.options

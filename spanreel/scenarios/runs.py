@@ -220,7 +220,7 @@ class Run:
     def _turn(self, spans: Sequence[Span], step: Span | None) -> Turn:
         calls = [span for span in spans if span.category in CALL_CATEGORIES]
         timed = [step] if step else calls
-        elapsed_ns = max((s.end_ns for s in timed), default=0) - min((s.start_ns for s in timed), default=0)
+        elapsed_ns = max((s.end_ns for s in timed), default=0) - min(map(_asked_ns, timed), default=0)
         turn = Turn(calls=calls_in(self, calls), latency_ms=elapsed_ns / 1e6 + _saved_by_replay_ms(calls))
         # By their ends, as an agent outlasts those that it asks.
         groups = (
@@ -268,6 +268,12 @@ def _enclosing(span_id: str | None, scopes: Mapping[str, str | None], wanted: Co
             return span_id
         span_id = scopes.get(span_id)
     return None
+
+
+def _asked_ns(span: Span) -> int:
+    """A model call's span starts after an injected delay."""
+    delay_ms = span.attributes.get(attr.FAULT_DELAY) if span.category == "llm" else None
+    return span.start_ns - round(delay_ms * 1e6) if isinstance(delay_ms, float) else span.start_ns
 
 
 def _saved_by_replay_ms(calls: Sequence[Span]) -> float:

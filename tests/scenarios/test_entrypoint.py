@@ -289,3 +289,26 @@ def test_an_agent_that_changes_its_folder_moves_none_of_the_commands_paths(
     assert answers == [(True,)] * 4
     checked = scenario("check", "b")
     assert (checked.code, checked.err) == (0, "")
+
+
+DELETING = """
+import pathlib, spanreel
+
+@spanreel.tool
+def delete_order() -> None:
+    pathlib.Path("deleted").touch()
+
+def answer(message):
+    return repr(delete_order())
+"""
+
+
+def test_a_mock_may_be_null_and_what_an_entrypoint_is_not_given_is_named(scenario):
+    Path("my_agent.py").write_text(DELETING)
+    Path("own.yaml").write_text(
+        "agent: {entrypoint: 'my_agent:answer', seed: 1, tools: [{name: delete_order, returns: null}]}\n"
+        "steps: [{user_message: Delete it, expectations: [{response_contains: None}]}]"
+    )
+    with pytest.warns(UserWarning, match="is not given model, seed"):
+        done = scenario("run", "own.yaml", "--model", "local")
+    assert done.code == 0 and not Path("deleted").exists()

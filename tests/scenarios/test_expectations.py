@@ -3,6 +3,7 @@ import time
 from contextlib import chdir, suppress
 from decimal import Decimal
 from types import SimpleNamespace
+from uuid import uuid4
 
 import httpx2
 import openai
@@ -15,6 +16,7 @@ from spanreel.scenarios.model import Scenario
 from spanreel.scenarios.runs import Turn
 from spanreel.scenarios.tool_calls import ToolCall
 from spanreel.scripted import tool_call
+from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.model import reply_of
 from tests.scenarios import planted
 
@@ -438,3 +440,68 @@ def test_nor_on_a_reply_that_it_cannot_read(recwarn):
         post("/workspaces/1/invoke/v1/messages/count_tokens", {})
         post("/v1/threads/1/runs", {}, 400)
         spanreel.expect(run, "tool_not_called")
+
+
+def ask(text):
+    return openai.OpenAI(max_retries=0).chat.completions.create(
+        model="m", messages=[{"role": "user", "content": text}]
+    )
+
+
+def test_a_judge_is_replayed_whatever_a_volatile_value_is(serve):
+    judge = {"model": "judge", "base_url": serve(['{"pass": true}']).url}
+    serve(["It is open."])
+    for mode in ("record", "replay"):
+        with spanreel.session("ticket", mode=mode, volatile=["uuid"]) as run:
+            ask(f"Open ticket {uuid4()}")
+            spanreel.expect(run, llm_judge="It is polite.", judge=judge)
+    assert len(list(run.path.parent.glob("*.judge-*"))) == 1
+
+
+def test_a_judge_is_left_alone_by_a_variable_that_overrides_the_agent(serve, monkeypatch):
+    judges = serve(['{"pass": true}'])
+    serve(["Arr."])
+    monkeypatch.setenv("SPANREEL_OVERRIDE", "model=tiny")
+    with spanreel.session("pirate") as run:
+        ask("Hi")
+        spanreel.expect(run, llm_judge="It is polite.", judge={"model": "judge", "base_url": judges.url})
+    assert (run.calls[0].model, json.loads(judges.requests[-1].body)["model"]) == ("tiny", "judge")
+
+
+def test_response_not_contains_warns_of_what_it_cannot_see(serve):
+    serve(["Write to ann@corp.example.com.", json_response({}, 400)])
+    with spanreel.session("mail", redact=["email"]):
+        ask("Who?")
+    with spanreel.session("mail", redact=["email"]) as run:
+        ask("Who?")
+    with pytest.warns(spanreel.SpanreelWarning, match="scrubbed"):
+        spanreel.expect(run, response_not_contains="@corp.example.com")
+    with spanreel.session("refused") as run, suppress(openai.BadRequestError):
+        ask("A title?")
+    with pytest.warns(spanreel.SpanreelWarning, match="the response is empty"):
+        spanreel.expect(run, response_not_contains="sorry")
+
+
+def test_an_injected_delay_before_the_first_call_counts_as_latency(serve):
+    serve(["Hi."])
+    with spanreel.session("late", faults=["latency_jitter(min_ms=300, max_ms=300)"]) as run:
+        ask("Hi")
+    with pytest.raises(AssertionError, match="it took"):
+        spanreel.expect(run, latency_under=299)
+
+
+@pytest.mark.parametrize(
+    ("given", "holds"),
+    [
+        ({"values": ['say "hi"']}, True),
+        ({"values": ["19"]}, True),
+        ({"values": ["19"], "exact": True}, False),
+        ({"values": ["119.95"], "exact": True}, True),
+        ({"args": {"amount": Decimal("119.95")}}, True),
+    ],
+)
+def test_texts_and_decimals_in_a_tools_arguments(given, holds):
+    [expectation] = checks_of({"expectations": [{"tool_args_contain": given}]}).expectations
+    turn = Turn(calls=[ToolCall("refund", {"amount": "119.95", "notes": ['Please say "hi"']})])
+    assert (expectation.problem(turn, None) is None) == holds
+    assert expectation.expects

@@ -1,10 +1,10 @@
 """Expectations of tool calls."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from spanreel.jsontext import parsed
 from spanreel.scenarios.expectations.base import LABEL, VALUES, Base, Bounded, Helpers
@@ -12,12 +12,25 @@ from spanreel.scenarios.fields import MostlyOne, Text, Texts, spelled
 from spanreel.scenarios.runs import Turn, as_text
 from spanreel.scenarios.tool_calls import ToolCall
 from spanreel_instrumentation.model import Json
+from spanreel_instrumentation.values import plain
 from spanreel_instrumentation.wording import plural
 
 _TOOL = "tool tool_name name function"
 _ARGS = "args arguments expected_args args_contain params parameters"
 _KEYS = "key arg argument arg_name field param"
 JsonType = Literal["string", "number", "boolean", "null", "array", "object"]
+
+
+def _as_stored(arguments: dict[str, Json]) -> Json:
+    """`expect` may be given a date or a decimal."""
+    try:
+        as_text(arguments)
+    except TypeError:
+        return plain(arguments)
+    return arguments
+
+
+_Arguments = Annotated[dict[str, Json], AfterValidator(_as_stored)]
 
 
 class AboutTool(Base):
@@ -31,7 +44,7 @@ class AboutTool(Base):
 class ToolCalled(AboutTool):
     type: Literal["tool_called"]
     tool: MostlyOne = spelled(f"{_TOOL} tools value", min_length=1)
-    args: dict[str, Json] = spelled(_ARGS, {})
+    args: _Arguments = spelled(_ARGS, {})
     exact: bool = False
     """Texts and lists in `args` have to be equal, and not just contained."""
     position: int | None = Field(None, ge=1)
@@ -64,7 +77,7 @@ class ToolNotCalled(AboutTool):
 class ToolArgsContain(AboutTool):
     type: Literal["tool_args_contain"]
     tool: Text | None = spelled(_TOOL, None)
-    args: dict[str, Json] | Texts = spelled(f"{_ARGS} {VALUES}", {})
+    args: _Arguments | Texts = spelled(f"{_ARGS} {VALUES}", {})
     """Values by name, or texts to find anywhere in the arguments."""
     key: str | None = spelled(_KEYS, None)
     """The one argument that `value` is for. Alone, it only has to be there."""
@@ -106,7 +119,9 @@ class ToolArgsContain(AboutTool):
         if isinstance(self.args, dict):
             has_values = not self.args or _holds(arguments, self.args, self.exact)
         else:
-            has_values = all(text.casefold() in as_text(arguments).casefold() for text in self.args)
+            texts = list(_texts_in(arguments))
+            whole = "\n".join([as_text(arguments), *texts]).casefold()
+            has_values = all(text in texts if self.exact else text.casefold() in whole for text in self.args)
         has_types = all(name in named and json_type(named[name]) == kind for name, kind in self.types.items())
         return has_values and has_types and (self.key is None or self.key in named)
 
@@ -154,6 +169,14 @@ class NoToolErrors(AboutTool):
 def json_type(value: Json) -> JsonType:
     names: dict[type, JsonType] = {str: "string", bool: "boolean", list: "array", dict: "object"}
     return "null" if value is None else names.get(type(value), "number")
+
+
+def _texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+    else:
+        yield as_text(value)
 
 
 def _holds(actual: Json, wanted: Json, exact: bool) -> bool:
