@@ -30,6 +30,8 @@ class Budget:
                 self._ledger.count(name, round(took_ms * _PARTS))
             elif not _is_free(span):
                 self._charge(name, span, recording)
+            elif _went_unanswered(span):
+                self._ledger.note("understated", f"calls of {label_of(span)} that were given up on")
 
     def _charge(self, name: str, span: Span, recording: Recording | None) -> None:
         call, is_cost = span.attributes, name == "max_cost_usd"
@@ -69,6 +71,15 @@ def _is_free(span: Span) -> bool:
     )
     has_failed = attributes.get(attr.HTTP_STATUS, 500) >= 400 and attr.ERROR_TYPE in attributes
     return was_not_asked or (has_failed and attr.INPUT_TOKENS not in attributes)
+
+
+def _went_unanswered(span: Span) -> bool:
+    """The provider may have gone on working. To stop the run here would rule out every retry and race."""
+    get = span.attributes.get
+    was_sent = attr.FAULT not in span.attributes and not str(get(attr.ERROR_TYPE)).startswith(
+        ("Connect", "Pool")
+    )
+    return was_sent and get(attr.HTTP_STATUS) is None and get(attr.FAILURE) in ("timeout", "abandoned")
 
 
 def _has_usage(span: Span) -> bool:

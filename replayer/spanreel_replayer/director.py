@@ -181,6 +181,7 @@ class Director:
             try:
                 self._begin(call)
                 if self.injector and call.dialect:
+                    self._note_recorded_start(call)
                     plan = self.injector.plan(
                         call, partial(self._peek, call), partial(self._honest_plan, call)
                     )
@@ -201,6 +202,11 @@ class Director:
             call.attributes[attr.CALLER] = caller
         if self.keeps_tools and sleeping.is_skipping():
             self._skipped.note_start(call)
+
+    def _note_recorded_start(self, call: Call | ToolRun) -> None:
+        """Should a fault end this step, the calls that came before it are still due."""
+        if self.player and (match := self.player.match(call)):
+            self.ledger.note("recorded starts", (call.attributes[attr.STEP], match.entry.span.start_ns))
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -245,6 +251,7 @@ class Director:
         __tracebackhide__ = True
         self._begin(run)
         if self.injector:
+            self._note_recorded_start(run)
             run.delay_s = self.injector.delay_s(run)
             if failure := self.injector.tool_failure(run):
                 run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000

@@ -43,6 +43,9 @@ class Fork:
         self.step = fork_step(options, recording)
         self._kinds, self._recording, self._ledger = set(options.live), recording, ledger
         self._steps = recorded_steps(recording)
+        later = (entry.position for entry, step in self._steps.items() if step >= self.step)
+        is_all_live = not (self.step or options.fork_at_tool)
+        self._first_live = 0 if is_all_live else min(later, default=len(recording.calls))
 
     def is_live(
         self, category: str, step: int | None, scope: OpenSpan | None, entry: Recorded | None = None
@@ -50,7 +53,9 @@ class Fork:
         """`entry` is the recorded call that matches. It decides, as parallel calls start in any order."""
         if entry in self._steps and entry.position not in self._ledger.claims:
             step = self._steps[entry]
-        elif step is None:  # plain HTTP goes with the latest step
+        elif step is None:  # plain HTTP goes with the latest step, unless it was recorded before the fork
+            if entry and entry.position < self._first_live and entry.position not in self._ledger.claims:
+                return False
             step = max(self._ledger.counters["steps"] - 1, 0)
         if step < self.step:
             return False

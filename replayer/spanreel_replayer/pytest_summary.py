@@ -43,7 +43,7 @@ class Summary:
         live = report.counts["live"] - report.recorded
         counts = {"replayed": report.replayed, "recorded": report.recorded, "live": live}
         self._unsent.append({"counts": counts, "lines": lines})
-        if report.saved_to and session.director.brief.activity == "record":
+        if report.saved_to and session.director.brief.activity in ("record", "fork"):
             from spanreel_replayer.saving import requests_digest
 
             self._unsent.append({"replaced": str(report.saved_to), "with": requests_digest(session.spans)})

@@ -36,6 +36,7 @@ class Sweep:
             raise pytest.UsageError("--spanreel-sweep makes tests fail, so it can't go with --pdb.")
         self._tables: list[Table] = []
         self._in_body: list[Session] = []
+        self._in_fixtures: list[Session] = []
         self._errors: list[str] = []
         getattr(config, "workeroutput", {})["spanreel_sweep"] = self._tables
 
@@ -43,17 +44,18 @@ class Sweep:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         """A test without the marker may open a session in its body, which takes a rerun's fault as a flag."""
         __tracebackhide__ = True
-        runner, announce = ambient.runner, ambient.runner.on_conclusion
-
-        def note(session: Session) -> None:
-            self._in_body.append(session)
-            if announce:
-                announce(session)
-
+        runner = ambient.runner
         with pytest.MonkeyPatch.context() as patch:
             if SESSION not in item.stash:
                 patch.setattr(runner, "flags", runner.flags | item.stash.get(EXTRA_OPTIONS, {}))
-                patch.setattr(runner, "on_conclusion", note)
+                _collect_sessions(patch, self._in_body)
+            yield
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        __tracebackhide__ = True
+        with pytest.MonkeyPatch.context() as patch:
+            _collect_sessions(patch, self._in_fixtures)
             yield
 
     @pytest.hookimpl(wrapper=True)
@@ -70,12 +72,14 @@ class Sweep:
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
-        self._in_body, self._errors = [], []
+        self._in_body, self._in_fixtures, self._errors = [], [], []
         result = yield
         if sessions := self._sessions_of(item):
             reason = self._why_not(item, sessions)
             table = {"skipped": reason} if reason else self._sweep(item, nextitem, _steps(sessions[0]))
             self._tables.append({"test": item.nodeid, **table})
+        elif self._in_fixtures:
+            self._tables.append({"test": item.nodeid, "skipped": "a fixture opens its session"})
         return result
 
     def _sessions_of(self, item: pytest.Item) -> list[Session]:
@@ -137,6 +141,17 @@ class Sweep:
         terminalreporter.section("spanreel sweep")
         for line in lines or ["No test had a Spanreel session."]:
             terminalreporter.line(line)
+
+
+def _collect_sessions(patch: pytest.MonkeyPatch, ended: list[Session]) -> None:
+    announce = ambient.runner.on_conclusion
+
+    def note(session: Session) -> None:
+        ended.append(session)
+        if announce:
+            announce(session)
+
+    patch.setattr(ambient.runner, "on_conclusion", note)
 
 
 def _steps(session: Session) -> list[CallView]:

@@ -17,14 +17,17 @@ _LISTED = 5
 def unused(director: Director) -> list[Recorded]:
     """Recorded calls that this run should have asked for, and did not."""
     with director.ledger as ledger:
-        is_changed = director.injector and director.injector.has_diverted()
-        if director.player is None or director.brief.activity == "extend" or is_changed:
+        if director.player is None or director.brief.activity == "extend":
             return []
+        diverted = director.injector.diverted_steps() if director.injector else ()
+        starts = dict(ledger.notes["recorded starts"])
+        due_by_ns = min((starts.get(step, 0) for step in diverted), default=None)
         nearest = {miss["recorded_span_id"] for miss in ledger.notes["misses"]}
         return [
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
+            if due_by_ns is None or entry.span.end_ns < due_by_ns
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and is_login(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
@@ -42,7 +45,9 @@ def omission(director: Director, before_ns: int | None = None) -> BaseException 
         summary = f"{count} never asked for, so {shown(director.brief.path)} is partly unused:"
         return ReplayMismatch("\n".join([summary, *lines, f"Fix: {_unused_fix(director, left[0])}"]))
     if director.injector and before_ns is None and (idle := director.injector.never_fired()):
-        return SpanreelError(f"The fault {idle[0]} never fired: the run made no call that it applies to.")
+        by_chance = ", or its probability never came up; try another seed" * ("probability" in idle[0].aim)
+        why = f"the run made no call that it applies to{by_chance}"
+        return SpanreelError(f"The fault {idle[0]} never fired: {why}.")
     return director.override.unapplied() if director.override and before_ns is None else None
 
 

@@ -497,3 +497,26 @@ def test_the_summary_tells_of_tests_that_record_over_each_other(project, asked, 
         def test_it(text): ask({asked})
     """)
     assert ("2 tests made different calls" in project.run("--spanreel-mode=record").text) == is_told
+
+
+def test_the_summary_tells_of_forks_that_share_a_name(project):
+    project.write("""
+        @pytest.mark.spanreel
+        @pytest.mark.parametrize("text", ["a", "b"])
+        def test_it(text): ask(text)
+    """)
+    project.run()
+    forked = project.run("--spanreel-fork-at-step=0", "--spanreel-fork-name=kinder")
+    assert "2 tests made different calls" in forked.text
+
+
+def test_the_sweep_lists_a_test_whose_session_a_fixture_opens(project):
+    project.write("""
+        @pytest.fixture
+        def held():
+            with spanreel.session("held"):
+                yield
+
+        def test_it(held): ask()
+    """)
+    assert "test_it: not swept, as a fixture opens its session" in project.run("--spanreel-sweep").text

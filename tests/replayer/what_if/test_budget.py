@@ -248,3 +248,16 @@ def test_no_word_of_uncounted_calls_that_cost_nothing_or_under_a_limit_on_time()
         assert len(run.calls) == 3
         with spanreel.session("run", "passthrough", max_latency_ms=1):
             client.images.generate(prompt="A lamp.")
+
+
+@pytest.mark.parametrize(("error", "warns"), [(httpx2.ReadTimeout, True), (httpx2.ConnectTimeout, False)])
+def test_a_call_that_was_sent_and_timed_out_is_named(error, warns):
+    def fail(request):
+        raise error("timed out")
+
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        with spanreel.session("slow", "passthrough", max_tokens=10), suppress(error):
+            client = httpx2.Client(transport=httpx2.MockTransport(fail))
+            client.post("http://127.0.0.1:9/v1/chat/completions", json={"model": "m", "messages": []})
+    assert any("given up on" in str(each.message) for each in seen) == warns

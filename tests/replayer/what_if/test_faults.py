@@ -279,3 +279,20 @@ def test_arguments_are_keywords_and_a_fault_reads_back(name):
 def test_a_bad_fault_is_named(text, message):
     with pytest.raises(SpanreelError, match=message), spanreel.session("run.jsonl", faults=[text]):
         pytest.fail("The session opened.")
+
+
+def test_calls_from_before_a_fault_are_still_due(shop):
+    with shop.session():
+        shop.ask("Is it fraud?")
+        shop.lookup(7)
+        shop.ask("Tell them.")
+    options = {"faults": [faults.tool_error(tool="lookup")]}
+    with shop.session(**options), suppress(RuntimeError):
+        shop.ask("Is it fraud?")
+        shop.lookup(7)
+    with (
+        pytest.raises(ReplayMismatch, match="1 recorded call"),
+        shop.session(**options),
+        suppress(RuntimeError),
+    ):
+        shop.lookup(7)

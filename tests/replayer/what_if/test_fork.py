@@ -183,3 +183,22 @@ def test_replay_by_variable_refuses_a_fork(recorded, monkeypatch):
     monkeypatch.setenv("SPANREEL_MODE", "replay")
     with pytest.raises(SpanreelError, match="forbids"):
         recorded.session(fork_at_step=1)
+
+
+@pytest.mark.parametrize(("point", "payments"), [({"fork_at_tool": "lookup"}, 1), ({"fork_at_step": 0}, 2)])
+def test_plain_http_from_before_a_fork_at_the_first_step(shop, point, payments):
+    for options in ({}, point):
+        with shop.session(**options):
+            shop.http.post(shop.url + "/charges", json={})
+            shop.lookup(7)
+    assert len(shop.paid) == payments
+
+
+def test_plain_http_that_was_recorded_before_the_fork_is_not_sent_again_when_it_comes_late(shop):
+    steps = [lambda: shop.ask("First"), lambda: shop.http.post(shop.url + "/charges", json={})]
+    steps.append(lambda: shop.ask("Second"))
+    for options, order in (({}, (0, 1, 2)), ({"fork_at_step": 1}, (0, 2, 1))):
+        with shop.session(**options):
+            for index in order:
+                steps[index]()
+    assert (len(shop.paid), len(shop.prompts)) == (1, 3)
