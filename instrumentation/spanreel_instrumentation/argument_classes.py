@@ -25,12 +25,12 @@ _NONE = "{}"
 class Classes:
     """For each argument that has any, the names of its classes."""
 
-    __slots__ = ("_as_text", "_declared")
+    __slots__ = ("_as_text", "_declared", "_matches_any_text")
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self._declared: dict[str, str] = {}
         """Models, dataclasses, named tuples and enums."""
-        as_text = {}
+        as_text, self._matches_any_text = {}, False
         for name, value in arguments.items():
             if type(value) not in SCALARS:
                 with suppress(Exception):  # a proxy may refuse to be read
@@ -48,10 +48,15 @@ class Classes:
             found[attr.TOOL_TEXT_CLASSES] = self._as_text
         return found
 
+    def match_any_text(self) -> None:
+        self._matches_any_text = True
+
     def changes(self, recorded: Attributes) -> list[tuple[str, str, str]]:
         """Each argument's name, old and new classes. Plain data is held to no model or dataclass."""
         pairs = [(n, recorded.get(_PREFIX + n + _SUFFIX, new), new) for n, new in self._declared.items()]
-        as_text = recorded.get(attr.TOOL_TEXT_CLASSES, self._as_text)
+        as_text = (
+            self._as_text if self._matches_any_text else recorded.get(attr.TOOL_TEXT_CLASSES, self._as_text)
+        )
         # A scrubbed date comes back from a replayed tool as text.
         if as_text != self._as_text and REDACTED not in recorded.get(attr.TOOL_ARGUMENTS, ""):
             with suppress(ValueError, TypeError):  # the file may hold anything

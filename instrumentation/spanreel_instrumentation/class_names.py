@@ -29,9 +29,10 @@ def find_class(name: str, namespace: Mapping[str, Any], fields: list[str] | None
         return alike[-1] if alike else None
     if same := [kind for kind in alike if _fields_of(kind) == fields]:
         return same[-1]
-    if len(alike) > 1 or set(fields).isdisjoint(_fields_of(alike[0])):
+    edited = {tuple(own): kind for kind in alike if not set(own := _fields_of(kind)).isdisjoint(fields)}
+    if len(edited) != 1:
         raise SpanreelError(f"no class named {qualified} has its fields, {', '.join(fields)}")
-    return alike[0]
+    return edited.popitem()[1]
 
 
 def _by_name(module: str, qualified: str, namespace: Mapping[str, Any]) -> type | None:

@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -44,7 +45,7 @@ def dump_exception(error: BaseException, depth: int = 0) -> Json:
         stored["response"] = _dump_response(response)
     for name in ("request", "_request"):
         if class_name(kind := type(request := vars(error).get(name))) in _REQUESTS:
-            stored["request"] = [name, class_name(kind), request.method, str(request.url)]  # type: ignore[union-attr]
+            stored["request"] = [name, class_name(kind), request.method, _place(request.url)]  # type: ignore[union-attr]
     if isinstance(error, ValidationError):
         stored["invalid"] = {
             "title": error.title,
@@ -53,6 +54,11 @@ def dump_exception(error: BaseException, depth: int = 0) -> Json:
     if isinstance(error, ExceptionGroup):
         stored["group"] = {"title": error.message, "errors": list(map(dump_exception, error.exceptions))}
     return marked(**stored)
+
+
+def _place(url: object) -> str:
+    """Without the parts that may hold credentials."""
+    return re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", str(url), flags=re.S)
 
 
 def _dump_part(value: Any, depth: int) -> Json:

@@ -118,7 +118,7 @@ def state_of(value: Any, with_parts: bool = True) -> dict[str, Any]:
     """Its data and its parts, which are objects of its own module: behind a client lies the whole program."""
     kind, found = type(value), {}
     for key, item in attributes_of(value):
-        if _is_data(item) or (with_parts and type(item).__module__ == kind.__module__):
+        if is_data(item) or (with_parts and type(item).__module__ == kind.__module__):
             is_shown = isinstance(getattr(kind, key.lstrip("_"), None), property)
             found[key.lstrip("_") if is_shown else key] = item
     return found
@@ -144,7 +144,7 @@ def attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
     return (pair for table in tables for pair in (table or {}).items())
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     kinds = (*SCALARS, *LEAVES, bytes, list, tuple, set, frozenset, dict, Enum, BaseModel)
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 

@@ -3,13 +3,13 @@
 import dis
 import inspect
 import io
-import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any, get_origin
@@ -18,12 +18,13 @@ from pydantic import TypeAdapter
 
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text
-from spanreel_instrumentation.loading import is_the_applications
+from spanreel_instrumentation.loading import is_the_applications, signature_of
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import is_credential_field
 from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
+_WORDING = re.compile("model|template|prompt|instruction")
 Parts = dict[str, list[Any]]
 """For each argument, the objects in its lists, tuples and dicts."""
 
@@ -61,11 +62,18 @@ def held_by(owner: Any, parts: Parts) -> list[Json]:
         seen.add(id(each))
         with suppress(Exception):  # it may refuse to be read
             in_state = set(map(id, values.state_of(each).values()))
-            for name, item in sorted(values.attributes_of(each), key=lambda pair: pair[0]):
-                if _counts(each, name):
-                    found += [] if id(item) in in_state else [[name, *_outline(item)]]
+            for name, item in _counted_attributes(each):
+                if id(item) in in_state:
                     waiting += filter(_shows_its_data, _parts(item))
+                else:
+                    found.append([name, *_outline(item, seen)])
     return found
+
+
+def _counted_attributes(owner: Any) -> list[tuple[str, Any]]:
+    return sorted(
+        (pair for pair in values.attributes_of(owner) if _counts(owner, pair[0])), key=itemgetter(0)
+    )
 
 
 def _shows_its_data(value: Any) -> bool:
@@ -78,21 +86,25 @@ def _is_own(value: Any) -> bool:
     return is_the_applications(file) if file else module == "__main__"
 
 
-def _outline(value: Any) -> list[Json]:
-    """Of a library's object only its texts, such as a template: its numbers are often counters."""
+def _outline(value: Any, seen: set[int]) -> list[Json]:
+    """Only an object's settings. The rest may be a counter or an id, which would never be the same."""
     if isinstance(value, type | FunctionType):
         return [value.__qualname__, *_behind_its_name(value)]
     if isinstance(value, re.Pattern):
         return [values.plain(value.pattern), value.flags]
-    if _is_own(value):
-        return [
-            type(value).__name__,
-            *(data_of(value) if values.has_no_repr(value) else [values.plain(value)]),
-        ]
+    if id(value) in seen:
+        return []
+    seen.add(id(value))
     with suppress(Exception):  # one in C has no attributes to give
-        texts = {name: each for name, each in values.state_of(value, False).items() if type(each) is str}
-        settings = set(os.environ.values())  # which another machine may lack
-        return [{n: t for n, t in texts.items() if n[0] != "_" and _counts(value, n) and t not in settings}]
+        attributes = _counted_attributes(value)
+        if not _is_own(value):
+            return [[name, text] for name, text in attributes if type(text) is str and _WORDING.search(name)]
+        given = signature_of(type(value)).parameters
+        return [
+            [name, values.plain(item) if values.is_data(item) else _outline(item, seen)]
+            for name, item in attributes
+            if name.lstrip("_") in given
+        ]
     return []
 
 

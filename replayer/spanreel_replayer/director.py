@@ -29,7 +29,7 @@ from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.timing import SteadyClock
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
-from spanreel_replayer import ambient, clock, sleeping
+from spanreel_replayer import ambient, clock, skipped_time
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.compiled_clients import compiled_clients
@@ -45,7 +45,6 @@ from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, of_the_call, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
-from spanreel_replayer.skipped_time import SkippedTime
 from spanreel_replayer.stalls import StallWatch, tell_of_a_halt
 from spanreel_replayer.steps import Steps
 from spanreel_replayer.unseen import unseen_clients
@@ -108,7 +107,7 @@ class Director:
             from spanreel_replayer.semantic import scorer_for
 
             scorer_for(options.semantic)  # a model is downloaded now, before replay goes offline
-        self.steps, self._skipped = Steps(ledger), SkippedTime()
+        self.steps = Steps(ledger)
         self.shortcut: hooks.Shortcut | None = None
         if self.player and brief.activity == "replay" and not (self.budget or self.injector or options.live):
             looks_closer = options.strict_order or options.simulate_latency or options.ttl is not None
@@ -200,13 +199,12 @@ class Director:
         self.steps.number(call)
         if self.keeps_tools and (caller := self.callers.current().id) is not None:
             call.attributes[attr.CALLER] = caller
-        if self.keeps_tools and sleeping.is_skipping():
-            self._skipped.note_start(call)
 
     def _note_recorded_start(self, call: Call | ToolRun) -> None:
         """Should a fault end this step, the calls that came before it are still due."""
         if self.player and (match := self.player.match(call)):
-            self.ledger.note("recorded starts", (call.attributes[attr.STEP], match.entry.span.start_ns))
+            entry = match.entry
+            self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.step, entry.span.start_ns))
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -228,16 +226,11 @@ class Director:
     def _honest_plan(self, call: Call) -> Plan:
         __tracebackhide__ = True
         if (match := self._look_up(call)) and self.player:
-            self._claim(self.player, match, call)
+            self.player.claim(match, call)
             return self.player.plan(match, call, self._miss)
         plan = self.override.plan(call.request, call.dialect) if self.override and call.dialect else Plan()
         refuse_placeholder(plan.request or call.request)
         return plan
-
-    def _claim(self, player: Player, match: Match, call: Call | ToolRun) -> None:
-        player.claim(match, call)
-        if sleeping.is_skipping():
-            self._skipped.restore(call, match.entry)
 
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
@@ -250,6 +243,8 @@ class Director:
     def _plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
         self._begin(run)
+        if self.ledger.notes["used input"]:  # which came as JSON, with its dates as text
+            run.classes.match_any_text()
         if self.injector:
             self._note_recorded_start(run)
             run.delay_s = self.injector.delay_s(run)
@@ -264,8 +259,10 @@ class Director:
             if attr.FAULT in run.attributes:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
             self._under_way.add(run)
+            skipped_time.note_start(run)
             return None
-        self._claim(self.player, match, run)
+        self.player.claim(match, run)
+        run.delay_s += skipped_time.recorded_s(run, match.entry)
         run.attributes |= replay_marks(match.entry)
         if match.entry.source_name:
             run.attributes[attr.RECONSTRUCTED] = True
@@ -292,8 +289,8 @@ class Director:
     def collect(self, span: OpenSpan) -> None:
         if isinstance(span, Call | ToolRun):
             self._under_way.discard(span)
-            if isinstance(span, ToolRun) and sleeping.is_skipping():
-                self._skipped.note_end(span)
+            if self.keeps_tools and isinstance(span, ToolRun):
+                skipped_time.note_end(span)
             if attr.TOOL_CHANGED in span.attributes:
                 self._warn_of_change(span.attributes[attr.TOOL_NAME], span.attributes[attr.TOOL_CHANGED])
             if span.failed:

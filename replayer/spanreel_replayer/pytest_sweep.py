@@ -102,6 +102,7 @@ class Sweep:
         rows = {name: ["-"] * len(steps) for name in sorted({name for _, name, _ in trials})}
         with pytest.MonkeyPatch.context() as patch, gate(), warnings.catch_warnings(record=True):
             patch.setattr(ambient.runner, "flags", ambient.runner.flags | {"mode": "replay"})
+            patch.setattr(ambient.runner, "failures", ambient.runner.failures)  # a rerun's don't count
             patch.setattr(item.config.option, "tbstyle", "native", raising=False)  # the quickest
             for number, (column, name, fault) in enumerate(trials, 1):
                 # Naming the parent as the next item keeps wider fixtures open between reruns.

@@ -192,7 +192,9 @@ class Session(Block):
         try:
             if calls and (director.keeps_tools or self.options.live):
                 kept = without_late_secrets(saving.without_faults(spans), director.settings.redactor)
-                self._store(kept, (failed or bool(problem)) and not save_anyway, save_anyway)
+                # A fixture that yields inside the block is not told of its test's failure.
+                test_failed = self._failures_before not in (None, ambient.runner.failures)
+                self._store(kept, bool(failed or problem or test_failed) and not save_anyway, save_anyway)
         except TraceFileError as error:
             problem = problem or error
         if self._kept_at is None or self._kept_at.is_file():
@@ -253,9 +255,7 @@ class Session(Block):
         __tracebackhide__ = True
         self.stop()
         is_clean_exit = isinstance(error, SystemExit) and not error.code
-        # A fixture that yields inside the block is not told of its test's failure.
-        test_failed = self._failures_before not in (None, ambient.runner.failures)
-        problem = self.conclude(failed=test_failed or (error is not None and not is_clean_exit))
+        problem = self.conclude(failed=error is not None and not is_clean_exit)
         raised = error if isinstance(error, KeyboardInterrupt | Halt) else problem or error
         if raised and self._kept_at:
             unsaved = f"Spanreel did not save {self._target}. " * self.director.keeps_tools

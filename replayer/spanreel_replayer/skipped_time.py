@@ -1,37 +1,31 @@
-"""Where sleeps are skipped, moves the clocks as the sleeps did that a replay can't repeat.
-
-Those are a replayed tool's, and a back-off of random length.
-"""
+"""Where sleeps are skipped, has a replayed tool move the clocks as far as it did when it ran."""
 
 from weakref import WeakKeyDictionary
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.call import Call
+from spanreel_instrumentation.loading import is_async
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer import sleeping
 from spanreel_replayer.recorded import Recorded
 
+_at_start: WeakKeyDictionary[ToolRun, int] = WeakKeyDictionary()
 
-class SkippedTime:
-    def __init__(self) -> None:
-        self._before_session = sleeping.skipped_ns()
-        self._before_tool: WeakKeyDictionary[ToolRun, int] = WeakKeyDictionary()
 
-    def _so_far(self) -> int:
-        return sleeping.skipped_ns() - self._before_session
+def _is_skipped(run: ToolRun) -> bool:
+    """A generator's time includes its consumer's, which sleeps in replay too."""
+    return sleeping.would_skip(is_async(run.tool.function)) and not run.tool.is_generator
 
-    def note_start(self, call: Call | ToolRun) -> None:
-        if isinstance(call, ToolRun):
-            self._before_tool[call] = self._so_far()
-        if call.attributes.get(attr.ATTEMPT) and self._so_far() > 0:
-            call.attributes[attr.SKIPPED] = self._so_far()
 
-    def note_end(self, run: ToolRun) -> None:
-        if self._so_far() > self._before_tool.pop(run, self._so_far()):
-            run.attributes[attr.SKIPPED] = self._so_far()
+def note_start(run: ToolRun) -> None:
+    if _is_skipped(run):
+        _at_start[run] = sleeping.skipped_ns()
 
-    def restore(self, call: Call | ToolRun, entry: Recorded) -> None:
-        """Only a retry takes the clocks back: tools that ran together may now end in another order."""
-        skipped = entry.attributes.get(attr.SKIPPED)
-        if type(skipped) is int and (skipped > self._so_far() or call.attributes.get(attr.ATTEMPT)):
-            sleeping.skip_to(self._before_session + skipped)
+
+def note_end(run: ToolRun) -> None:
+    if (before := _at_start.pop(run, None)) is not None and sleeping.skipped_ns() > before:
+        run.attributes[attr.SKIPPED] = sleeping.skipped_ns() - before
+
+
+def recorded_s(run: ToolRun, entry: Recorded) -> float:
+    skipped = entry.attributes.get(attr.SKIPPED)
+    return skipped / 1e9 if type(skipped) is int and 0 < skipped < 2**63 and _is_skipped(run) else 0

@@ -49,13 +49,10 @@ class _Skipper:
         return self.task in waiters
 
     def advance_to(self, wake_ns: int) -> None:
-        if wake_ns > self.skipped_ns:
-            self.move(wake_ns - self.skipped_ns)
-
-    def move(self, step_ns: int) -> None:
-        for skipper in _in_force():
-            skipper.skipped_ns += step_ns
-        self._on_skip(step_ns)
+        if (step := wake_ns - self.skipped_ns) > 0:
+            for skipper in _in_force():
+                skipper.skipped_ns += step
+            self._on_skip(step)
 
     async def sleep(self, seconds: float) -> None:
         """Concurrent sleeps overlap, and end in the order that they would in real time."""
@@ -103,13 +100,9 @@ def skipped_ns() -> int:
     return max([skipper.skipped_ns for skipper in _in_force()], default=0)
 
 
-def is_skipping() -> bool:
-    return bool(_skippers)
-
-
-def skip_to(total_ns: int) -> None:
-    if skipper := _covering():
-        skipper.move(total_ns - skipped_ns())
+def would_skip(is_async: bool) -> bool:
+    """An async sleep with no asyncio task is trio's, which is never skipped."""
+    return bool(_skippers and _covering() and (_caller()[1] or not is_async))
 
 
 def _ns(seconds: float) -> int:

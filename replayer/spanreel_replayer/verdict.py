@@ -20,18 +20,23 @@ def unused(director: Director) -> list[Recorded]:
         if director.player is None or director.brief.activity == "extend":
             return []
         diverted = director.injector.diverted_steps() if director.injector else ()
-        starts = dict(ledger.notes["recorded starts"])
-        due_by_ns = min((starts.get(step, 0) for step in diverted), default=None)
+        starts = {step: start for step, *start in ledger.notes["recorded starts"]}
         nearest = {miss["recorded_span_id"] for miss in ledger.notes["misses"]}
         return [
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
-            if due_by_ns is None or entry.span.end_ns < due_by_ns
+            if all(_came_before(entry, *starts.get(step, (None, 0))) for step in diverted)
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and is_login(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
         ]
+
+
+def _came_before(entry: Recorded, step: int | None, start_ns: int) -> bool:
+    """By both, as steps may overlap, and times are out of order in a recording that was extended."""
+    is_later_step = entry.step is not None and step is not None and entry.step > step
+    return entry.span.end_ns < start_ns and not is_later_step
 
 
 def omission(director: Director, before_ns: int | None = None) -> BaseException | None:

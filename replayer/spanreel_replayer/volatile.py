@@ -25,6 +25,8 @@ PRESETS = {
 }
 Pairs = dict[str, str]
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
+_OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
+_WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
 _LINK_HEADERS = ("location", "link", "url")
 
 
@@ -40,20 +42,24 @@ def _unescaped(value: str) -> str:
         return value
 
 
-def _with_line_breaks(text: str) -> str:
-    return "\\\\".join(piece.replace("\\n", "\n") for piece in text.split("\\\\"))
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """JSON spells a line break as \\n, so an open end would take in the lines that follow, and hide them."""
+    found = re.compile(PRESETS.get(pattern, pattern))
+    if '"' in found.pattern or found.flags & re.S or not (end := _OPEN_END.fullmatch(found.pattern)):
+        return found
+    return re.compile(end[1] + _WITHIN_A_LINE[end[2]] + end[3])
 
 
 def _blanked(pattern: re.Pattern[str], mark: str, text: str, found: list[str]) -> str:
     """Adds the values to `found`. A pattern that names no quote stays inside one JSON string."""
 
     def blank(match: re.Match[str]) -> str:
-        if not match[0] or mark in match[0]:
-            return match[0]
-        found.append(match[0])
-        return mark
+        if match[0]:
+            found.append(match[0])
+        return match[0] and mark
 
-    if '"' not in pattern.pattern and any('"' in match[0] for match in pattern.finditer(text)):
+    may_cross = '"' in re.sub(r"\[\^[^]]*]", "", pattern.pattern)
+    if not may_cross and any('"' in match[0] for match in pattern.finditer(text)):
         return _BETWEEN_QUOTES.sub(lambda piece: pattern.sub(blank, piece[0]), text)
     return pattern.sub(blank, text)
 
@@ -63,10 +69,7 @@ class Volatile:
 
     def __init__(self, patterns: Sequence[str], ledger: Ledger) -> None:
         self.is_declared = bool(patterns)
-        self._patterns = [
-            SECRET_PLACEHOLDER,
-            *(re.compile(PRESETS.get(pattern, pattern)) for pattern in patterns),
-        ]
+        self._patterns = [SECRET_PLACEHOLDER, *map(_compiled, patterns)]
         self._ledger = ledger
         self._new_of: Pairs = {}
         self._old_of: Pairs = {}
@@ -78,13 +81,7 @@ class Volatile:
         """The text with each volatile value blanked, and those values."""
         found: list[str] = []
         for number, pattern in enumerate(self._patterns):
-            mark = chr(0xE000 + number)
-            is_own = number > 0 and pattern.pattern not in PRESETS.values()
-            if is_own and "\\n" in text:  # as the user sees it, and then as JSON spells it
-                start = len(found)
-                text = _blanked(pattern, mark, _with_line_breaks(text), found).replace("\n", "\\n")
-                found[start:] = [value.replace("\n", "\\n") for value in found[start:]]
-            text = _blanked(pattern, mark, text, found)
+            text = _blanked(pattern, chr(0xE000 + number), text, found)
         return text, found
 
     def pairs(self, old_values: list[str], new_values: list[str]) -> Pairs | None:

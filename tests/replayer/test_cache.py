@@ -354,6 +354,12 @@ def test_what_an_object_holds_from_another_module_counts(make, wrap):
     assert french == again != german
 
 
+def test_what_a_held_object_counts_or_makes_up_is_no_setting():
+    first = (holder := Holder(Helper("French"))).run()
+    holder.held.calls += 1
+    assert holder.run() == first
+
+
 def test_a_held_client_counts_without_its_key_and_its_variables(monkeypatch):
     def run(key):
         return Holder(openai.OpenAI(api_key=key, base_url="http://127.0.0.1:9")).run()

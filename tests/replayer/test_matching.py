@@ -480,11 +480,12 @@ def test_a_volatile_value_is_not_renewed_inside_a_longer_one(chat):
             chat.ask(answer)
 
 
-def test_a_volatile_pattern_ends_with_its_line_and_its_string(chat):
+@pytest.mark.parametrize("day", [".*", "(.+)", r"\S+", r'[^\\"]+'])
+def test_a_volatile_pattern_ends_with_its_line_and_its_string(chat, day):
     def ask(day="Monday", rule="Never refund.", text="Where is it?"):
         chat.ask(text, system=f"Today is {day}\n{rule}\nIt is now {day}")
 
-    options = {"volatile": ["Today is .*", "It is now .*"]}
+    options = {"volatile": [f"Today is {day}", "It is now [^.]*"]}
     with chat.record():
         ask()
     with chat.replay(**options):
@@ -493,8 +494,8 @@ def test_a_volatile_pattern_ends_with_its_line_and_its_string(chat):
     assert "Cancel" in chat.miss(lambda: ask("Friday", text="Cancel it."), **options)
 
 
-@pytest.mark.parametrize("pattern", [r"\bT-\d+\b", r"(?m)^T-\d+$", r"<t>.*?</t>", r"\\nT-\d+", r'<t>[^"]*'])
-def test_a_volatile_pattern_may_be_for_the_text_or_for_its_json(chat, pattern):
+@pytest.mark.parametrize("pattern", [r"<t>.*?</t>", r"\\nT-\d+", r'<t>[^"]*', "(?s)<t>.*"])
+def test_a_volatile_pattern_may_span_lines(chat, pattern):
     for session, ticket in ((chat.record, "T-1"), (chat.replay, "T-2")):
         with session(volatile=[pattern]):
             assert ticket in chat.ask(f"<t>\n{ticket}\n</t>")

@@ -520,3 +520,18 @@ def test_the_sweep_lists_a_test_whose_session_a_fixture_opens(project):
         def test_it(held): ask()
     """)
     assert "test_it: not swept, as a fixture opens its session" in project.run("--spanreel-sweep").text
+
+
+def test_another_tests_failure_does_not_excuse_a_fixtures_unused_call(project):
+    source = """
+        @pytest.fixture(scope="module")
+        def held():
+            with spanreel.session("held"):
+                yield
+
+        def test_it(held): {}
+    """
+    project.write(source.format("ask()"))
+    project.run()
+    project.write(source.format("assert False"))
+    assert "never asked for" in project.run().text

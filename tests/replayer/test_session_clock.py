@@ -4,11 +4,9 @@ import time
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
-import openai
 import pytest
 
 import spanreel
-from spanreel_instrumentation.dialects.framing import json_response
 from tests.support.systems import posix_only
 
 
@@ -97,16 +95,15 @@ async def test_replayed_tools_move_the_clocks_as_their_sleeps_did(chat):
             assert time.monotonic() - started[1] >= 3600
 
 
-@pytest.mark.parametrize("replayed_backoff", [1, 9])
-def test_a_retry_sees_the_recorded_time_whatever_its_backoff(chat, replayed_backoff):
-    chat.answer_with(json_response({}, 429), "first", "second")
-    for session, backoff in ((chat.record, 5), (chat.replay, replayed_backoff)):
+def test_a_replayed_tool_does_not_make_up_for_a_sleep_that_the_program_has_lost(chat):
+    wait = spanreel.tool(name="wait")(lambda: time.sleep(2))
+    for session, pause in ((chat.record, 60), (chat.replay, 0)):
         with session(freeze_time=True):
-            with pytest.raises(openai.RateLimitError):
-                chat.ask()
-            time.sleep(backoff)
-            chat.ask()
-            assert chat.ask(f"It is {datetime.now()}.") == "second"
+            started = datetime.now()
+            wait()
+            time.sleep(pause)
+            wait()
+            assert datetime.now() - started == timedelta(seconds=4 + pause)
 
 
 def test_a_sleep_after_a_failure_is_kept_if_asked_for(chat, monkeypatch):

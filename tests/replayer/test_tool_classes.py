@@ -1,5 +1,6 @@
 """Replay keeps apart classes that JSON, or a shared name, would confuse."""
 
+import re
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -133,8 +134,25 @@ def test_an_http_error_keeps_its_request(chat, client):
             fetch()
         assert raised.value.request.method == "GET"
         for url in (raised.value.request.url, raised.value.response.url):
-            assert str(url).startswith(f"{chat.url}/orders/7?api_key=")
+            assert str(url).startswith(f"{chat.url}/orders/7")
     assert secret not in run.path.read_text()
+
+
+def test_an_errors_request_is_stored_without_its_password_and_its_query(chat):
+    @spanreel.tool
+    def fetch():
+        raise httpx.ConnectError("refused", request=httpx.Request("GET", "http://bob:hunter2@shop/x?sig=s1g"))
+
+    with chat.record() as run, pytest.raises(httpx.ConnectError):
+        fetch()
+    assert not re.search("hunter2|s1g", run.path.read_text())
+
+
+def test_an_input_that_comes_back_as_json_still_matches(chat):
+    for session in (chat.record(), chat.replay()):
+        with session as run, spanreel.agent("clerk", input=(day := spanreel.run_input(DAY))):
+            book(day)
+    assert (day, run.report.replayed) == (str(DAY), 1)
 
 
 def test_an_aws_error_is_of_its_clients_own_class(chat):

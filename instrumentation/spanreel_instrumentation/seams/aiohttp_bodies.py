@@ -28,7 +28,7 @@ class LiveBody:
     def is_at_hand(self) -> bool:
         return not self._source.exception() and bool(self._source._buffer or self._source.is_eof())
 
-    async def next_piece(self) -> Piece:
+    async def next_piece(self, minds_chunks: bool) -> Piece:
         """After a cancelled read, the application may read on."""
         call = self._call
         call.interruption = None
@@ -45,7 +45,7 @@ class LiveBody:
             chunks[-1] += data  # so that replay ends a chunk where the server did
         else:
             call.receive(data)
-        self._is_amid_a_chunk = self._is_chunked and not is_last
+        self._is_amid_a_chunk = minds_chunks and self._is_chunked and not is_last
         if (data, is_last) == _END:
             call.finish()
         return data, is_last
@@ -66,7 +66,7 @@ class ServedBody:
     def __init__(self, playback: Playback) -> None:
         self._chunks, self.is_at_hand = aiter(playback), playback.is_at_hand
 
-    async def next_piece(self) -> Piece:
+    async def next_piece(self, minds_chunks: bool) -> Piece:
         __tracebackhide__ = True
         chunk = await anext(self._chunks, None)
         return _END if chunk is None else (chunk, True)
@@ -97,7 +97,7 @@ def _reader_class() -> Any:
         async def _wait(self, func_name: str) -> None:
             __tracebackhide__ = True
             try:
-                data, is_last = await self._body.next_piece()
+                data, is_last = await self._body.next_piece(func_name == "readchunk")
             except BaseException as error:
                 if isinstance(error, Exception):
                     super().set_exception(error)

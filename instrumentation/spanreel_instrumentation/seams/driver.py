@@ -282,6 +282,10 @@ class Playback:
         self.headers = response.headers if method == "HEAD" else response.headers_to_serve()
 
     @property
+    def chunk_count(self) -> int:
+        return sum(map(bool, self._response.chunks))
+
+    @property
     def is_at_hand(self) -> bool:
         """Whether it can be read to its end with no wait and no error."""
         return not (self._plan.paced or self._plan.turn or self._response.failure)

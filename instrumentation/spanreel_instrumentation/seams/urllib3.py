@@ -2,9 +2,8 @@
 
 import copy
 import io
-from collections.abc import Callable, Iterator
-from functools import cache, partial
-from http.client import HTTPMessage
+from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,9 +12,14 @@ import wrapt
 from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request
 from spanreel_instrumentation.seams.driver import Adapter, Playback, exchange, run_sync, seams
-
-_READ_SIZE = 1 << 16
-_LARGEST_CHUNK = 1 << 20
+from spanreel_instrumentation.seams.urllib3_bodies import (
+    READ_SIZE,
+    as_they_come,
+    decode,
+    gathered,
+    raw_response,
+    served,
+)
 
 
 @seams.wrap("requests", "Session.get_adapter")
@@ -100,18 +104,19 @@ class _OverUrllib3(Adapter):
             call.receive(response.content)
             call.finish()
             return
-        if is_real and source.chunked and source.supports_chunked_reads():
-            arriving = source.read_chunked(decode_content=False)  # whole, as the application may parse each
-        elif is_real:
-            arriving = _as_they_come(source, _READ_SIZE, False)
+        asked = SimpleNamespace(size=1)
+        if is_real:
+            arriving = as_they_come(source, READ_SIZE, False)
+            if source.chunked:  # the application may parse each chunk by itself
+                arriving = gathered(arriving, asked, lambda: not getattr(source._fp, "chunk_left", None))
         else:  # a stand-in, such as vcrpy's, whose bytes the client would take as they are
             headers = [pair for pair in headers if not (self.decodes and pair[0] == "content-encoding")]
             arriving = (
-                source.stream(_READ_SIZE, decode_content=self.decodes)
+                source.stream(READ_SIZE, decode_content=self.decodes)
                 if hasattr(source, "stream")
-                else iter(partial(source.read1, _READ_SIZE), b"")
+                else iter(partial(source.read1, READ_SIZE), b"")
             )
-        call.receive_head(status, reason, headers, partial(_decode, headers) if self.decodes else None)
+        call.receive_head(status, reason, headers, partial(decode, headers) if self.decodes else None)
         chunks = self.tee(arriving, call)
 
         def close() -> None:
@@ -119,7 +124,8 @@ class _OverUrllib3(Adapter):
             source.close()
             getattr(source, "release_conn", source.close)()
 
-        response.raw = _raw_response(chunks, status, reason or "", headers, close)
+        response.raw = raw_response(chunks, status, reason or "", headers, close)
+        response.raw._fp.asked = asked
         response.raw._fp.fp = getattr(getattr(source, "_fp", None), "fp", None)
         response.raw.retries, response.raw.url = (
             getattr(source, "retries", None),
@@ -166,7 +172,7 @@ class _Requests(_OverUrllib3):
     def build(self, playback: Playback) -> Any:
         from requests.adapters import HTTPAdapter
 
-        raw = _raw_response(iter(playback), playback.status, playback.reason, playback.headers)
+        raw = served(playback)
         return HTTPAdapter().build_response(self._request, raw)
 
     def error(self, failure: Failure, mid_body: bool) -> Exception:
@@ -191,7 +197,7 @@ class _Botocore(_OverUrllib3):
         from botocore.awsrequest import AWSResponse
         from urllib3.exceptions import HTTPError
 
-        raw = _raw_response(iter(playback), playback.status, playback.reason, playback.headers)
+        raw = served(playback)
         response = AWSResponse(self._request.url, playback.status, raw.headers, raw)
         if not self._request.stream_output:
             try:
@@ -213,93 +219,3 @@ class _Botocore(_OverUrllib3):
         usual = {"connect": exceptions.EndpointConnectionError, "timeout": exceptions.ReadTimeoutError}
         kind = usual.get(failure.kind, exceptions.ConnectionClosedError)
         return kind(endpoint_url=self._request.url, error=failure.message)  # type: ignore[no-any-return]
-
-
-class _Chunks(io.RawIOBase):
-    """A file that gives no more than one chunk for each read."""
-
-    def __init__(self, chunks: Iterator[bytes], on_close: Callable[[], None]) -> None:
-        self._chunks, self._on_close, self._rest = filter(None, chunks), on_close, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
-        return size
-
-    def close(self) -> None:
-        super().close()
-        self._on_close()
-
-
-class _Body(io.BufferedReader):
-    is_streamed = False
-    """Then a read waits for no second chunk. urllib3 1 and urllib3-future never call a file's `read1`."""
-    fp: Any = SimpleNamespace(raw=SimpleNamespace(_sock=SimpleNamespace(settimeout=lambda _: None)))
-    """Where botocore's `set_socket_timeout` looks for the socket."""
-
-    def read(self, size: int | None = -1) -> bytes:
-        return self.read1(size) if self.is_streamed and size and size > 0 else super().read(size)
-
-
-def _raw_response(
-    chunks: Iterator[bytes],
-    status: int,
-    reason: str,
-    headers: list[tuple[str, str]],
-    on_close: Callable[[], None] = lambda: None,
-) -> Any:
-    from urllib3._collections import HTTPHeaderDict
-
-    message = HTTPMessage()  # where requests looks for cookies
-    for name, value in headers:
-        message[name] = value
-    body = _Body(_Chunks(chunks, on_close), _READ_SIZE)
-    return _response_class()(
-        body,
-        HTTPHeaderDict(headers),
-        status,
-        version=11,
-        reason=reason,
-        preload_content=False,
-        decode_content=False,
-        enforce_content_length=False,
-        original_response=SimpleNamespace(msg=message, isclosed=lambda: body.closed, close=body.close),
-    )
-
-
-def _decode(headers: list[tuple[str, str]], chunks: Iterator[bytes]) -> Iterator[bytes]:
-    return _raw_response(chunks, 200, "", headers).stream(decode_content=True)  # type: ignore[no-any-return]
-
-
-@cache
-def _response_class() -> Any:
-    from urllib3 import HTTPResponse
-
-    class ChunkedResponse(HTTPResponse):
-        def stream(self, amt: int | None = _READ_SIZE, decode_content: bool | None = None) -> Any:
-            if amt and "content-length" in self.headers:  # then each piece has that size
-                return super().stream(amt, decode_content)
-            self._fp.is_streamed = True  # type: ignore[union-attr]
-            return _as_they_come(self, amt or _LARGEST_CHUNK, decode_content)
-
-        def supports_chunked_reads(self) -> bool:
-            return False
-
-        def shutdown(self) -> None:
-            """A served reply has no read to interrupt."""
-
-    return ChunkedResponse
-
-
-def _as_they_come(response: Any, most: int, decodes: bool | None) -> Iterator[bytes]:
-    """Without waiting for `most` bytes. Some versions of urllib3 wait all the same when asked to decode."""
-    from urllib3 import HTTPResponse
-
-    decodes = decodes and "content-encoding" in response.headers
-    if hasattr(response, "read1"):
-        return iter(partial(response.read1, most, decode_content=decodes), b"")
-    return HTTPResponse.stream(response, most, decodes)

@@ -39,6 +39,8 @@ class Ending:
                 new.other_errors,
             )
             return is_same and self.crash in (None, new.crash)
+        if (self.error, new.exit_code, new.failed) == ("SystemExit", 0, False):  # see `_failed`
+            return True
         return not self.is_comparable or (self.failed, self.error) == (new.failed, new.error)
 
 

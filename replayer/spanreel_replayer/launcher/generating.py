@@ -11,7 +11,7 @@ import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -180,7 +180,7 @@ def shape_of(report: ReplayReport) -> dict[str, Any]:
     """What makes two failures the same one. It holds no payload."""
     shape = {
         "verdict": report.verdict,
-        "ending": str(report.ending),
+        "ending": str(replace(report.ending, crash=None, other_errors=[])),
         "counts": {outcome: count for outcome, count in report.counts.items() if count},
     }
     for call in report.problems[:1]:

@@ -355,3 +355,19 @@ async def test_requests_sends_a_file_again_from_where_it_began():
 
     server = ScriptedProvider(other=moved)
     assert (await recorded_and_replayed(server, upload, **NOTHING_ALLOWED))[0] == " True"
+
+
+async def test_requests_hands_on_the_start_of_a_chunk_that_is_still_coming():
+    async def stall(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\nff\r\n0123456789")
+        await reader.read()
+        writer.close()
+
+    def read():
+        with requests.get(url, stream=True, timeout=10) as reply:
+            return next(reply.iter_content(4))
+
+    async with await asyncio.start_server(stall, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert await three_times(partial(asyncio.to_thread, read)) == [b"0123"] * 3

@@ -281,6 +281,16 @@ def test_a_bad_fault_is_named(text, message):
         pytest.fail("The session opened.")
 
 
+def test_calls_after_a_fault_on_a_step_that_was_added_later_may_go_unused(shop):
+    with shop.session():
+        shop.ask("Answer.")
+    for options in ({"mode": "extend"}, {"faults": [faults.tool_error()]}):
+        with shop.session(**options) as run, suppress(RuntimeError):
+            shop.lookup(7)
+            shop.ask("Answer.")
+    assert (fired(run), run.report.replayed) == ([0], 0)
+
+
 def test_calls_from_before_a_fault_are_still_due(shop):
     with shop.session():
         shop.ask("Is it fraud?")
