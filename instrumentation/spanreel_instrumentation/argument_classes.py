@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import AnyUrl
 
@@ -22,47 +22,50 @@ _WRITTEN_AS_TEXT = (*LEAVES, PurePath, AnyUrl, bytes)
 _NONE = "{}"
 
 
-class Classes:
+class Classes(NamedTuple):
     """For each argument that has any, the names of its classes."""
 
-    __slots__ = ("_as_text", "_declared", "_matches_any_text")
-
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self._declared: dict[str, str] = {}
-        """Models, dataclasses, named tuples and enums."""
-        as_text, self._matches_any_text = {}, False
-        for name, value in arguments.items():
-            if type(value) not in SCALARS:
-                with suppress(Exception):  # a proxy may refuse to be read
-                    parts = list(_parts(value, ()))
-                    if text := _joined(type(part).__name__ for part in parts if _is_declared(part)):
-                        self._declared[name] = text
-                    if text := _joined(filter(None, map(_text_class, parts))):
-                        as_text[name] = text
-        self._as_text = json.dumps(as_text, sort_keys=True) if as_text else _NONE
+    declared: Mapping[str, str]
+    """Models, dataclasses, named tuples and enums."""
+    as_text: str
+    """Dates, paths and the like, as JSON."""
+    matches_any_text: bool = False
 
     def attributes(self, is_kept: bool) -> Attributes:
         """A recording also says that it has no dates and the like, as one that is silent matches any."""
-        found = {_PREFIX + name + _SUFFIX: text for name, text in self._declared.items()}
-        if is_kept or self._as_text != _NONE:
-            found[attr.TOOL_TEXT_CLASSES] = self._as_text
+        found = {attr.TOOL_TEXT_CLASSES: self.as_text} if is_kept or self.as_text != _NONE else {}
+        for name, text in self.declared.items():
+            found[_PREFIX + name + _SUFFIX] = text
         return found
-
-    def match_any_text(self) -> None:
-        self._matches_any_text = True
 
     def changes(self, recorded: Attributes) -> list[tuple[str, str, str]]:
         """Each argument's name, old and new classes. Plain data is held to no model or dataclass."""
-        pairs = [(n, recorded.get(_PREFIX + n + _SUFFIX, new), new) for n, new in self._declared.items()]
-        as_text = (
-            self._as_text if self._matches_any_text else recorded.get(attr.TOOL_TEXT_CLASSES, self._as_text)
-        )
+        as_text = recorded.get(attr.TOOL_TEXT_CLASSES, self.as_text)
+        if as_text == self.as_text and not self.declared:
+            return []
+        pairs = [(n, recorded.get(_PREFIX + n + _SUFFIX, new), new) for n, new in self.declared.items()]
         # A scrubbed date comes back from a replayed tool as text.
-        if as_text != self._as_text and REDACTED not in recorded.get(attr.TOOL_ARGUMENTS, ""):
+        if not (self.matches_any_text or REDACTED in recorded.get(attr.TOOL_ARGUMENTS, "")):
             with suppress(ValueError, TypeError):  # the file may hold anything
-                old, new = json.loads(as_text), json.loads(self._as_text)
+                old, new = json.loads(as_text), json.loads(self.as_text)
                 pairs += [(name, old.get(name, "str"), new.get(name, "str")) for name in old | new]
         return [(name, old, new) for name, old, new in pairs if old != new]
+
+
+_PLAIN = Classes({}, _NONE)
+
+
+def classes_in(arguments: Mapping[str, Any]) -> Classes:
+    declared, as_text = {}, {}
+    for name, value in arguments.items():
+        if type(value) not in SCALARS:
+            with suppress(Exception):  # a proxy may refuse to be read
+                parts = list(_parts(value, ()))
+                if text := _joined(type(part).__name__ for part in parts if _is_declared(part)):
+                    declared[name] = text
+                if text := _joined(filter(None, map(_text_class, parts))):
+                    as_text[name] = text
+    return Classes(declared, json.dumps(as_text, sort_keys=True)) if declared or as_text else _PLAIN
 
 
 def _joined(names: Iterator[str]) -> str:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, raised, tool_links, typed_values, values
-from spanreel_instrumentation.argument_classes import Classes
+from spanreel_instrumentation.argument_classes import classes_in
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import REDACTED
@@ -41,7 +41,7 @@ class ToolRun(OpenSpan):
         settings = planner.settings if planner else process_settings()
         given, keys = tool.arguments(args, kwargs), settings.redactor.keys
         self.tool, self.arguments = tool, {name: values.plain(value, keys) for name, value in given.items()}
-        self.classes = Classes(given)
+        self.classes = classes_in(given)
         known = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: tool.name, attr.TOOL_TYPE: "function"}
         known |= self.classes.attributes(bool(planner and planner.keeps_tools))
         super().__init__(f"execute_tool {tool.name}", "tool", settings, session, known)

@@ -244,7 +244,7 @@ class Director:
         __tracebackhide__ = True
         self._begin(run)
         if self.ledger.notes["used input"]:  # which came as JSON, with its dates as text
-            run.classes.match_any_text()
+            run.classes = run.classes._replace(matches_any_text=True)
         if self.injector:
             self._note_recorded_start(run)
             run.delay_s = self.injector.delay_s(run)

@@ -3,7 +3,6 @@
 from weakref import WeakKeyDictionary
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.loading import is_async
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer import sleeping
 from spanreel_replayer.recorded import Recorded
@@ -13,7 +12,7 @@ _at_start: WeakKeyDictionary[ToolRun, int] = WeakKeyDictionary()
 
 def _is_skipped(run: ToolRun) -> bool:
     """A generator's time includes its consumer's, which sleeps in replay too."""
-    return sleeping.would_skip(is_async(run.tool.function)) and not run.tool.is_generator
+    return sleeping.would_skip(run.tool.function) and not run.tool.is_generator
 
 
 def note_start(run: ToolRun) -> None:

@@ -15,6 +15,7 @@ from itertools import count
 from typing import Any
 
 from spanreel_instrumentation.frozen import real_clock
+from spanreel_instrumentation.loading import is_async
 from spanreel_replayer.shared_patch import SharedPatch
 
 real_sleep = time.sleep
@@ -100,9 +101,9 @@ def skipped_ns() -> int:
     return max([skipper.skipped_ns for skipper in _in_force()], default=0)
 
 
-def would_skip(is_async: bool) -> bool:
-    """An async sleep with no asyncio task is trio's, which is never skipped."""
-    return bool(_skippers and _covering() and (_caller()[1] or not is_async))
+def would_skip(function: Callable[..., Any]) -> bool:
+    """Its sleeps, were it called here. With no asyncio task an async one is on trio, which really sleeps."""
+    return bool(_skippers and _covering() and (_caller()[1] or not is_async(function)))
 
 
 def _ns(seconds: float) -> int:

@@ -81,7 +81,8 @@ class Volatile:
         """The text with each volatile value blanked, and those values."""
         found: list[str] = []
         for number, pattern in enumerate(self._patterns):
-            text = _blanked(pattern, chr(0xE000 + number), text, found)
+            if pattern.search(text):
+                text = _blanked(pattern, chr(0xE000 + number), text, found)
         return text, found
 
     def pairs(self, old_values: list[str], new_values: list[str]) -> Pairs | None:
