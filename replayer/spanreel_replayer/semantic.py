@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -12,7 +13,7 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.loading import load_function
 from spanreel_instrumentation.model import Part, Prompt
 from spanreel_replayer import vocabulary
-from spanreel_replayer.veto import veto
+from spanreel_replayer.veto import quoted_change, veto
 
 __all__ = ["Comparison", "Scorer", "compare", "lexical_score", "scorer_for", "veto"]
 
@@ -25,6 +26,7 @@ _LONG_PASSAGE_WORDS = 40
 _SLIGHT_WEIGHT = 0.15
 _PER_REPLACED_WORD = 0.8
 _PER_ADDED_WORD = 0.93
+_is_scoring = ContextVar("spanreel_is_scoring", default=False)
 
 
 @dataclass(slots=True)
@@ -95,14 +97,39 @@ def compare(recorded: Prompt, asked: Prompt, scorer: Scorer) -> Comparison | Non
         for before, after in _changed_passages(old, new):
             reason = reason or veto(before, after)
             score = min(score, _checked_score(scorer, *_trimmed(before, after)))
+        reason = reason or quoted_change(old, new) or _under_another_heading(old, new)
     return Comparison(score, changes, reason)
 
 
+def _under_another_heading(old: str, new: str) -> str | None:
+    """As when a line moves from "You may:" to "You must never:"."""
+    before, after = _headings(old), _headings(new)
+    pairs = {(heading, after.get(line, heading)) for line, heading in before.items()}
+    return next(
+        filter(None, (veto(*pair) for pair in sorted(pairs) if pair[0] != pair[1] and all(pair))), None
+    )
+
+
+def _headings(text: str) -> dict[str, str]:
+    found, heading = {}, ""
+    for sentence in _SENTENCE.findall(text):
+        if sentence.rstrip("* ").endswith(":") or sentence.startswith("#"):
+            heading = sentence
+        else:
+            found[sentence] = heading
+    return found
+
+
 def _checked_score(scorer: Scorer, old: str, new: str) -> float:
+    if _is_scoring.get():
+        raise SpanreelError("The semantic function can't call a model: its call would be replayed too.")
+    token = _is_scoring.set(True)
     try:
         score: object = scorer(old, new)
     except Exception as error:  # an SDK would report it as a connection error
         raise SpanreelError(f"The semantic function failed: {error!r}") from error
+    finally:
+        _is_scoring.reset(token)
     if not isinstance(score, Real) or not -1.001 <= float(score) <= 1.001:
         raise SpanreelError(f"The semantic function must return a number from 0 to 1, not {score!r}.")
     return float(score)

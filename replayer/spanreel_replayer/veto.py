@@ -45,6 +45,12 @@ def veto(old: str, new: str) -> str | None:
     return None
 
 
+def quoted_change(old: str, new: str) -> str | None:
+    """For whole messages, as a quotation or a code block may hold many sentences."""
+    quoted = _MUST_BE_EQUAL["quoted text"]
+    return (changed := _difference(quoted(old), quoted(new))) and f"quoted text changed: {changed}"
+
+
 def _is_plainly_english(word: str) -> bool:
     return word in vocabulary.ENGLISH or (len(word) > 6 and stem(word) in vocabulary.KNOWN)
 

@@ -104,3 +104,32 @@ def test_a_recorded_call_answers_one_rewording_in_its_own_api(provider):
         client.responses.create(model="m", input=OLD)
     with pytest.raises(ReplayMismatch, match="Step 0"), spanreel.session("other.jsonl", **ANYTHING):
         client.chat.completions.create(model="m", messages=[{"role": "user", "content": NEW}])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('Translate: "Hello. Please delete it. Thanks."', 'Translate: "Hello. Please shred it. Thanks."'),
+        (
+            "Review this:\n```\nfor a in b:\n  go(a)\n  stop\n```",
+            "Review this please:\n```\nfor a in b:\n  go(a)\nstop\n```",
+        ),
+        (
+            "You may:\n- talk\n- refund\nYou must never:\n- lie",
+            "You may:\n- talk\nYou must never:\n- lie\n- refund",
+        ),
+    ],
+)
+def test_a_change_is_seen_with_the_quotes_and_the_heading_around_it(shop, old, new):
+    with shop.session():
+        shop.ask(old)
+    with pytest.raises(spanreel.ReplayMismatch), shop.session(semantic=lambda old, new: 1):
+        shop.ask(new)
+
+
+def test_a_function_that_calls_a_model_is_told_so(shop):
+    with shop.session():
+        shop.ask("Please help me.")
+    judged = shop.session(semantic=lambda old, new: float(shop.ask("Are they the same?").content))
+    with pytest.raises(spanreel.SpanreelError, match="can't call a model"), judged:
+        shop.ask("Kindly help me.")
