@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +30,8 @@ from spanreel_replayer.recording import Recording
 from spanreel_replayer.request_patch import RequestPatch
 
 _ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
+_ASKS_FOR_REASONING = re.compile(rb'"(?:think|reasoning)\w*": ?[{"t]')
+"""Any other application may take a reply's first block for its text, or send the reasoning back."""
 
 
 class Override:
@@ -181,6 +184,8 @@ def _converted_back(
     with suppress(Exception):  # the reply may be in any shape
         reply = target.read_response(response)
     if response.status < 400 and reply.messages:
+        for choice in () if _ASKS_FOR_REASONING.search(request.body) else reply.messages:
+            choice["parts"] = [part for part in choice["parts"] if part["type"] != "reasoning"]
         return source.write_response(reply, request)
     status = response.status if response.status >= 400 else 502
     kind = _ERROR_KINDS.get(status, "server_error" if status >= 500 else "invalid_request")

@@ -5,6 +5,7 @@ with and without the change, and only the difference goes into the body.
 """
 
 import json
+import re
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
@@ -77,7 +78,9 @@ class RequestPatch:
         if not (old and new):
             return self._url
         address, mark, query = self._url.partition("?")
-        start, _, end = unquote(address).rpartition(f"/{old}")
+        found = re.search(self._dialect.path, path := unquote(address))
+        assert found
+        start, end = path[: found.start("model") - 1], path[found.end("model") :]
         return f"{start}/{quote(new.removeprefix('models/'), safe='@/')}{end}{mark}{query}"
 
 

@@ -397,3 +397,25 @@ def test_a_new_question_keeps_an_attachment_that_no_writer_has(path, key, text_t
 
     sent = patched(path, body("Look.", other, "Sun?", other), user_message="Rain?")
     assert json.loads(sent.body) == body(other, "Rain?", other)
+
+
+def test_a_deployment_may_have_the_name_of_its_endpoint():
+    url = "https://shop.openai.azure.com/openai/deployments/{}/chat/completions?api-version=1"
+    request = Request("POST", url.format("chat"), {}, b'{"messages": []}')
+    assert Override({"model": "mini"}).plan(request, DIALECTS["openai_chat"]).request.url == url.format(
+        "mini"
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "kinds"), [({}, ["text"]), ({"thinking": {"type": "adaptive"}}, ["thinking", "text"])]
+)
+def test_another_providers_reasoning_comes_back_only_if_it_was_asked_for(asked, kinds):
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], **asked}
+    request = Request("POST", "http://127.0.0.1:9/v1/messages", {}, json.dumps(body).encode())
+    target = {"provider": "ollama", "model": "qwen3", "base_url": "http://127.0.0.1:9"}
+    plan = Override(target, allow_lossy=True).plan(request, DIALECTS["anthropic"])
+    reply = json_response(
+        {"message": {"role": "assistant", "content": "Hello", "thinking": "Hm"}, "done": True}
+    )
+    assert [block["type"] for block in json.loads(plan.convert(reply).body)["content"]] == kinds
