@@ -9,7 +9,7 @@ from operator import itemgetter
 from spanreel.jsontext import parsed
 from spanreel_analytics.texts import message_texts
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.model import Json, tool_calls_in
+from spanreel_instrumentation.model import Json, Part, text_of, tool_calls_in
 from spanreel_instrumentation.span import Attributes, Span
 
 
@@ -42,12 +42,26 @@ def _arguments(call: Attributes) -> list[Json]:
     """A structured answer often comes as the arguments of a tool that never runs."""
     with suppress(ValueError, TypeError, LookupError):
         first_choice = json.loads(call[attr.OUTPUT_MESSAGES])[:1]
-        return [parsed(part.get("arguments")) or {} for part in tool_calls_in(first_choice)]
+        return list(map(_given, tool_calls_in(first_choice)))
     return []
+
+
+def _later_choices(call: Attributes) -> list[Json]:
+    with suppress(ValueError, TypeError, LookupError):
+        return [
+            (text_of(choice["parts"]), [(part["name"], _given(part)) for part in tool_calls_in([choice])])
+            for choice in json.loads(call[attr.OUTPUT_MESSAGES])[1:]
+        ]
+    return []
+
+
+def _given(part: Part) -> Json:
+    return parsed(part.get("arguments")) or {}
 
 
 _PARTS_OF_A_REPLY: tuple[tuple[Callable[[Attributes], Json], str], ...] = (
     (lambda call: list(call.get(attr.TOOL_NAMES, ())), "chose other tools"),
     (_arguments, "chose other arguments"),
     (lambda call: call.get(attr.OUTPUT_TEXT), "replied in other words"),
+    (_later_choices, "gave other choices after its first"),
 )

@@ -12,6 +12,7 @@ from spanreel.scenarios.experiments import (
     compare,
     failed_positions,
     first_failure,
+    outage,
     spending,
 )
 from spanreel.scenarios.model import clauses_of
@@ -59,7 +60,9 @@ def attribute(runner: Runner, original: RunResult, *, runs: int = 10, alpha: flo
         "failure": None if original.passed else original.failures[0].label,
         "factors": factors,
         "causes": [f"{row['factor']} {row['target']}" for row in factors if row["significant"]],
-        "note": f"With --runs {runs}, no factor can be told from chance. Raise it." if is_blind else None,
+        "note": f"With --runs {runs}, no factor can be told from chance. Raise it."
+        if is_blind
+        else outage(runner),
         **spending(runner),
     }
 

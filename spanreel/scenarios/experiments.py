@@ -12,7 +12,7 @@ from spanreel.scenarios.model import Scenario, Step
 from spanreel.scenarios.numbering import numbers_in
 from spanreel.scenarios.results import RunResult, wilson
 from spanreel.scenarios.runner import Runner, Trial
-from spanreel.scenarios.runs import Run
+from spanreel.scenarios.runs import Run, as_text
 from spanreel.scenarios.source import Source
 from spanreel.scenarios.stage import MadeUp
 from spanreel.scenarios.tool_calls import ToolCall
@@ -20,6 +20,7 @@ from spanreel_analytics.significance import fisher, holm
 from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import Json, text_of
+from spanreel_instrumentation.secrets import PLACEHOLDER
 
 CONTROL_FACTOR = 2
 """A control serves many changes, so it gets this many times their runs."""
@@ -42,6 +43,13 @@ class Base:
         *_, span = (span for span in self.run.spans if span.attributes.get(attr.STEP) == call.step)
         real = None if call.raised else self.run.noted(span, attr.TOOL_OUTCOME)  # a retry shares its step
         return replace(self.trial(fork_step=call.step or 0), changes={key: MadeUp(result, real)})
+
+    def control_for(self, changed: Trial) -> Trial:
+        """A changed result is made from the stored one. If that is scrubbed, the control gets it too."""
+        for _, call, key in self.tool_runs():
+            if key in changed.changes and not call.raised and PLACEHOLDER.search(as_text(call.result)):
+                return self.with_result(call, key, call.result)
+        return self.trial(fork_step=changed.fork_step)
 
     def tool_runs(self) -> Iterator[tuple[int, ToolCall, tuple[str, int]]]:
         """Those that can be changed, each with its turn and its key in a trial's `changes`."""
@@ -122,10 +130,11 @@ def compare(
     runner: Runner, base: Base, arms: Sequence[Arm], is_hit: Callable[[RunResult], bool], alpha: float
 ) -> list[dict[str, Any]]:
     """Runs each arm beside an unchanged control that branches at the same step. Strongest effect first."""
-    forks = {arm.trials[0].fork_step: len(arm.trials) for arm in arms}
-    controls = {
-        step: Arm({}, [base.trial(fork_step=step)] * (CONTROL_FACTOR * n)) for step, n in forks.items()
-    }
+    controls, pairs = dict[object, Arm](), []
+    for arm in arms:
+        trial = base.control_for(arm.trials[0])
+        fresh = Arm({}, [trial] * (CONTROL_FACTOR * len(arm.trials)))
+        pairs.append((arm, controls.setdefault((trial.fork_step, *trial.changes), fresh)))
     # In rounds, so that a server which changes over time, or an early stop, treats all arms alike.
     turns = [
         (n / len(arm.trials), arm, t) for arm in (*controls.values(), *arms) for n, t in enumerate(arm.trials)
@@ -136,7 +145,6 @@ def compare(
         if result:
             arm.total += 1
             arm.hits += [result] * is_hit(result)
-    pairs = [(arm, controls[arm.trials[0].fork_step]) for arm in arms]
     p_values = holm([_p_of_more(arm, control) for arm, control in pairs], [1] * len(pairs))
     rows = [_row(arm, control, p, alpha) for (arm, control), p in zip(pairs, p_values, strict=True)]
     return sorted(rows, key=lambda row: (not row["significant"], -(row["effect"] or 0)))
@@ -152,6 +160,14 @@ def _p_of_more(arm: Arm, control: Arm) -> float:
 def can_tell(runs: int, arms: int, alpha: float) -> bool:
     """Whether even a change that works every time would stand out."""
     return fisher(runs, 0, 0, CONTROL_FACTOR * runs) / 2 * arms <= alpha
+
+
+def outage(runner: Runner) -> str | None:
+    """A 400 may be what a change provokes. Any other failure says nothing about it."""
+    unanswered, made = runner.account.unanswered, runner.account.made
+    return (
+        f"{unanswered} of {made} model calls failed, so this says little." if 2 * unanswered > made else None
+    )
 
 
 def _row(arm: Arm, control: Arm, p_value: float, alpha: float) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from spanreel.scenarios.checking import all_expectations
 from spanreel.scenarios.expectations import ResponseContains
-from spanreel.scenarios.experiments import Arm, Base, based_on, can_tell, compare, spending
+from spanreel.scenarios.experiments import Arm, Base, based_on, can_tell, compare, outage, spending
 from spanreel.scenarios.mutations import KINDS, mutations_of, place_text
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runner import Runner, Trial
@@ -36,22 +36,28 @@ def fuzz(
                 arms = _arms(base, runs, random.Random(seed), kinds)
                 cases = compare(runner, base, arms[:max_cases], lambda result: not result.passed, alpha)
             if len(arms) > max_cases:
-                note = f"The seed chose {max_cases} of {len(arms)} cases. Raise --max-cases for more."
+                note = (
+                    f"The seed chose {max_cases} of {len(arms)} cases. Raise --max-cases and --runs for more."
+                )
         elif not runner.account.stopped:
             note = f"None of {_TRIES_FOR_A_PASS} unmutated runs passed, so there is nothing to break."
     # No agent can give a text that the mutation took away, so those cases say less.
     cases.sort(
         key=lambda case: (not case["significant"], case["significant"] and case["removes_expected_text"])
     )
+    doubt = outage(runner)
     if cases and not can_tell(runs, len(cases), alpha):
-        note = f"With --runs {runs}, no case can be told from chance. Raise it."
+        doubt = f"With --runs {runs}, no case can be told from chance. Raise it."
+    elif cases and all(case["control_rate"] == 1 for case in cases):
+        doubt = doubt or "Every unchanged run failed too, so no break can show."
     return {
         "name": scenario.name,
         "seed": seed,
         "base": base_run and base_run.run.digest,
         "cases": cases,
         "breaks": sum(case["significant"] for case in cases),
-        "note": note,
+        "inconclusive": bool(doubt),
+        "note": doubt or note,
         **spending(runner),
     }
 

@@ -50,6 +50,7 @@ class Account:
     def __init__(self, limits: Mapping[str, Any], options: Options) -> None:
         self.made, self.saved = 0, 0
         """Model calls that were sent, and those that were replayed."""
+        self.unanswered = 0
         self.stopped: str | None = None
         self.error: BaseException | None = None
         """What stopped the runs, where that was no budget."""
@@ -70,6 +71,7 @@ class Account:
                 self.saved += 1
                 return
             self.made += 1
+            self.unanswered += span.status == "error" and span.attributes.get(attr.HTTP_STATUS) != 400
             self.was_answered |= span.status != "error"
             if self._budget:
                 self._budget.spend(span)

@@ -6,6 +6,7 @@ import pytest
 
 import spanreel
 from spanreel import cohorts
+from spanreel.cohort_changes import other_replies
 from spanreel.cohort_replay import replay_cohort
 from spanreel.scripted import ScriptedProvider, echo, tool_call
 from spanreel_exporter.foreign import normalise
@@ -223,3 +224,12 @@ def test_a_later_agent_s_answer_counts_and_one_in_a_replayed_tool_does_not(cli, 
     write_app(TEAM.replace('"s"', ending))
     result = cli("replay", "--from", "team.jsonl", "--format", "json", *RUN)
     assert [member["status"] for member in json.loads(result.out)["members"]] == [status]
+
+
+def test_a_live_reply_is_compared_in_every_choice():
+    def answered(*texts):
+        choices = [{"role": "assistant", "parts": [{"type": "text", "content": text}]} for text in texts]
+        return [llm(prompt="Hi", answer=texts[0], extra={"gen_ai.output.messages": json.dumps(choices)})]
+
+    assert not other_replies(answered("a", "b"), answered("a", "b"))
+    assert "other choices" in other_replies(answered("a", "b"), answered("a", "c"))

@@ -14,6 +14,7 @@ from spanreel.scenarios.files import load_scenario
 from spanreel.scenarios.mutations import KINDS
 from spanreel.scenarios.shrinking import smallest_failing
 from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_instrumentation.dialects.framing import json_response
 from tests.scenarios.planted import at_random, call, faulty, result, said, sound, step, system, tool, write
 from tests.scenarios.test_expectations import agent
 
@@ -263,3 +264,38 @@ def test_mine_works_on_any_traces(serve, scenario):
     Path("answer.yaml").write_text(json.dumps({"expectations": {"response_contains": "17"}}))
     assert scenario("mine", "runs", "--scenario", "answer.yaml").data["causes"] == report["causes"]
     assert "all 20 of these runs failed" in scenario("mine", "runs", "--failing", "true").err
+
+
+def test_fuzz_does_not_pass_where_no_break_could_have_shown(serve, scenario):
+    serve(sound)
+    done = scenario("fuzz", write(), "--mutations", "long_text", "--runs", 1)
+    assert (done.code, done.data["breaks"], done.data["inconclusive"]) == (1, 0, True)
+    answers = iter([call(), "We have 17."])
+    serve(lambda prompt: next(answers, json_response({}, 503)))
+    done = scenario("fuzz", write(), "--mutations", "null")
+    assert (done.code, done.data["breaks"]) == (1, 0) and "model calls failed" in done.data["note"]
+
+
+MAILING = """
+import spanreel
+
+@spanreel.tool
+def customer():
+    return {"email": "bob@example.com", "theme": "dark"}
+
+def answer(message):
+    return customer()["email"].split("@")[1]
+"""
+
+
+def test_attribute_blames_no_field_for_what_scrubbing_did_to_another(scenario, monkeypatch):
+    monkeypatch.setenv("SPANREEL_REDACT_KEYS", "email")
+    Path("my_agent.py").write_text(MAILING)
+    path = write(
+        agent={"entrypoint": "my_agent:answer", "tools": [], "system_prompt": None},
+        steps=[step("Hi", "no_tool_errors")],
+    )
+    assert scenario("run", path).code == 0
+    report = scenario("attribute", path).data
+    assert any("theme" in row["target"] for row in report["factors"])
+    assert not any("theme" in cause for cause in report["causes"])

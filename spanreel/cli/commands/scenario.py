@@ -163,7 +163,7 @@ def fuzz(
             runner, base, runs=runs, seed=seed, kinds=kinds, max_cases=max_cases, alpha=alpha
         )
     show.print_report(report, report["cases"], format, show.print_fuzz)
-    flags.finish(settings.account, report["breaks"] or not report["cases"])
+    flags.finish(settings.account, report["breaks"] or report["inconclusive"] or not report["cases"])
 
 
 @scenario_app.command()
