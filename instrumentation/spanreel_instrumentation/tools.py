@@ -66,6 +66,10 @@ class Tool:
         self.function, self.name, self.is_replayed = function, name, is_replayed
         self._ignored, self._matches_receiver = ignored, matches_receiver
         self.signature = signature_of(function)
+        kinds = {each.kind for each in self.signature.parameters.values()}
+        self._plain_names = [*self.signature.parameters] * (
+            kinds == {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        )
         self._first = next(iter(self.signature.parameters), "")
         self.is_generator = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
@@ -92,6 +96,9 @@ class Tool:
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """So that their spelling at the call doesn't matter."""
+        if (names := self._plain_names) and len(args) + len(kwargs) == len(names):
+            with suppress(KeyError):  # `bind` takes a sixth of a replayed tool's time
+                return dict(zip(names, (*args, *map(kwargs.__getitem__, names[len(args) :])), strict=True))
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError:
