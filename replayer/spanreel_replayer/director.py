@@ -76,6 +76,9 @@ class Brief:
 
 
 class Director:
+    is_trial = False
+    """Whether an experiment chose the fork, which may well end before any live call."""
+
     def __init__(self, brief: Brief, ledger: Ledger, journal: Journal) -> None:
         self.brief, self.ledger, self.journal = brief, ledger, journal
         self.path = brief.path.absolute()  # the application may change its folder later
@@ -214,6 +217,7 @@ class Director:
             return None
         match = self.player.match(call)
         if self.fork and self.fork.is_live(call.category, step, call.scope, match.entry if match else None):
+            self.ledger.count(f"live {call.category}")
             return None
         if match is None and self.brief.activity != "extend":
             raise self._miss(self.player.explain(call))

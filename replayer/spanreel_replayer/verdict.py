@@ -6,6 +6,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_replayer.director import Director
+from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.logins import is_login
 from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded, label_of
@@ -66,6 +67,8 @@ def doubts(director: Director) -> Iterator[str]:
 
 def caveats(director: Director) -> Iterator[str]:
     """What was let through unchecked."""
+    if director.fork and not director.is_trial:
+        yield from _idle_what_ifs(director, director.fork)
     if unseen := ", ".join(dict.fromkeys(director.ledger.notes["unseen"])):
         yield (
             f"Model calls through {unseen} can't be recorded, and replay blocks them. "
@@ -83,6 +86,14 @@ def caveats(director: Director) -> Iterator[str]:
             f"intended, record again with {director.player.explainer.rerecord()}. "
             f'To make it a mismatch, set match_headers=["{name}"].'
         )
+
+
+def _idle_what_ifs(director: Director, fork: Fork) -> Iterator[str]:
+    live = {category for category in CALL_CATEGORIES if director.ledger.counters[f"live {category}"]}
+    if not live and is_fork(director.brief.options):
+        yield f"Nothing ran live, so the fork at step {fork.step} only repeated the recording."
+    elif director.override and "llm" not in live:
+        yield "No model call ran live, so the override changed nothing."
 
 
 def _unused_fix(director: Director, first: Recorded) -> str:

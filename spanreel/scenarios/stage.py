@@ -105,6 +105,8 @@ class Script:
 
 
 class _Director(Director):
+    is_trial = True
+
     def __init__(self, brief: Brief, script: Script) -> None:
         super().__init__(brief, Ledger(), Journal(brief.name, durable=False))
         self.script, self.shortcut = script, None  # the script has a say in every call

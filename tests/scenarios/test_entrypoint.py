@@ -103,11 +103,11 @@ def own(tmp_path):
     Path("agents").mkdir()
     Path("agents/my_agent.py").write_text(AGENT)
 
-    def written(function, tools=(), **more):
+    def written(function, tools=(), system_prompt=None, **more):
         agent = {
             "entrypoint": f"my_agent:{function}",
             "model": None,
-            "system_prompt": None,
+            "system_prompt": system_prompt,
             "tools": list(tools),
         }
         return write("agents/own.yaml", agent=agent, **more)
@@ -312,3 +312,11 @@ def test_a_mock_may_be_null_and_what_an_entrypoint_is_not_given_is_named(scenari
     with pytest.warns(UserWarning, match="is not given model, seed"):
         done = scenario("run", "own.yaml", "--model", "local")
     assert done.code == 0 and not Path("deleted").exists()
+
+
+def test_a_trial_that_crashes_at_its_change_warns_of_no_idle_fork(serve, scenario, own, recwarn):
+    serve(sound)
+    path = own("answer", system_prompt="Be brief.", steps=[step("How many?", "no_tool_errors")])
+    done = scenario("fuzz", path, "--mutations", "missing_key")
+    assert done.data["cases"][0]["failure"] == "KeyError: 'count'"
+    assert "ran live" not in done.err + "".join(str(each.message) for each in recwarn)

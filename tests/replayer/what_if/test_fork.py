@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import spanreel
-from spanreel import ReplayMismatch, SpanreelError
+from spanreel import ReplayMismatch, SpanreelError, SpanreelWarning
 from spanreel_instrumentation import attributes as attr
 from tests.replayer.what_if.sdks import Seen, every_form, every_sdk
 from tests.replayer.what_if.shop import replayed_steps
@@ -202,3 +202,33 @@ def test_plain_http_that_was_recorded_before_the_fork_is_not_sent_again_when_it_
             for index in order:
                 steps[index]()
     assert (len(shop.paid), len(shop.prompts)) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "prompts", "message"),
+    [
+        ({"fork_at_step": 3}, "ab", "fork at step 3"),
+        ({"fork_at_step": 2}, "a", "fork at step 2"),
+        ({"fork_at_step": 1, "live": ["tools"]}, "ab", "fork at step 1"),
+    ],
+)
+def test_a_fork_that_runs_nothing_live_says_so(shop, options, prompts, message):
+    with shop.session():
+        shop.lookup(1), shop.ask("a"), shop.ask("b")
+    with pytest.warns(SpanreelWarning, match=f"Nothing ran live.*{message}"), shop.session(**options):
+        shop.lookup(1)
+        for prompt in prompts:
+            shop.ask(prompt)
+
+
+def test_an_override_that_meets_no_live_model_call_says_so(recorded):
+    session = recorded.session(live=["tools"], override={"model": "other"})
+    with pytest.warns(SpanreelWarning, match="override changed nothing"), session:
+        recorded.agent()
+
+
+def test_a_fork_after_the_last_step_can_carry_the_run_on(recorded, recwarn):
+    with recorded.session(fork_at_step=6, override={"system": "Be kind."}):
+        recorded.agent(), recorded.ask("And then?")
+    assert len(recorded.prompts) == 1
+    assert not [each for each in recwarn if each.category is SpanreelWarning]
