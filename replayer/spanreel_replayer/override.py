@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.dialects import DIALECTS, Dialect, ErrorKind, WritingDialect
+from spanreel_instrumentation.dialects import DIALECTS, Dialect, WritingDialect
+from spanreel_instrumentation.dialects.base import error_kind
 from spanreel_instrumentation.dialects.conversion import losses, without_uploads
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.exchange import Request, Response
@@ -29,7 +30,6 @@ from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.request_patch import RequestPatch
 
-_ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
 _ASKS_FOR_REASONING = re.compile(rb'"(?:think|reasoning)\w*": ?[{"t]')
 """Any other application may take a reply's first block for its text, or send the reasoning back."""
 
@@ -183,13 +183,14 @@ def _converted_back(
     reply = Reply()
     with suppress(Exception):  # the reply may be in any shape
         reply = target.read_response(response)
-    if response.status < 400 and reply.messages:
+    has_failed = any(choice.get("finish_reason") == "error" for choice in reply.messages)
+    if response.status < 400 and reply.messages and not has_failed:
         for choice in () if _ASKS_FOR_REASONING.search(request.body) else reply.messages:
             choice["parts"] = [part for part in choice["parts"] if part["type"] != "reasoning"]
         return source.write_response(reply, request)
     status = response.status if response.status >= 400 else 502
-    kind = _ERROR_KINDS.get(status, "server_error" if status >= 500 else "invalid_request")
-    message = reply.error_message or "The other provider's reply could not be read."
-    error = source.write_error(kind, message, status)
+    ending = f"ended with {', '.join(reply.finish_reasons)}" if has_failed else "could not be read"
+    message = reply.error_message or reply.error_type or f"The other provider's reply {ending}."
+    error = source.write_error(error_kind(status, message), message, status)
     error.headers += [pair for pair in response.headers if pair[0] == "retry-after"]
     return error

@@ -7,8 +7,9 @@ from spanreel_exporter.foreign.values import HIDDEN, ODD_DATA, parsed
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
-from spanreel_instrumentation.dialects import ErrorKind, WritingDialect
+from spanreel_instrumentation.dialects import WritingDialect
 from spanreel_instrumentation.dialects.anthropic import STOP_REASONS
+from spanreel_instrumentation.dialects.base import error_kind
 from spanreel_instrumentation.dialects.gemini import FINISH_REASONS
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Message, Part, Prompt, Reply, Usage, parts_in
@@ -23,7 +24,6 @@ _USAGE = (
     *(attr.CACHE_READ_TOKENS, attr.CACHE_WRITE_TOKENS, attr.REASONING_TOKENS),
 )
 """The attribute for each field of `Usage`."""
-_ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
 _REASONS = {
     **{own.lower(): neutral for own, neutral in (STOP_REASONS | FINISH_REASONS).items()},
     **dict.fromkeys(("tool_calls", "function_call"), "tool_call"),
@@ -69,10 +69,7 @@ def _may_be_partial(attributes: Attributes, prompt: Prompt) -> bool:
 def answer(attributes: Attributes, dialect: WritingDialect, request: Request) -> Response:
     if status := _error_status(attributes):
         message = attributes.get(attr.FAILURE_MESSAGE) or attributes.get(attr.ERROR_TYPE) or str(status)
-        kind = _ERROR_KINDS.get(status, "server_error" if status >= 500 else "invalid_request")
-        response = dialect.write_error(
-            "context_length" if "context_length" in message else kind, message, status
-        )
+        response = dialect.write_error(error_kind(status, message), message, status)
         response.headers.append(("x-should-retry", "false"))  # the span stands for all of the SDK's attempts
         return response
     return dialect.write_response(_reply_of(attributes), request)

@@ -21,6 +21,10 @@ USUAL_STATUS: dict[ErrorKind, int] = {
     "invalid_request": 400,
     "authentication": 401,
 }
+_ERROR_KINDS: dict[int, ErrorKind] = {401: "authentication", 403: "authentication", 429: "rate_limit"}
+_CONTEXT_IS_FULL = re.compile(
+    r"(?i)context[ _](?:length|window)|(?:prompt|input) (?:is )?too long|input token count .* exceeds"
+)
 
 
 class Dialect(ABC):
@@ -129,6 +133,15 @@ class WritingDialect(Dialect):
 def _model_in_url(path: str, url: str) -> str | None:
     found = "<model>" in path and re.search(path, unquote(url.partition("?")[0]))
     return found["model"] if found else None
+
+
+def error_kind(status: int, message: str) -> ErrorKind:
+    """Of any provider's error. Most tell of a full context only in words."""
+    if status >= 500:
+        return "server_error"
+    return _ERROR_KINDS.get(
+        status, "context_length" if _CONTEXT_IS_FULL.search(message) else "invalid_request"
+    )
 
 
 def error_in(body: dict[str, Json]) -> tuple[str | None, str | None]:

@@ -12,6 +12,7 @@ from spanreel_instrumentation.dialects import DIALECTS, WritingDialect, find_dia
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import reply_of, text_of, text_part, tool_call_part
+from spanreel_instrumentation.providers import provider_named
 from spanreel_replayer.override import Override
 from tests.replayer.what_if import sdks
 from tests.replayer.what_if.sdks import KEY, Seen, every_form, every_sdk
@@ -419,3 +420,39 @@ def test_another_providers_reasoning_comes_back_only_if_it_was_asked_for(asked, 
         {"message": {"role": "assistant", "content": "Hello", "thinking": "Hm"}, "done": True}
     )
     assert [block["type"] for block in json.loads(plan.convert(reply).body)["content"]] == kinds
+
+
+def test_a_reply_that_ended_in_an_error_is_not_passed_on_as_finished(provider):
+    candidate = {"content": {"role": "model", "parts": []}, "finishReason": "MALFORMED_FUNCTION_CALL"}
+    with ScriptedProvider([json_response({"candidates": [candidate]})]) as other:
+        session = spanreel.session("run.jsonl", override={"provider": "gemini", "base_url": other.url})
+        with pytest.raises(openai.InternalServerError, match="MALFORMED_FUNCTION_CALL"), session:
+            sdks.Chat(provider.url)()
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "code"),
+    [
+        ("anthropic", "prompt is too long: 200001 tokens > 200000 maximum", "context_length_exceeded"),
+        (
+            "gemini",
+            "The input token count (9) exceeds the maximum number of tokens allowed (8).",
+            "context_length_exceeded",
+        ),
+        (
+            "mistral",
+            "Prompt contains 9 tokens, too large for model with 8 maximum context length",
+            "context_length_exceeded",
+        ),
+        ("anthropic", "tools.0.name: too long", None),
+    ],
+)
+def test_another_providers_full_context_has_the_code_that_applications_look_for(
+    provider, name, message, code
+):
+    answer = DIALECTS[provider_named(name).dialect].write_error("invalid_request", message)
+    with ScriptedProvider([answer]) as other:
+        session = spanreel.session("run.jsonl", override={"provider": name, "base_url": other.url})
+        with pytest.raises(openai.BadRequestError) as caught, session:
+            sdks.Chat(provider.url)()
+    assert (caught.value.code, caught.value.body["message"]) == (code, message)
