@@ -17,7 +17,7 @@ from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import ScenarioResult
 from spanreel.scenarios.runs import Run
 from spanreel.scenarios.source import Source
-from spanreel.scenarios.store import ResultFile, find_runs, read_runs, result_files, results_folder
+from spanreel.scenarios.store import ResultFile, find_file, find_runs, read_runs, result_files, results_folder
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import cached_property
@@ -35,7 +35,12 @@ class Stored:
         """Those that a TRACE argument stands for."""
         if trace and trace.endswith(SCENARIO_SUFFIXES):
             scenario_path = scenario_path or Path(trace)
-        return cls(*find_runs(trace, options), scenario_path, options)
+        stored = cls(*find_runs(trace, options), scenario_path, options)
+        # A run that is named by its digest, or was copied out, has no fellows to miss.
+        was_stopped = any(marks.STOPPED in run.root.attributes for run in stored._found)
+        if (stored.is_own or was_stopped) and stored.path == find_file(trace, options):
+            stored.stopped = ScenarioResult.of(stored._found, None).stopped
+        return stored
 
     def __init__(self, found: list[Run], path: Path, scenario_path: Path | None, options: Options) -> None:
         self.path, self.options, self._found = path, options, found
@@ -48,6 +53,8 @@ class Stored:
             raise SpanreelError(f"{self.path} holds runs of several scenarios. Name one run by its digest.")
         self.runs = alike
         self.name = ScenarioResult.of(self.runs[:1], None).name
+        self.stopped: str | None = None
+        """Why there are fewer runs than were asked for."""
         self._judge_calls, self._stack = Counter[str](), ExitStack()
         self._new_verdicts: ResultFile | None = None
         self.is_own = self.path.absolute().is_relative_to(results_folder(options))
@@ -125,7 +132,7 @@ class Stored:
         with self._stack:
             checker = Checker(checks, self.options, self._ask, runs)
             result.runs = [checker.check(run) for run in runs]
-        result.stopped, result.judge_calls = None, dict(self._judge_calls)
+        result.stopped, result.judge_calls = self.stopped, dict(self._judge_calls)
         result.min_pass_rate = checks.min_pass_rate
         return result
 

@@ -7,6 +7,7 @@ import pytest
 
 import spanreel
 from spanreel_exporter.foreign import normalise
+from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import tool_call_part
 from tests.scenarios.planted import faulty, said, sound, step, tool, write
@@ -283,3 +284,20 @@ def test_mining_judges_runs_that_overlap_a_few_at_a_time(scenario, monkeypatch):
     Path("rules.yaml").write_text("expectations: [{tool_called: lookup}]")
     report = scenario("mine", "runs.duckdb", "-s", "rules.yaml").data
     assert (report["passing"], report["failing"]) == (3, 2)
+
+
+def test_runs_that_a_budget_cut_short_do_not_pass_as_a_whole(serve, scenario):
+    serve(sound)
+    one = scenario("run", write()).data
+    tokens = one["input_tokens"] + one["output_tokens"]
+    ran = scenario("run", write(), "--runs", 50, "--max-tokens", 3 * tokens).data
+    done = scenario("check")
+    assert (done.code, done.data["passed"], done.data["stopped"]) == (1, 3, ran["stopped"])
+    assert scenario("check", ran["runs"][0]["run_id"]).code == 0
+    assert scenario("check", ran["runs"][0]["digest"]).code == 0
+
+
+def test_one_run_in_a_file_of_its_own_is_not_cut_short(ran, scenario):
+    spans = [each for each in read_spans(Path(ran["path"])) if each.run_id == ran["runs"][0]["run_id"]]
+    save("one.jsonl", spans)
+    assert scenario("check", "one.jsonl", "stock.yaml").code == 0

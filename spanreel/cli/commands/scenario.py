@@ -107,7 +107,8 @@ def check(
     if not stored.runs:
         raise SpanreelError(lack_of_payloads(left_out))
     result = stored.check()
-    result.stopped = f"Left out: {lack_of_payloads(left_out)}" if left_out else None
+    if left_out:
+        result.stopped = f"Left out: {lack_of_payloads(left_out)}"
     if stored.current is None:
         print_text("The scenario's file is gone, so these are the expectations that the runs hold.", err=True)
     if min_pass_rate is not None:
