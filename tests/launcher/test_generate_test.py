@@ -1,3 +1,4 @@
+import json
 import runpy
 import subprocess
 import sys
@@ -220,3 +221,11 @@ def test_a_copy_that_was_recorded_again_is_not_replaced_by_an_older_recording(cl
     assert copy.read_bytes() == later
     assert cli("record", "run", *RUN).code == cli("generate-test", "run", *RUN).code == 0
     assert copy.read_bytes() != later
+
+
+def test_a_flags_path_inside_the_checkout_moves_with_it(cli, recorded, tmp_path):
+    recorded("ask('Plan a trip')", "trip")
+    arguments = [f"--file={Path.cwd() / 'data' / 'a=b.txt'}", f"--other={tmp_path.parent}", "--plain=x"]
+    assert cli("generate-test", "trip", "--", sys.executable, "app.py", *arguments).code == 0
+    text = Path("tests/test_trip.py").read_text()
+    assert all(json.dumps(word) in text for word in ("--file=./data/a=b.txt", *arguments[1:]))

@@ -235,8 +235,10 @@ def _portable(command: Command, test: Path) -> list[str]:
         )
     words = []
     for word in command.arguments:
-        is_inside = Path(word).is_absolute() and Path(word).is_relative_to(command.folder)
-        words.append(f"./{Path(word).relative_to(command.folder).as_posix()}" if is_inside else word)
+        flag = word[: word.find("=") + 1] if word.startswith("-") else ""
+        path = Path(word.removeprefix(flag))
+        is_inside = path.is_absolute() and path.is_relative_to(command.folder)
+        words.append(f"{flag}./{path.relative_to(command.folder).as_posix()}" if is_inside else word)
     if re.fullmatch(r"python[\d.]*(\.exe)?", Path(words[0]).name):
         words[0] = _Code("sys.executable")
     return words
