@@ -148,7 +148,7 @@ class Call(OpenSpan):
         try:
             if self.dialect:
                 if self.plan.known is None or self.plan.known.get(attr.TOOL_NAMES):
-                    tool_links.offer(self)
+                    tool_links.offer(self, self._described)
                 if is_live:
                     measure(self)
         except Exception:

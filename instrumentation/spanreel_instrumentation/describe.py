@@ -109,10 +109,16 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
         attributes[attr.FINISH_REASONS] = list(map(str, reply.finish_reasons))
     if reply.messages:
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
-        if text := reply.text:
+        choice, text, tools = reply.messages[0], "", []
+        for part in choice["parts"]:
+            if part["type"] == "text":
+                text += part["content"]
+            elif part["type"] == "tool_call":
+                tools.append(str(part["name"]))
+        if text:
             attributes[attr.OUTPUT_TEXT] = text
-        attributes[attr.TOOL_NAMES] = [str(call["name"]) for call in reply.tool_calls]
-        attributes[attr.REFUSED] = reply.messages[0].get("finish_reason") == "content_filter"
+        attributes[attr.TOOL_NAMES] = tools
+        attributes[attr.REFUSED] = choice.get("finish_reason") == "content_filter"
 
 
 def add_usage_attributes(attributes: Attributes, reply: Reply) -> None:

@@ -95,15 +95,17 @@ def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
 instrumented: dict[Callable[[str], bool], Settings] = {}
 """For each instrumentor that is on: which providers it covers, and its settings."""
 _found: dict[str, Settings | None] = {}
+_latest: Settings | None = None
 
 
 def cover(covers: Callable[[str], bool], settings: Settings | None) -> None:
     """Switches an instrumentor on, or with None off."""
-    global _found
+    global _found, _latest
     if settings:
         instrumented[covers] = settings
     else:
         del instrumented[covers]
+    _latest = next(reversed(instrumented.copy().values()), None)
     _found = {}  # not cleared: another thread may be about to add an outdated answer
 
 
@@ -115,7 +117,7 @@ def settings_for(provider: str) -> Settings | None:
 
 def process_settings() -> Settings:
     """For spans that belong to no provider and no session."""
-    return next(reversed(instrumented.copy().values()), None) or _default_settings()
+    return _latest or _default_settings()
 
 
 @cache

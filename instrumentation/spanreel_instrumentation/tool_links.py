@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import Json, Part, tool_calls_in
+from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tracing import OpenSpan
 
 
@@ -55,14 +56,14 @@ def offer_early(call: OpenSpan, so_far: Callable[[], list[Part]]) -> None:
         _arriving[span_id] = _Offer(run, _scope_ids(call), None, so_far=reader)
 
 
-def offer(call: OpenSpan) -> None:
-    """Remembers a reply that may hold tool calls. A session keeps its calls, so they can be read later."""
-    early = _arriving.get(call.span_id)
-    if call.is_described:
-        reply = call.described.get(attr.TOOL_NAMES) and call.described.get(attr.OUTPUT_MESSAGES)
+def offer(call: OpenSpan, known: Attributes | None = None) -> None:
+    """Remembers a reply that may hold tool calls. One not yet `known` is read later, from its session."""
+    if known is not None:
+        reply = known.get(attr.TOOL_NAMES) and known.get(attr.OUTPUT_MESSAGES)
     else:
         reply = call.session and weakref.ref(call)
     if reply:
+        early = _arriving.get(call.span_id)
         _recent.append(_Offer(_run_of(call), _scope_ids(call), reply, used=early.used if early else set()))
     _arriving.pop(call.span_id, None)  # only now, as a tool on another thread may be looking
 

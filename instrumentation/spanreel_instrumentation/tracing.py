@@ -71,7 +71,8 @@ class OpenSpan:
             self.trace_id, self.span_id = self.trace_id or new_id(128), new_id(64)
 
     def _join_host(self, tracer: trace.Tracer, for_host: bool) -> None:
-        parent = trace.get_current_span()
+        current = context.get_current()  # given to the SDK, which would look it up several times
+        parent = trace.get_current_span(current)
         holder = tracer if hasattr(tracer, "resource") else self.settings.provider  # Logfire's has none
         self._resource = getattr(holder, "resource", None)
         if (outer := parent.get_span_context()).is_valid:
@@ -83,7 +84,11 @@ class OpenSpan:
                 for_host = self.settings.options.payloads == "export"
         if for_host:
             host = tracer.start_span(
-                self.name, kind=_HOST_KINDS[self.kind], attributes=self.attributes, start_time=self.start_ns
+                self.name,
+                context=current,
+                kind=_HOST_KINDS[self.kind],
+                attributes=self.attributes,
+                start_time=self.start_ns,
             )
             # A tracer that is switched off hands back the parent's ids.
             if (ids := host.get_span_context()).is_valid and ids.span_id != outer.span_id:
@@ -219,14 +224,15 @@ class OpenSpan:
         return without(added, attr.PAYLOADS) if self.settings.options.payloads == "none" else added
 
     def _fill_host(self, host: trace.Span) -> None:
-        news = without(self.described, self.settings.withheld_from_host)
-        if name := call_name(news):
+        described, withheld, has = self.described, self.settings.withheld_from_host, self._host_has
+        if name := call_name(described):
             host.update_name(name)
-        if attr.ERROR_TYPE in news:
+        if attr.ERROR_TYPE in described:
             host.set_status(trace.StatusCode.ERROR)
-        for name, value in self._host_has.items():  # the SDK is slow to take an attribute
-            if name in news and news[name] == value:
-                del news[name]
+        news = {}
+        for name, value in described.items():  # the SDK is slow to take an attribute that it has
+            if name not in withheld and (name not in has or has[name] != value):
+                news[name] = value
         host.set_attributes(news)
 
 

@@ -2,22 +2,22 @@
 
 import atexit
 import os
+import weakref
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.call import Call
 
-_calls: "WeakSet[Call]" = WeakSet()
+_calls: "set[weakref.ref[Call]]" = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_calls.clear)
 
 
 def end_at_exit(call: "Call") -> None:
     _register()
-    _calls.add(call)
+    _calls.add(weakref.ref(call, _calls.discard))  # a WeakSet would do this in Python, for every call
 
 
 @cache
@@ -29,4 +29,5 @@ def _register() -> None:
 def _end_all() -> None:
     with suppress(KeyError):  # a daemon thread may add more meanwhile
         while True:
-            _calls.pop().abandon()
+            if call := _calls.pop()():
+                call.abandon()

@@ -21,8 +21,10 @@ def events_of(body: bytes) -> list[dict[str, Json]]:
     """A body's whole events; a plain reply is one. Content types are often wrong, so the bytes decide."""
     if body.startswith(b"{"):
         try:
-            return [_decoder.decode(body.decode())]
-        except (ValueError, RecursionError):  # several values, or a torn one
+            value, end = _decoder.raw_decode(text := body.decode())
+            if not text[end:].strip():
+                return [value]
+        except (ValueError, RecursionError):  # a torn value
             pass
     if is_aws_stream(body):
         values = list(_aws_events(body))

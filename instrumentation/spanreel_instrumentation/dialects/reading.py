@@ -35,7 +35,7 @@ def take_parameters(fields: Fields, names: Mapping[str, str]) -> Fields:
 
 def start_prompt(body: Fields, names: Mapping[str, str], model_in_url: str | None = None) -> Prompt:
     """Reads the model, `stream` and plain parameters. The reader pops what else it knows from `extra`."""
-    extra = rest(body)
+    extra = rest(body) if None in body.values() else body.copy()
     model = extra.pop("model", None) or model_in_url
     if model_in_url not in (None, model):
         extra["deployment"] = model_in_url
@@ -161,11 +161,11 @@ def provider_tool(tool: Fields) -> Fields:
 def choice_of(parts: list[Part], raw_reason: str | None, reasons: Mapping[str, str]) -> Message:
     """An output message. `reasons` maps the provider's finish reasons to the neutral ones."""
     reason = reasons.get(raw_reason, raw_reason.lower()) if raw_reason else "incomplete"
-    kinds = [part["type"] for part in parts]
-    if "refusal" in kinds:
-        reason = "content_filter"
-    elif reason == "stop" and "tool_call" in kinds:
-        reason = "tool_call"
+    for part in parts:
+        if part["type"] == "refusal":
+            reason = "content_filter"
+        elif part["type"] == "tool_call" and reason == "stop":
+            reason = "tool_call"
     return {"role": "assistant", "parts": parts, "finish_reason": reason}
 
 

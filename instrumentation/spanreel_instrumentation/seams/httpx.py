@@ -93,10 +93,8 @@ class _Httpx(Adapter):
         native = self._request
         has_body = isinstance(native.stream, self._httpx.ByteStream)
         body = native.read() if has_body else b""
-        headers, timeout_s = (
-            dict(_header_pairs(native.headers)),
-            native.extensions.get("timeout", {}).get("read"),
-        )
+        headers = {name.decode("latin-1"): value.decode("latin-1") for _, name, value in native.headers._list}
+        timeout_s = native.extensions.get("timeout", {}).get("read")
         return Request(native.method, str(native.url), headers, body, timeout_s), has_body
 
     async def read_body(self) -> bytes:
