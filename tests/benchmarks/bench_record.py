@@ -2,7 +2,7 @@
 
 Each contender runs in a process of its own, where rounds of bare and traced calls take turns. A figure is
 the median ratio of CPU time. Name contenders to run only those. `duel` sets the host provider's plain call
-against the closest peer's, round by round.
+against the closest peer's, round by round, with the least reply and with one as full as OpenAI's own.
 """
 
 import gc
@@ -40,6 +40,26 @@ PEERS = {
 SENTENCE = "The parcel left the depot on Tuesday and should reach the customer before the weekend. "
 HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-2024-08-06"}
 USAGE = {"prompt_tokens": 20, "completion_tokens": 200, "total_tokens": 220}
+FULL_HEADERS = {
+    "date": "Mon, 05 Oct 2026 09:00:00 GMT",
+    "connection": "keep-alive",
+    "server": "cloudflare",
+    "cf-ray": "93a1c07e5b2d4f18-AMS",
+    "cf-cache-status": "DYNAMIC",
+    "alt-svc": 'h3=":443"; ma=86400',
+    "strict-transport-security": "max-age=31536000; includeSubDomains; preload",
+    "x-content-type-options": "nosniff",
+    "x-request-id": "req_" + "5f0c" * 8,
+    "openai-organization": "parcels",
+    "openai-project": "proj_tracking",
+    "openai-processing-ms": "812",
+    "openai-version": "2020-10-01",
+    **{
+        f"x-ratelimit-{figure}-{unit}": "10000"
+        for figure in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens")
+    },
+}
 seen = []
 
 
@@ -59,6 +79,17 @@ def reply_chunks(is_stream):
     return [f"data: {event}\n\n".encode() for event in (*events, "[DONE]")]
 
 
+def full_reply():
+    reply = json.loads(reply_chunks(False)[0]) | {"service_tier": "default", "system_fingerprint": "fp_1"}
+    reply["id"] = "chatcmpl-" + "Bq7x" * 7
+    reply["choices"][0]["message"] |= {"refusal": None, "annotations": []}
+    reply["usage"] |= {
+        "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+        "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
+    }
+    return [json.dumps(reply, indent=2).encode()]
+
+
 def workload(shape, count):
     import httpx2
     import openai
@@ -66,6 +97,8 @@ def workload(shape, count):
     is_stream = shape == "200 chunks"
     chunks = reply_chunks(is_stream)
     headers = {"content-type": "text/event-stream" if is_stream else "application/json"}
+    if shape == "full reply":
+        chunks, headers = full_reply(), headers | FULL_HEADERS
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter(chunks)))
     client = openai.OpenAI(
         base_url="http://127.0.0.1:9/v1",
@@ -179,8 +212,13 @@ def measure(name):
 
 
 def duel():
+    for shape in ("plain", "full reply"):
+        print(f"{'duel':15}{shape:22}{to_the_official(shape):12.3f}x the official one", flush=True)
+
+
+def to_the_official(shape):
     """The two are closer than processes are to each other, so they take turns in one."""
-    work, ratios, seconds = workload("plain", DUEL_CALLS), [], {}
+    work, ratios, seconds = workload(shape, DUEL_CALLS), [], {}
     for number in range(DUEL_ROUNDS):
         for name in ("host", "official")[:: (-1) ** number]:
             seen.clear()
@@ -191,7 +229,7 @@ def duel():
                 seconds[name] = time.thread_time() - began
             assert len(seen) == 2 * DUEL_CALLS
         ratios.append(seconds["host"] / seconds["official"])
-    print(f"{'duel':15}{'plain':22}{statistics.median(ratios):12.3f}x the official one", flush=True)
+    return statistics.median(ratios)
 
 
 def python_for(name):
