@@ -110,7 +110,7 @@ def _add_reply(attributes: Attributes, reply: Reply) -> None:
     if reply.messages:
         attributes[attr.OUTPUT_MESSAGES] = json_bytes(reply.messages).decode()
         choice, text, tools = reply.messages[0], "", []
-        for part in choice["parts"]:
+        for part in choice["parts"]:  # one pass for `reply.text` and `tool_calls`, as this is in every call
             if part["type"] == "text":
                 text += part["content"]
             elif part["type"] == "tool_call":

@@ -21,7 +21,7 @@ def events_of(body: bytes) -> list[dict[str, Json]]:
     """A body's whole events; a plain reply is one. Content types are often wrong, so the bytes decide."""
     if body.startswith(b"{"):
         try:
-            value, end = _decoder.raw_decode(text := body.decode())
+            value, end = _decoder.raw_decode(text := body.decode())  # `decode` adds two regex matches
             if not text[end:].strip():
                 return [value]
         except (ValueError, RecursionError):  # a torn value

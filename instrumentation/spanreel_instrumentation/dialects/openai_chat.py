@@ -66,7 +66,7 @@ class _Completions(Dialect):
 
     def read_events(self, events: list[Fields]) -> Reply:
         model = reply_id = usage = None
-        deltas: dict[int, list[Fields]] = {}
+        deltas: dict[int, list[Fields]] = defaultdict(list)
         reasons: dict[int, str] = {}
         for event in events:
             for choice in event.get("choices") or ():
@@ -74,7 +74,7 @@ class _Completions(Dialect):
                 delta = choice.get("delta")
                 if delta is None or (len(events) == 1 and choice.get("message")):  # Perplexity sends both
                     delta = choice.get("message") or {"content": choice.get("text")}
-                deltas.setdefault(index, []).append(delta)
+                deltas[index].append(delta)
                 if choice.get("finish_reason"):
                     reasons[index] = choice["finish_reason"]
                     usage = choice.get("usage") or usage

@@ -35,7 +35,7 @@ def take_parameters(fields: Fields, names: Mapping[str, str]) -> Fields:
 
 def start_prompt(body: Fields, names: Mapping[str, str], model_in_url: str | None = None) -> Prompt:
     """Reads the model, `stream` and plain parameters. The reader pops what else it knows from `extra`."""
-    extra = rest(body) if None in body.values() else body.copy()
+    extra = rest(body)
     model = extra.pop("model", None) or model_in_url
     if model_in_url not in (None, model):
         extra["deployment"] = model_in_url

@@ -4,7 +4,6 @@ No session records such a request, and replay drops it.
 """
 
 import re
-from functools import lru_cache
 
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.dialects.framing import json_response
@@ -26,7 +25,6 @@ _REPORTS = re.compile(
 )
 
 
-@lru_cache(maxsize=256)
 def is_housekeeping(url: str) -> bool:
     return url.endswith(_AT_ANY_HOST) or bool(_REPORTS.fullmatch(url))
 
