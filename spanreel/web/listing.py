@@ -11,9 +11,18 @@ from spanreel_analytics.selection import Window
 
 PAGE_SIZE = 50
 Period = Literal["", "1h", "24h", "7d", "30d", "90d"]
-_MENTIONS = """contains(lower(concat_ws(' ', run_id, name, service, models::VARCHAR)), $words) OR run_id IN (
+# Every call's payloads have these, and with them words such as "user", "length" and "python".
+_FRAME = (
+    r'"spanreel\.request\.headers":\[(?:"(?:[^"\\]|\\.)*",?)*\]',
+    r'"(?:gen_ai|spanreel)\.[\w.]+":',
+    r'[\[,]"[\w-]+: ',  # the name of a reply's header
+    r'\\"(?:type|role|object)\\": ?\\"[\w.]+\\"',
+    r'\\"\w+\\":',
+)
+_MENTIONS = f"""contains(lower(concat_ws(' ', run_id, name, service, models::VARCHAR)), $words) OR run_id IN (
     SELECT run_id FROM spans
-    WHERE trace_id = $words OR contains(lower(name), $words) OR contains(lower(payloads), $quoted))"""
+    WHERE trace_id = $words OR contains(lower(name), $words) OR CASE WHEN contains(lower(payloads), $quoted)
+        THEN contains(lower(regexp_replace(payloads, '{"|".join(_FRAME)}', '', 'g')), $quoted) END)"""
 
 
 class Search(BaseModel):

@@ -1,13 +1,4 @@
-import pytest
-
-from tests.support.chat import Chat
+from tests.support.chat import chat
 from tests.support.project import project
 
-__all__ = ["project"]
-
-
-@pytest.fixture
-def chat():
-    chat = Chat()
-    yield chat
-    chat.provider.stop()
+__all__ = ["chat", "project"]

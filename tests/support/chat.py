@@ -60,3 +60,10 @@ class Chat:
         with pytest.raises(spanreel.ReplayMismatch) as raised, self.replay(**options):
             action()
         return str(raised.value)
+
+
+@pytest.fixture
+def chat():
+    chat = Chat()
+    yield chat
+    chat.provider.stop()

@@ -5,7 +5,10 @@ from starlette.testclient import TestClient
 
 from spanreel.web import app
 from spanreel.web.safety import Guard
+from tests.support.chat import chat
 from tests.web.pages import Page
+
+__all__ = ["chat"]
 
 PORT = 8123  # only a name: the test client opens no socket
 ORIGIN = f"http://127.0.0.1:{PORT}"

@@ -63,6 +63,16 @@ def test_runs_are_searched_filtered_and_sorted(tab):
     assert "Bad sort" in tab.get("/runs", 400, sort="1; DROP TABLE run_list").text
 
 
+@pytest.mark.parametrize("form", ["jsonl", "duckdb"])
+def test_a_search_passes_over_the_words_that_every_call_has(tab, chat, form):
+    words = ["user", "python", "length", "content", "text", "body", "tokens", '"role": "x"']
+    for name, question in (("plain", "Hello"), ("wordy", " ".join(words))):
+        with chat.record(name, recording_format=form):
+            reply = chat.create(question)
+    for word in (*words, reply.id):
+        assert names(tab.get("/runs", q=word)) == ["wordy"], word
+
+
 def test_pages_hold_every_run_once(tab):
     save(STORE, [span("agent", f"run {number}") for number in range(120)])
     pages = [tab.get("/runs", page=number) for number in (1, 2, 3)]
