@@ -100,7 +100,7 @@ class WritingDialect(Dialect):
         """`base_url` is what the provider's own SDK takes. No credentials are added."""
 
     def itemised(self, body: Json) -> Json:
-        """The same request, spelled so that no message is spread over several items of a list."""
+        """The same request, spelled so that each message is one item of a list."""
         return body
 
     def write_response(self, reply: Reply, request: Request) -> Response:

@@ -124,6 +124,9 @@ class Gemini(WritingDialect):
         _take_tool_choice(prompt)
         return prompt
 
+    def itemised(self, body: Json) -> Json:
+        return body | {key: listed(body[key]) for key in ("contents", "tools") if body.get(key)}
+
     def read_events(self, events: list[Fields]) -> Reply:
         reply, usage = Reply(), Fields()
         parts: dict[int, list[Part]] = defaultdict(list)

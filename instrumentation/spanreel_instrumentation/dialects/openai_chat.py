@@ -20,6 +20,7 @@ from spanreel_instrumentation.dialects.writing import (
     CREATED,
     arguments_text,
     content_of,
+    json_text,
     of_type,
     pick,
     pieces,
@@ -180,7 +181,10 @@ class OpenAIChat(_Completions, WritingDialect):
 
 def _parts_of(deltas: list[Fields]) -> list[Part]:
     if len(deltas) == 1:
-        return common.read_message({**deltas[0], "role": "assistant"})["parts"]  # type: ignore[no-any-return]
+        message = {**deltas[0], "role": "assistant"}
+        if isinstance(message.get("content"), dict):  # Cloudflare gives structured output parsed
+            message["content"] = json_text(message["content"])
+        return common.read_message(message)["parts"]  # type: ignore[no-any-return]
     texts: dict[str, list[str]] = defaultdict(list)
     listed: list[Part] = []
     calls: list[Fields] = []

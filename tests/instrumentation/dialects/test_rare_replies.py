@@ -1,5 +1,7 @@
 """Ways of streaming and counting that the real traffic has too few of."""
 
+import json
+
 import pytest
 
 from tests.instrumentation.dialects.helpers import reply_in, sse
@@ -111,3 +113,9 @@ def test_bedrocks_router_names_the_model_that_answered():
     router = {"invokedModelId": "arn:aws:bedrock:us-east-1:1:inference-profile/us.amazon.nova-lite-v1:0"}
     reply = reply_in("bedrock_converse", {"output": {}, "trace": {"promptRouter": router}})
     assert reply.model == "us.amazon.nova-lite-v1:0"
+
+
+def test_structured_output_that_comes_parsed_is_the_replys_text():
+    answer = {"type": "fruit", "name": "Äpfel"}
+    reply = reply_in("openai_chat", {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]})
+    assert json.loads(reply.text) == answer

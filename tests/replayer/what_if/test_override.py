@@ -456,3 +456,14 @@ def test_another_providers_full_context_has_the_code_that_applications_look_for(
         with pytest.raises(openai.BadRequestError) as caught, session:
             sdks.Chat(provider.url)()
     assert (caught.value.code, caught.value.body["message"]) == (code, message)
+
+
+def test_a_lone_object_in_place_of_one_of_geminis_lists_is_changed_like_an_item():
+    def body(text, description):
+        tools = {"function_declarations": [{"name": "weather", "description": description}]}
+        return {"contents": {"role": "user", "parts": [{"text": text}]}, "tools": tools}
+
+    changes = {"system": "Be kind.", "user_message": "Rain?", "tool_descriptions": {"weather": "New."}}
+    prompt = prompt_in(patched("/v1beta/models/m:generateContent", body("Sun?", "Old."), **changes))
+    assert (said(prompt, "system"), said(prompt, "user")) == ("Be kind.", "Rain?")
+    assert [tool["description"] for tool in prompt.tools] == ["New."]
