@@ -6,11 +6,14 @@ from textwrap import indent
 from typing import Any
 
 from spanreel_analytics.pricing import price_tables, priced_sql
-from spanreel_analytics.rows import Engine, Model, Rows
+from spanreel_analytics.rows import Engine, Model, Rows, sql_file
 from spanreel_analytics.selection import ALL_TIME, Window, group_keys, grouped_rows, grouped_sql
+from spanreel_analytics.units import money
+from spanreel_exporter.schema import quote
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.prices import PriceBook
-from spanreel_instrumentation.providers import provider_named
+from spanreel_instrumentation.providers import CHARGE_IN_USD, provider_named
+from spanreel_instrumentation.wording import plural
 
 _SAME_IN_A_BATCH = ("model", "provider", "request_model")
 
@@ -68,6 +71,21 @@ def _unpriced_tiers(engine: Engine) -> list[str]:
         if rules == book.rules(provider, asked, served)
     )
     return list(dict.fromkeys(found))
+
+
+def higher_charges(engine: Engine, window: Window = ALL_TIME) -> list[str]:
+    """A sentence for each provider whose replies say that it charged more than the report counts."""
+    used = {model[0] for model in engine.models}
+    providers = [name for name in CHARGE_IN_USD if name in used]
+    if not providers:
+        return []
+    listed = ", ".join(map(quote, providers))
+    sql = sql_file("reports/charges", priced=priced_sql(), providers=listed, window=window.sql)
+    return [
+        f"For {plural(calls, 'call')} that the total counts at {money(counted)}, "
+        f"{provider} says that it charged {money(charged)}."
+        for provider, calls, charged, counted in engine.query(sql)
+    ]
 
 
 def prices_of(engine: Engine, name: str) -> str:

@@ -192,6 +192,8 @@ def provider_name(
     return dialect.provider if dialect else _provider_of_path(url.partition("?")[0])
 
 
+CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
+"""Their replies state a charge. It goes by the host that served, and has fees that no count shows."""
 STANDARD_TIER = "standard"
 _AS_STANDARD = frozenset({"", "default", "auto", "on_demand", "unspecified"})
 

@@ -4,13 +4,12 @@ import re
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.providers import CHARGE_IN_USD
 from spanreel_instrumentation.span import Attributes, without
 
 if TYPE_CHECKING:
     from spanreel_instrumentation.prices import Prices
 
-# Their replies state a charge. It includes fees that no count shows, such as for reading a file.
-_CHARGE_IN_USD = ("openrouter", "perplexity", "x_ai")
 _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
 # An older recording has these in the reply only.
 _PREMIUM = re.compile(rf'"(?:service_tier|serviceTier|speed)": ?"({"|".join(_PREMIUM_TIERS)})"')
@@ -31,8 +30,10 @@ class Bill:
 
     def cost_usd(self) -> float | None:
         cost, call = self._cost_in(self._call.get(attr.TIER)), self._call
-        charge = call.get(attr.CHARGE, 0) if call.get(attr.PROVIDER) in _CHARGE_IN_USD else 0
-        return None if cost is None else max(cost, float(charge))
+        charge = call.get(attr.CHARGE, 0) if call.get(attr.PROVIDER) in CHARGE_IN_USD else 0
+        if cost is None:  # and a prompt that has grown since would be charged more
+            return float(charge) if charge and not call.get(attr.ADDED_TOKENS) else None
+        return max(cost, float(charge))
 
     def _cost_in(self, tier: str | None) -> float | None:
         from spanreel_instrumentation.prices import cost_of

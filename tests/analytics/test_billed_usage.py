@@ -12,7 +12,7 @@ from spanreel_analytics.traces import Traces
 from spanreel_exporter.foreign import normalise
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.prices import cost_of
-from tests.support.spans import llm, span
+from tests.support.spans import llm, save, span
 
 # USD for one: an input token 1, a cached one 0.5, an image's 3, an output token 10, a search 1,000.
 PRICES = '[[price]]\nmodel = "*"\ninput = 1e6\ncache_read = 5e5\noutput = 1e7\nweb_search = 1e6\n'
@@ -133,6 +133,30 @@ def test_a_budget_counts_it_live_and_in_replay(exchange, provider, limit, used):
         call(*exchange, provider, mode=mode, **{limit: used})
         with pytest.raises(spanreel.BudgetExceeded, match=f"passed {limit}"):
             call(*exchange, provider, mode=mode, **{limit: used - 1})
+
+
+def test_a_stated_charge_stands_in_for_a_missing_price_unless_the_prompt_has_grown():
+    def ask(text, **options):
+        api = CHAT[0], {"model": "acme/unlisted", "messages": [{"role": "user", "content": text}]}
+        return call(api, chat(cost=4)[1], "openrouter", prices=None, volatile=["So+"], **options)
+
+    for mode in ("record", "replay"):
+        assert ask("So", mode=mode, max_cost_usd=4).report.budget.limits["max_cost_usd"] == (4, 4)
+    with pytest.raises(spanreel.BudgetExceeded, match="has no price"):
+        ask("S" + "o" * 40, max_cost_usd=4)
+
+
+def test_cost_says_where_a_provider_charged_more(cli):
+    def charged(usd, model="m", provider="openrouter", **columns):
+        return llm(model, (8, 2), provider=provider, extra={attr.CHARGE: usd}, **columns)
+
+    Path("prices.toml").write_text(PRICES.replace("*", "m"))
+    others = [charged(28.1), charged(1.0), charged(99.0, replayed=True), charged(99.0, provider="gateway")]
+    path = save("calls.jsonl", [charged(40.0), charged(5.0, "unlisted"), *others])
+    said = " ".join(cli("cost", path, "--prices", "prices.toml").out.split())
+    assert "For 2 calls that the total counts at $28.00, openrouter says that it charged $45.00." in said
+    assert said.count("charged") == 1
+    assert "charged" not in cli("cost", path, "--prices", "prices.toml", "--until", "2001-01-01").out
 
 
 def test_another_vendors_answer_does_not_get_the_price_of_the_model_asked_for():

@@ -123,6 +123,7 @@ def folder(tmp_path_factory):
     first = [
         *traffic(1, 60, run_length=3),
         *(user, llm(parent=user), llm("mystery"), llm(tokens=None), llm(replayed=True)),
+        llm("openai/gpt-4o", provider="openrouter", extra={attr.CHARGE: 7.0}),
         *(llm("gpt-5.2", extra={attr.TIER: tier}) for tier in (None, "flex", "priority")),
         *(llm("it's \\ ours", (size, 10), provider=None) for size in (1000, 1001)),
         llm(
@@ -214,7 +215,8 @@ def test_the_cluster_gives_the_rows_of_duckdb(on_cluster, on_duckdb, name):
 
 def test_the_compared_rows_hold_the_hard_cases(on_duckdb):
     calls = json.loads(on_duckdb["llm_calls"].out)
-    assert len(calls) == 147  # each once, and the framework's wrapper not at all
+    assert len(calls) == 148  # each once, and the framework's wrapper not at all
+    assert "$7.00" in on_duckdb["cost"].err
     assert "cashier" in [call["agent"] for call in calls]
     ours = [call["cost_usd"] for call in calls if call["model"] == "it's \\ ours"]
     assert ours == pytest.approx([0.00102, 0.003043])

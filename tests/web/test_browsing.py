@@ -169,6 +169,7 @@ def test_dashboards_show_the_reports_figures_and_a_planted_drift(tab, cli):
         *traffic(2, 80, growth=2, day="2026-12-09"),
         llm("homemade:7b"),
         llm(extra={"spanreel.usage.tier": "scale"}),
+        llm("openai/gpt-4o", provider="openrouter", extra={attr.CHARGE: 7.0}),
     ]
     save(STORE, spans)
     [spent] = json.loads(cli("sql", "SELECT sum(cost_usd) AS usd FROM llm_calls", "--format", "json").out)
@@ -178,6 +179,7 @@ def test_dashboards_show_the_reports_figures_and_a_planted_drift(tab, cli):
         and "No price is known for 1 call to homemade:7b" in cost.text
     )
     assert "price stands in for gpt-4o in scale" in cost.text
+    assert "openrouter says that it charged $7.00" in cost.text
     assert "Dec 0" in cost.text and "currentColor" in cost.html
     assert tab.get("/dashboards/latency", by="provider").find("figure")
     assert re.search(r"input tokens [^a-z]* higher", tab.get("/dashboards/drift").text)

@@ -29,7 +29,7 @@ def cost(
     format: FormatOption = Format.table,
 ) -> None:
     """Show where the money goes."""
-    from spanreel_analytics.cost import cost_report, cost_sql, prices_of
+    from spanreel_analytics.cost import cost_report, cost_sql, higher_charges, prices_of
     from spanreel_analytics.selection import Window
 
     keys, window = reading.listed(by) or ["model"], Window.parse(since, until)
@@ -41,12 +41,12 @@ def cost(
             print_sql(cost_sql(keys, window), cost_sql(keys, window, prices_of(traces, as_model)))
             return
         with progress("Adding up"):
-            report = cost_report(traces, keys, window, as_model)
+            report, charges = cost_report(traces, keys, window, as_model), higher_charges(traces, window)
         if format != Format.table:
             print_rows(report.rows.columns, report.rows, format)
         elif report.rows:
             _print_table(report, keys, as_model)
-        for note in _notes(report):
+        for note in (*charges, *_notes(report)):
             print_text(note, err=format != Format.table, wrap=True)
 
 

@@ -13,7 +13,7 @@ from spanreel.web.console import MAX_CELL_CHARACTERS, MAX_ROWS
 from spanreel.web.listing import Period
 from spanreel.web.snapshot import NotFound, state_of
 from spanreel.web.visit import Routes, Visit
-from spanreel_analytics.cost import cost_report
+from spanreel_analytics.cost import cost_report, higher_charges
 from spanreel_analytics.drift import Side, drift_report
 from spanreel_analytics.latency import latency_report, slowest_calls
 from spanreel_analytics.selection import Window
@@ -44,9 +44,10 @@ def cost(visit: Visit) -> Response:
     scope = visit.parse(Scope)
     with visit.state.library.open() as snapshot:
         report = cost_report(snapshot, [scope.by], scope.window)
+        charges = higher_charges(snapshot, scope.window)
         colours = dashboards.colours_of([row[0] for row in report.rows])
         chart = dashboards.cost_chart(snapshot, scope.by, scope.window, colours)
-    return visit.page("app/cost", "Dashboards", scope=scope, report=report, chart=chart)
+    return visit.page("app/cost", "Dashboards", scope=scope, report=report, charges=charges, chart=chart)
 
 
 @routes.get("/dashboards/latency")
