@@ -75,11 +75,15 @@ class Changes(BaseModel):
 class Edit:
     """The changes to one request. It takes the whole prompt, or its pieces in order."""
 
-    def __init__(self, changes: Changes, question: tuple[str, int] | None) -> None:
+    def __init__(self, changes: Changes, prompt: Prompt, question: tuple[str, int] | None) -> None:
         """`question` is the user message to replace: its text, and how many equal ones come before it."""
         self.changes = changes
         self._question = question[0] if question else None
         self._equals_before = question[1] if question else 0
+        # Where it stands matters: OpenAI's JSON mode looks for its word among the messages alone.
+        opening = prompt.messages[0] if prompt.messages and not prompt.system else {}
+        self._is_a_message = opening.get("role") == "system" and bool(text_of(opening["parts"]))
+        self._unplaced_system = changes.system if self._is_a_message else None
 
     def whole(self, prompt: Prompt) -> Prompt:
         changes, prompt = self.changes, self.piece(prompt)
@@ -90,7 +94,7 @@ class Edit:
             name: value for name, value in (prompt.parameters | given).items() if value != _PLAIN_TEXT
         }
         prompt.model = changes.model or prompt.model
-        if changes.system is not None:
+        if changes.system is not None and not self._is_a_message:
             # Without its cache breakpoint, the new prompt would seem dearer and slower than it is.
             marks = [{"cache_control": mark} for part in prompt.system if (mark := part.get("cache_control"))]
             text = text_part(changes.system) | next(iter(marks), {})
@@ -99,22 +103,17 @@ class Edit:
 
     def piece(self, prompt: Prompt) -> Prompt:
         """Changes only the messages and tools that are there."""
-        keeps_system = self.changes.system is None
-        messages = [
-            self._message(each) for each in prompt.messages if keeps_system or each["role"] != "system"
-        ]
+        messages = list(filter(None, map(self._message, prompt.messages)))
         return replace(prompt, messages=messages, tools=list(map(self._tool, prompt.tools)))
 
-    def _message(self, message: Message) -> Message:
+    def _message(self, message: Message) -> Message | None:
+        if message["role"] == "system" and self.changes.system is not None:
+            text, self._unplaced_system = self._unplaced_system, None
+            return _reworded(message, text)
         if message["role"] != "user" or text_of(message["parts"]) != self._question:
             return message
         self._equals_before -= 1
-        if self._equals_before != -1:
-            return message
-        last = [part for part in message["parts"] if part["type"] == "text"][-1]
-        kept = [part for part in message["parts"] if part is last or part["type"] != "text"]
-        text = {"content": self.changes.user_message}
-        return message | {"parts": [part | text if part is last else part for part in kept]}
+        return _reworded(message, self.changes.user_message) if self._equals_before == -1 else message
 
     def _tool(self, tool: dict[str, Json]) -> dict[str, Json]:
         edits: dict[str, dict[str, Json]] = {
@@ -122,6 +121,17 @@ class Edit:
             "parameters": self.changes.tool_schemas,
         }
         return tool | {field: new[tool["name"]] for field, new in edits.items() if tool["name"] in new}
+
+
+def _reworded(message: Message, text: str | None) -> Message | None:
+    """With `text` where its last was, or with none. Other parts stay, such as the tools that it adds."""
+    last = [part for part in message["parts"] if text and part["type"] == "text"][-1:]
+    parts = [
+        part | {"content": text} if part["type"] == "text" else part
+        for part in message["parts"]
+        if part["type"] != "text" or (last and part is last[0])
+    ]
+    return message | {"parts": parts} if parts else None
 
 
 def latest_question(prompt: Prompt) -> tuple[str, int] | None:

@@ -14,7 +14,7 @@ from spanreel_instrumentation.call import Call
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
-from spanreel_instrumentation.model import Prompt
+from spanreel_instrumentation.model import Prompt, parts_in
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_replayer import wire_faults
 from spanreel_replayer.faults import Fault, parse_fault
@@ -167,9 +167,9 @@ def _hits_model_call(fault: Fault, call: Call | ToolRun, prompt: Prompt) -> bool
     if "tool" not in aim:
         return True
     tools = [scope.attributes.get(attr.TOOL_NAME) for scope in call.scopes()]
-    if prompt.messages and prompt.messages[-1]["role"] == "tool":
-        asking = [message for message in prompt.messages if message["role"] == "assistant"][-1:]
-        tools += [part.get("name") for message in asking for part in message["parts"]]
+    asked_at = max((at for at, each in enumerate(prompt.messages) if each["role"] == "assistant"), default=0)
+    if any(message["role"] == "tool" for message in prompt.messages[asked_at:]):
+        tools += [part.get("name") for part in parts_in(prompt.messages[asked_at:])]
     return fault.kind not in FOR_TOOLS_TOO and aim["tool"] in tools
 
 

@@ -15,6 +15,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects import DIALECTS, Dialect, WritingDialect
 from spanreel_instrumentation.dialects.base import error_kind
 from spanreel_instrumentation.dialects.conversion import losses, without_uploads
+from spanreel_instrumentation.dialects.reading import rest
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.hooks import Plan
@@ -24,14 +25,15 @@ from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.providers import Provider, provider_at, provider_name, provider_named
 from spanreel_instrumentation.span import Attributes, Span
 from spanreel_replayer.changes import Changes, Edit, latest_question
+from spanreel_replayer.fitting import Fitting
 from spanreel_replayer.fork import fork_step, recorded_steps
 from spanreel_replayer.keys import real_key
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.request_patch import RequestPatch
 
-_ASKS_FOR_REASONING = re.compile(rb'"(?:think|reasoning)\w*": ?[{"t]')
-"""Any other application may take a reply's first block for its text, or send the reasoning back."""
+_REASONING_ON = re.compile(r'"(?:think|reasoning)\w*": [{"t]')
+_REASONING_OFF = re.compile(r'"thinking": {"type": "disabled"|effort": "none"|"thinking_?[bB]udget": 0')
 
 
 class Override:
@@ -59,9 +61,9 @@ class Override:
             self._refuse(patch.losses, "The override")
             return Plan(request=patch.request)
         target = self._target
-        changed, lost = target.take(self._edit(prompt).whole(prompt), request, dialect)
+        changed, lost = target.take(prompt, self._edit(prompt), request, dialect)
         self._refuse(lost, f"Converting to {target.provider.name}")
-        convert = partial(_converted_back, target.dialect, dialect, request)
+        convert = partial(_converted_back, target.dialect, dialect, request, _asks_for_reasoning(prompt))
         return Plan(request=target.request(changed), convert=convert, marks={attr.PROVIDER: target.name})
 
     def _refuse(self, lost: list[str], subject: str) -> None:
@@ -75,7 +77,7 @@ class Override:
             ledger.note("question", question)
         if (names := [tool["name"] for tool in prompt.tools]) not in ledger.notes["offered tools"]:
             ledger.note("offered tools", names)
-        return Edit(self.changes, questions[0] if questions else None)
+        return Edit(self.changes, prompt, questions[0] if questions else None)
 
     def unapplied(self) -> SpanreelError | None:
         """A change that none of the live calls had a place for."""
@@ -109,7 +111,7 @@ class Override:
             return [f"every call to the {call.get(attr.DIALECT)} API, which override can't change"]
         edit = self._edit(prompt := _prompt_in(request, dialect))
         if self._target:
-            return self._target.take(edit.whole(prompt), request, dialect)[1]
+            return self._target.take(prompt, edit, request, dialect)[1]
         return RequestPatch(request, dialect, edit).losses
 
 
@@ -134,21 +136,30 @@ class _Target:
     def __init__(self, name: str, base_url: str | None) -> None:
         self.provider = provider_named(name)
         self._base_url = base_url_of(self.provider, base_url)
-        self.name = (provider_at(self._base_url) or self.provider).name
+        host = provider_at(self._base_url)
+        self.name = (host or self.provider).name
+        # The writers go by the address. Any server may stand behind "openai", but a gateway behind the rest.
+        is_gateway = not host and self.name != "openai"
+        self._own_url = (is_gateway and self.provider.base_url) or self._base_url
         dialect = DIALECTS[self.provider.dialect]
         assert isinstance(dialect, WritingDialect)
         self.dialect = dialect
 
-    def take(self, prompt: Prompt, sent: Request, dialect: Dialect) -> tuple[Prompt, list[str]]:
+    def take(self, asked: Prompt, edit: Edit, sent: Request, dialect: Dialect) -> tuple[Prompt, list[str]]:
         """What this provider gets of a call that was meant for another, and what is lost."""
         source = provider_name(sent.url, sent.headers.get("user-agent", ""), dialect, {})
+        prompt, fitting = edit.whole(asked), Fitting(dialect, self.dialect, self.name)
         taken = prompt if source == self.name else without_uploads(prompt)
         uploads = [f"a file that was uploaded to {source}"] * (taken != prompt)
-        return taken, uploads + losses(taken, self.dialect, self._base_url)
+        taken = fitting.whole(taken, asked)
+        return taken, [*uploads, *dict.fromkeys(fitting.losses), *losses(taken, self.dialect, self._own_url)]
 
     def request(self, prompt: Prompt) -> Request:
         """Built from nothing, so it has none of the application's headers and credentials."""
-        request = self.dialect.write_request(replace(prompt, stream=False), self._base_url)
+        request = self.dialect.write_request(replace(prompt, stream=False), self._own_url)
+        if "tool_choice" in prompt.parameters and not _prompt_in(request, self.dialect).tools:
+            return self.request(replace(prompt, parameters=rest(prompt.parameters, "tool_choice")))
+        request.url = self._base_url.rstrip("/") + request.url.removeprefix(self._own_url.rstrip("/"))
         request.headers |= auth_headers_of(self.provider, self._base_url)
         return request
 
@@ -175,8 +186,14 @@ def base_url_of(provider: Provider, given: str | None) -> str:
     return f"http://{url}" if ":" in url else f"http://{url}:11434"
 
 
+def _asks_for_reasoning(prompt: Prompt) -> bool:
+    """Any other application may take a reply's first block for its text, or send the reasoning back."""
+    settings = json.dumps(prompt.extra)
+    return bool(_REASONING_ON.search(settings)) and not _REASONING_OFF.search(settings)
+
+
 def _converted_back(
-    target: Dialect, source: WritingDialect, request: Request, response: Response
+    target: Dialect, source: WritingDialect, request: Request, keeps_reasoning: bool, response: Response
 ) -> Response:
     if response.failure or response.status is None:
         return Response(failure=response.failure)
@@ -185,7 +202,7 @@ def _converted_back(
         reply = target.read_response(response)
     has_failed = any(choice.get("finish_reason") == "error" for choice in reply.messages)
     if response.status < 400 and reply.messages and not has_failed:
-        for choice in () if _ASKS_FOR_REASONING.search(request.body) else reply.messages:
+        for choice in () if keeps_reasoning else reply.messages:
             choice["parts"] = [part for part in choice["parts"] if part["type"] != "reasoning"]
         return source.write_response(reply, request)
     status = response.status if response.status >= 400 else 502

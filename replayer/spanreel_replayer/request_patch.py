@@ -12,9 +12,12 @@ from urllib.parse import quote, unquote
 from spanreel_instrumentation.dialects import WritingDialect
 from spanreel_instrumentation.dialects.conversion import losses
 from spanreel_instrumentation.dialects.framing import encode
+from spanreel_instrumentation.dialects.writing import of_type, pick
 from spanreel_instrumentation.exchange import Request
 from spanreel_instrumentation.model import Json, Prompt
+from spanreel_instrumentation.providers import provider_name
 from spanreel_replayer.changes import Edit
+from spanreel_replayer.fitting import Fitting
 
 _LISTS = ("messages", "input", "contents", "tools")
 _SYNONYMS = {
@@ -41,9 +44,15 @@ class RequestPatch:
         lists = {key: sent[key] for key in _LISTS if isinstance(sent.get(key), list)}
         before = self._read({key: value for key, value in sent.items() if key not in lists})
         after = self._edit.whole(replace(before, tools=self._read(sent).tools))
+        if self._edit.changes.response_format:
+            provider = provider_name(self._url, "", self._dialect, {})
+            after = (fitting := Fitting(self._dialect, self._dialect, provider)).format(after, before)
+            self.losses += fitting.losses
+        if self._edit.changes.tool_choice and "functions" in sent:
+            self.losses.append("parameter 'tool_choice', which OpenAI's older functions don't follow")
         asked = {key: value for key, value in after.parameters.items() if value != before.parameters.get(key)}
         self.losses += losses(Prompt(parameters=asked), self._dialect, self._url)
-        new = self._write(replace(after, tools=[]))
+        new = self._write(replace(after, tools=of_type(after.tools, "custom")))  # which only shape the choice
         body = _merged(sent, self._write(before), new)
         for key, items in lists.items():  # `new` has the system message, where that is one of the items
             body[key] = new.get(key, []) + [each for item in items for each in self._item(key, item)]
@@ -58,14 +67,16 @@ class RequestPatch:
         before = self._read({key: [sent]})
         if (after := self._edit.piece(before)) == before:
             return [sent]
-        reworded = _with_text(sent, self._edit.changes.user_message)
-        if self._read({key: [reworded]}) == after:
-            return [reworded]
+        changes = self._edit.changes
+        texts = (_with_text(sent, text) for text in (changes.user_message, changes.system))
+        for reworded in [_with_description(sent, after.tools[0])] if after.tools else texts:
+            if self._read({key: [reworded]}) == after:
+                return [reworded]
         old, new = (self._write(prompt).get(key, []) for prompt in (before, after))
         items: list[Json] = [_merged(sent, old[0], new[0])] if len(old) == len(new) == 1 else new
         if self._read({key: items}) != after:
             self.losses += losses(after, self._dialect, self._url)
-        return items
+        return items or [sent] * (key == "tools")
 
     def _read(self, body: Json) -> Prompt:
         return self._dialect.read_request(self._url, body)
@@ -87,12 +98,20 @@ class RequestPatch:
 def _with_text(message: Json, text: str | None) -> Json:
     """With one text where its last was. Its other blocks may be of kinds that no writer has."""
     holder = "parts" if "parts" in message else "content"
+    if text and isinstance(message.get(holder), str):
+        return message | {holder: text}
     blocks = message[holder] if isinstance(message.get(holder), list) else []
     places = [place for place, block in enumerate(blocks) if isinstance(block, dict) and "text" in block]
     if not (places and text):
         return message
     kept = [block for place, block in enumerate(blocks[: places[-1]]) if place not in places]
     return message | {holder: [*kept, blocks[places[-1]] | {"text": text}, *blocks[places[-1] + 1 :]]}
+
+
+def _with_description(sent: Json, tool: Json) -> Json:
+    """For tools of a kind that no writer has."""
+    new = pick(tool, "description")
+    return sent | {"custom": sent["custom"] | new} if isinstance(sent.get("custom"), dict) else sent | new
 
 
 def _merged(sent: Json, old: Json, new: Json) -> Json:

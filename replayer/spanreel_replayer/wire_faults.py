@@ -29,6 +29,8 @@ _TOO_LONG = {
 _MISTRAL_TYPES = {"rate_limit": "rate_limited", "context_length": "invalid_request_error"}
 _BEDROCK_TYPES = {400: "Validation", 429: "Throttling", 503: "ServiceUnavailable"}
 _BYTES_PER_TOKEN = 4
+_SERVER_SENT_EVENT = re.compile(rb"(?ms).*?^data:.*?(?:\n\n|\r\n\r\n|\Z)|.+")
+"""With the comments before it, which keep a connection alive and which no application sees."""
 
 
 def made_up(fault: Fault, call: Call) -> Response | None:
@@ -103,17 +105,19 @@ def damaged(fault: Fault, call: Call, response: Response, streamed: bool) -> Res
     if fault.arguments["where"] == "body":
         broken = [_broken(event.decode("latin-1"), fault).encode("latin-1") for event in events]
         return replace(response, chunks=broken)
-    if (
-        isinstance(call.dialect, WritingDialect)
-        and (reply := call.dialect.read_response(response)).tool_calls
-    ):
-        return _with_broken_arguments(fault, call.dialect, call.request, reply)
-    return None
+    if not isinstance(call.dialect, WritingDialect):
+        return None
+    return _with_broken_arguments(fault, call.dialect, call.request, call.dialect.read_response(response))
 
 
-def _with_broken_arguments(fault: Fault, dialect: WritingDialect, request: Request, reply: Reply) -> Response:
+def _with_broken_arguments(
+    fault: Fault, dialect: WritingDialect, request: Request, reply: Reply
+) -> Response | None:
     """Gemini and Ollama parse the arguments themselves, and report that they could not."""
-    first = reply.tool_calls[0]
+    # A custom tool takes free text, which can't be malformed.
+    first = next((call for call in reply.tool_calls if not isinstance(call["arguments"] or {}, str)), None)
+    if first is None:
+        return None
     text = first["arguments"] = _broken(json.dumps(first["arguments"] or {}), fault)
     if dialect.provider == "ollama":
         return dialect.write_error("server_error", f"error parsing tool call: raw='{text}', err=invalid JSON")
@@ -137,8 +141,9 @@ def _events(response: Response) -> list[bytes]:
             frames.append(body[:size])
             body = body[size:]
         return frames
-    end = rb"(?<=\n)" if body.lstrip().startswith(b"{") else rb"(?<=\n\n)|(?<=\r\n\r\n)"
-    return list(filter(None, re.split(end, body)))
+    if body.lstrip().startswith(b"{"):
+        return body.splitlines(keepends=True)
+    return _SERVER_SENT_EVENT.findall(body)
 
 
 def _broken(text: str, fault: Fault) -> str:

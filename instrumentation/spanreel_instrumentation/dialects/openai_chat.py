@@ -139,9 +139,8 @@ class OpenAIChat(_Completions, WritingDialect):
         if tools := of_type(prompt.tools, "function"):
             body["tools"] = [{"type": "function", "function": common.write_function(tool)} for tool in tools]
         if choice := prompt.parameters.get("tool_choice"):
-            body["tool_choice"] = (
-                choice if isinstance(choice, str) else {"type": "function", "function": choice}
-            )
+            kind = isinstance(choice, dict) and common.kind_of(choice, prompt)
+            body["tool_choice"] = {"type": kind, kind: choice} if kind else choice
         if wanted := prompt.parameters.get("response_format"):
             schema = common.write_schema(wanted)
             body["response_format"] = present(
@@ -157,6 +156,8 @@ class OpenAIChat(_Completions, WritingDialect):
         provider = provider_name(request.url, request.headers.get("user-agent", ""), None, {})
         custom = common.custom_tools(prompt)
         choices = [_write_choice(*numbered, provider, custom) for numbered in enumerate(reply.messages)]
+        if "functions" in prompt.extra:
+            choices = list(map(_with_function_call, choices))
         usage = write_usage(reply.usage, "prompt_tokens", "completion_tokens")
         head = {"id": reply.id, "object": "chat.completion", "created": CREATED, "model": reply.model}
         head["system_fingerprint"] = ""  # OpenRouter's SDK needs the field, and Cerebras's a string in it
@@ -230,7 +231,8 @@ def _write_part(part: Part) -> Fields | None:
     if kind in ("blob", "uri") and modality == "image":
         return {"type": "image_url", "image_url": {"url": url_of(part), **pick(part, "detail")}}
     if kind == "blob" and modality == "audio":
-        audio_format = (part.get("mime_type") or "wav").rpartition("/")[2].replace("mpeg", "mp3")
+        audio_format = (part.get("mime_type") or "wav").rpartition("/")[2].removeprefix("x-")
+        audio_format = {"mpeg": "mp3", "wave": "wav"}.get(audio_format, audio_format)
         return {"type": "input_audio", "input_audio": {"data": part["content"], "format": audio_format}}
     if kind == "blob" and modality == "document":
         return {
@@ -282,6 +284,14 @@ def _write_choice(index: int, choice: Message, provider: str | None, custom: Con
     return {"index": index, "message": message, "logprobs": None, "finish_reason": reason}
 
 
+def _with_function_call(choice: Fields) -> Fields:
+    """The older form, which has one call and no id."""
+    if not (calls := choice["message"].pop("tool_calls", None)):
+        return choice
+    choice["message"]["function_call"] = calls[0].get("function")
+    return choice | {"finish_reason": "function_call"}
+
+
 def _steps(choice: Fields) -> Iterator[Fields]:
     message = choice["message"]
     deltas: list[Fields] = [{"role": "assistant", "content": "" if message["content"] else None}]
@@ -290,6 +300,6 @@ def _steps(choice: Fields) -> Iterator[Fields]:
         deltas += [{key: piece} for piece in (pieces(value) if isinstance(value, str) else [value])]
     # A call comes whole, as Mistral's SDK needs a name and arguments in every piece.
     deltas += [{"tool_calls": [{"index": i, **call}]} for i, call in enumerate(message.get("tool_calls", ()))]
-    for delta in deltas:
+    for delta in filter(None, [*deltas, pick(message, "function_call")]):
         yield {**rest(choice, "message"), "delta": delta, "finish_reason": None}
     yield {**rest(choice, "message"), "delta": {}}

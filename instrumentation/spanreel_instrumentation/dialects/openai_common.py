@@ -165,6 +165,10 @@ def custom_tools(prompt: Prompt) -> set[str]:
     return {tool["name"] for tool in of_type(prompt.tools, "custom")}
 
 
+def kind_of(tool: Fields, prompt: Prompt) -> str:
+    return "custom" if tool["name"] in custom_tools(prompt) else "function"
+
+
 def write_schema(wanted: Fields) -> Json:
     """The named schema of a response format, if it has one."""
     if wanted.get("schema") is None:

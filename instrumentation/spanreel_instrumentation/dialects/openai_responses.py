@@ -126,7 +126,8 @@ class OpenAIResponses(WritingDialect):
         )
         body |= put_parameters(prompt, _PARAMETERS)
         if choice := prompt.parameters.get("tool_choice"):
-            body["tool_choice"] = choice if isinstance(choice, str) else {"type": "function", **choice}
+            is_mode = isinstance(choice, str)
+            body["tool_choice"] = choice if is_mode else {"type": common.kind_of(choice, prompt), **choice}
         if wanted := prompt.parameters.get("response_format"):
             schema = common.write_schema(wanted)
             body["text"] = {

@@ -60,12 +60,12 @@ def own_reason(reply: Reply, choice: Message, reasons: Mapping[str, str]) -> str
 
 
 def arguments_text(call: Part) -> str:
-    return "{}" if call.get("arguments") is None else json_text(call["arguments"])
+    return "{}" if call.get("arguments") in (None, "") else json_text(call["arguments"])
 
 
 def arguments_value(call: Part) -> Json:
     """For replies, where broken arguments have to reach the application."""
-    return {} if call.get("arguments") is None else parse_arguments(call["arguments"])
+    return {} if call.get("arguments") in (None, "") else parse_arguments(call["arguments"])
 
 
 def arguments_object(call: Part) -> Fields:

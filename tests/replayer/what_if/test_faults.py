@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import boto3
@@ -21,6 +22,7 @@ from spanreel_instrumentation.dialects.framing import events_of
 from spanreel_replayer import wire_faults
 from spanreel_replayer.faults import __all__ as KINDS
 from spanreel_replayer.faults import parse_fault
+from tests.instrumentation.dialects.helpers import sse
 from tests.replayer.what_if import sdks
 from tests.support import data
 
@@ -306,3 +308,55 @@ def test_calls_from_before_a_fault_are_still_due(shop):
         suppress(RuntimeError),
     ):
         shop.lookup(7)
+
+
+def client_of(reply):
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, **reply)))
+    return openai.OpenAI(base_url="http://127.0.0.1:9/v1", api_key="dummy", max_retries=0, http_client=http)
+
+
+def test_a_cut_counts_no_keep_alive_comment_as_a_chunk():
+    events = [{"choices": [{"index": 0, "delta": {"content": letter}}]} for letter in "abcd"]
+    client = client_of({"content": b": busy\n\n" * 3 + sse(*events)})
+    seen = []
+    with spanreel.session("run.jsonl", "passthrough", faults=[faults.cut_stream(after_chunks=2)]):
+        stream = client.chat.completions.create(model="m", messages=[], stream=True)
+        with pytest.raises(openai.APIError):
+            seen.extend(chunk.choices[0].delta.content for chunk in stream)
+    assert seen == ["a", "b"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_application_with_the_older_functions_gets_a_function_call(stream):
+    ask = partial(client_of({"json": {}}).chat.completions.create, model="m", messages=[], stream=stream)
+    with spanreel.session("run.jsonl", "passthrough", faults=[faults.hallucinated_tool(name="nope")]):
+        reply = ask(functions=[{"name": "f"}])
+        said = [chunk.choices[0].delta for chunk in reply] if stream else [reply.choices[0].message]
+    assert [each.function_call.name for each in said if each.function_call] == ["nope"]
+    assert not any(each.tool_calls for each in said)
+
+
+def test_broken_arguments_go_to_the_first_call_that_has_json():
+    free_text = {"type": "custom_tool_call", "call_id": "1", "name": "sql", "input": "SELECT 1"}
+    typed = {"type": "function_call", "call_id": "2", "name": "f", "arguments": '{"city": "Oslo"}'}
+    client = client_of({"json": {"status": "completed", "output": [free_text, typed]}})
+    with spanreel.session("run.jsonl", "passthrough", faults=[faults.malformed_json(where="tool_arguments")]):
+        reply = client.responses.create(model="m", input="Hi", tools=[{"type": "custom", "name": "sql"}])
+    assert (reply.output[0].input, reply.output[1].arguments) == ("SELECT 1", '{"city":')
+
+
+def test_a_fault_hits_the_call_that_gets_a_tools_result_before_a_users_message():
+    asked = {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "function": {"name": "refund", "arguments": "{}"}}],
+    }
+    loop = [
+        asked,
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+        {"role": "user", "content": "Go on."},
+    ]
+    ask = partial(client_of({"json": {}}).chat.completions.create, model="m")
+    with spanreel.session("run.jsonl", "passthrough", faults=[faults.rate_limit(tool="refund")]):
+        ask(messages=[*loop, {"role": "assistant", "content": "Done."}, loop[-1]])
+        with pytest.raises(openai.RateLimitError):
+            ask(messages=loop)

@@ -287,8 +287,7 @@ def test_what_is_not_changed_stays_as_it_was_spelled():
     }
     changes = {"system": "New.", "tool_descriptions": {"f": "New."}, "response_format": "json"}
     assert json.loads(patched("/responses", body, **changes).body) == body | {
-        "instructions": "New.",
-        "input": body["input"][1:],
+        "input": [{"role": "developer", "content": "New."}, *body["input"][1:]],
         "tools": [{"type": "web_search"}, function | {"description": "New."}],
         "text": {"verbosity": "low", "format": {"type": "json_object"}},
     }
@@ -467,3 +466,38 @@ def test_a_lone_object_in_place_of_one_of_geminis_lists_is_changed_like_an_item(
     prompt = prompt_in(patched("/v1beta/models/m:generateContent", body("Sun?", "Old."), **changes))
     assert (said(prompt, "system"), said(prompt, "user")) == ("Be kind.", "Rain?")
     assert [tool["description"] for tool in prompt.tools] == ["New."]
+
+
+def test_a_new_system_prompt_leaves_the_tools_that_a_developer_item_adds():
+    added = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "f"}]}
+    items = [{"role": "user", "content": "Hi"}, added]
+    body = {"model": "m", "input": [*items, {"role": "developer", "content": "Old."}]}
+    sent = json.loads(patched("/responses", body, system="New.").body)
+    assert sent == {"model": "m", "instructions": "New.", "input": items}
+
+
+def test_a_new_system_message_is_cached_as_the_old_one_was():
+    def body(*texts):
+        blocks = [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}} for text in texts]
+        return {"model": "m", "messages": [{"role": "system", "content": [block]} for block in blocks]}
+
+    assert json.loads(patched("/chat/completions", body("Old.", "More."), system="New.").body) == body("New.")
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "shaped"),
+    [
+        ("/responses", "input", lambda **fields: {"type": "custom", **fields}),
+        ("/chat/completions", "messages", lambda **fields: {"type": "custom", "custom": fields}),
+    ],
+)
+def test_a_custom_tool_is_described_and_chosen_as_one(path, key, shaped):
+    body = {"model": "m", key: [], "tools": [shaped(name="sql", description="Old.")]}
+    sent = patched(path, body, tool_choice="sql", tool_descriptions={"sql": "New."})
+    expected = {"tools": [shaped(name="sql", description="New.")], "tool_choice": shaped(name="sql")}
+    assert json.loads(sent.body) == body | expected
+
+
+def test_a_tool_choice_beside_the_older_functions_is_refused():
+    with pytest.raises(SpanreelError, match="older functions"):
+        patched("/chat/completions", {"messages": [], "functions": [{"name": "f"}]}, tool_choice="none")
