@@ -1,5 +1,6 @@
 """A run as a tree of agents, steps, model calls and tools."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -7,11 +8,13 @@ from spanreel_analytics import units
 from spanreel_analytics.texts import call_fields
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.prices import Prices, cost_of
-from spanreel_instrumentation.span import CALL_CATEGORIES, Span
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, sha256_hex
 from spanreel_instrumentation.wording import visible
 
 _NOTES = {"input": attr.INPUT, "decision": attr.DECISION, "answer": attr.ANSWER}
 _IN_HEADLINE = ("name", "model", "served model", "status", "error", "finish reasons")
+_AT_THE_LIMIT = frozenset({"length", "model_length", "max_tokens", "max_output_tokens"})
+_BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{1000,}+={0,2}", re.A)
 _LONGEST_TEXT = 200
 _DEEPEST_INDENT = 60
 
@@ -22,6 +25,7 @@ class Node:
     children: list["Node"] = field(default_factory=list)
     is_duplicate: bool = False
     """Another tool's span for a call that a second span stands for. It adds nothing to the totals."""
+    step: int | None = None
     # Totals of this span and all below it.
     llm_calls: int = 0
     unpriced_calls: int = 0
@@ -66,6 +70,7 @@ def span_tree(spans: Sequence[Span], prices: Prices = None) -> list[Node]:
     sessions = {node.span.run_id: node for node in nodes.values() if node.kind == "session"}
     for key in duplicate_calls(ordered):
         nodes[key].is_duplicate = True
+    _number_steps(list(nodes.values()))
     roots: list[Node] = []
     parents: dict[int, Node] = {}
     for node in nodes.values():
@@ -83,6 +88,16 @@ def span_tree(spans: Sequence[Span], prices: Prices = None) -> list[Node]:
         for node in reversed(list(root.walk())):
             _add_up(node, prices)
     return roots
+
+
+def _number_steps(nodes: list[Node]) -> None:
+    """Calls from outside a session have no step of their own, and are counted as a fork counts them."""
+    calls = [node for node in nodes if node.kind in ("llm", "tool") and not node.is_duplicate]
+    for node in nodes:
+        node.step = node.span.attributes.get(attr.STEP)
+    if all(node.step is None for node in calls):
+        for index, node in enumerate(calls):
+            node.step = index
 
 
 def duplicate_calls(spans: Sequence[Span]) -> set[tuple[str, str]]:
@@ -148,7 +163,10 @@ def flow(
 
 def _news(node: Node, last_call: dict[str, str]) -> dict[str, str]:
     """A call's payloads. A model call leaves out the request fields that it repeats from the last one."""
-    fields = {name: text for name, text in call_fields(node.span).items() if name not in _IN_HEADLINE}
+    found, shown = node.span.attributes, call_fields(node.span)
+    if node.error and "reply" not in shown and found.get(attr.RESPONSE_BODY):
+        shown["reply"] = found[attr.RESPONSE_BODY]
+    fields = {name: _BASE64.sub(_in_brief, text) for name, text in shown.items() if name not in _IN_HEADLINE}
     if node.kind != "llm":
         return fields
     news = {name: text for name, text in fields.items() if name == "reply" or last_call.get(name) != text}
@@ -162,11 +180,16 @@ def _news(node: Node, last_call: dict[str, str]) -> dict[str, str]:
     return news
 
 
+def _in_brief(encoded: re.Match[str]) -> str:
+    """The hash lets `git diff` see a changed image."""
+    return f"<{len(encoded[0]):,} characters, sha256 {sha256_hex(encoded[0].encode())[:12]}>"
+
+
 def _facts(node: Node) -> Iterator[str]:
     found = node.span.attributes
-    if node.kind in CALL_CATEGORIES and attr.STEP in found:
+    if node.kind in CALL_CATEGORIES and node.step is not None:
         yield _one_line(
-            f"#{found[attr.STEP]}" + (f" retry {found[attr.ATTEMPT]}" if found.get(attr.ATTEMPT) else "")
+            f"#{node.step}" + (f" retry {found[attr.ATTEMPT]}" if found.get(attr.ATTEMPT) else "")
         )
     if node.input_tokens is not None or node.output_tokens is not None:
         yield f"{units.count(node.input_tokens)}→{units.count(node.output_tokens)} tokens"
@@ -179,6 +202,9 @@ def _facts(node: Node) -> Iterator[str]:
         found.get(attr.TOOL_NAMES) and f"asks for {', '.join(map(str, found[attr.TOOL_NAMES]))}",
         node.kind == "http" and found.get(attr.HTTP_STATUS),
         node.error and f"failed: {node.error}",
+        found.get(attr.REFUSED) and "refused",
+        not _AT_THE_LIMIT.isdisjoint(map(str.lower, found.get(attr.FINISH_REASONS) or ()))
+        and "cut at the token limit",
         found.get(attr.FAULT) and f"fault: {found[attr.FAULT]}",
         found.get(attr.COMPLETE) is False and not node.error and "incomplete",
         found.get(attr.REPLAYED) and "replayed",

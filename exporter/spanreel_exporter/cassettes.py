@@ -67,7 +67,7 @@ def _read(number: int, interaction: Any, redactor: Redactor, bodies: Bodies) -> 
         if not re.fullmatch("[A-Z-]+", request.method):
             raise ValueError(f"{request.method!r} is no HTTP method.")
         status = received["status_code"] if "status_code" in received else received["status"]
-        headers, body = _message(received, bodies)
+        headers, body = _message(received, bodies, is_head=request.method == "HEAD")
         response = Response(int(status["code"] if isinstance(status, dict) else status), headers, [body])
         if isinstance(status, dict) and (response.status or 0) >= 300 and status.get("message") is not None:
             response.reason = _text(status["message"])
@@ -93,12 +93,16 @@ def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _message(message: dict[str, Any], bodies: Bodies) -> tuple[list[tuple[str, str]], bytes]:
+def _message(
+    message: dict[str, Any], bodies: Bodies, is_head: bool = False
+) -> tuple[list[tuple[str, str]], bytes]:
     headers = [
         (_text(name).lower(), _text(value))
         for name, values in (message.get("headers") or {}).items()
         for value in (values if isinstance(values, list) else [values])
     ]
+    if is_head:  # its length is what was asked for
+        return headers, b""
     body = bodies.unpacked(_stored_body(message), dict(headers))
     return [(name, value) for name, value in headers if name not in _TRANSPORT_HEADERS], body
 

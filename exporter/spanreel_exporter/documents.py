@@ -102,6 +102,20 @@ _Loader.add_constructor("tag:yaml.org,2002:python/unicode", _Loader.construct_ya
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)
 
 
+def _file_or_iterator(loader: yaml.SafeLoader, node: yaml.MappingNode) -> Any:
+    """vcrpy pickles a body that was streamed. Only its bytes are read."""
+    match loader.construct_mapping(node, deep=True):
+        case {"state": [bytes(content), *_]}:
+            return content
+        case {"args": [list(pieces)]} if all(isinstance(piece, bytes | str) for piece in pieces):
+            return b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
+    raise ValueError("a streamed body holds no bytes")
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/object/new:_io.BytesIO", _file_or_iterator)
+_Loader.add_constructor("tag:yaml.org,2002:python/object/apply:builtins.iter", _file_or_iterator)
+
+
 def load_yaml(data: bytes) -> Any:
     """Builds nothing but plain values."""
     try:

@@ -40,7 +40,8 @@ def http_form(request: Request, to_provider: bool) -> Json:
     query = parse_qs(url.query, keep_blank_values=True, errors="backslashreplace")
     if to_provider:
         query.pop("api-version", None)
-    origin = "" if to_provider else f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    host = url.netloc.rpartition("@")[2].removesuffix(":443" if url.scheme == "https" else ":80")
+    origin = "" if to_provider else f"{url.scheme}://{host}"
     return {"url": origin + (url.path or "/"), "query": query, "body": body_form(request)}
 
 

@@ -84,6 +84,11 @@ class Span:
     def duration_ms(self) -> float:
         return (self.end_ns - self.start_ns) / 1e6
 
+    @property
+    def is_untimed(self) -> bool:
+        """A model call from a cassette, or its replay."""
+        return self.category == "llm" and not self.attributes.get(attr.RECORDED_DURATION, self.duration_ms)
+
     def named(self) -> "Span":
         """Takes its status, and a model call its name, from the attributes."""
         self.name = call_name(self.attributes) or self.name

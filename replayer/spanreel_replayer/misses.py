@@ -7,7 +7,9 @@ from pathlib import Path
 
 from spanreel_exporter.recordings import spooled_hint
 from spanreel_instrumentation.canonical import canonical_text
+from spanreel_instrumentation.dialects import is_model_url
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.providers import address_of
 from spanreel_replayer.advice import Adviser
 from spanreel_replayer.differences import (
@@ -17,6 +19,7 @@ from spanreel_replayer.differences import (
     shared_ends,
     similarity,
 )
+from spanreel_replayer.fork import recorded_steps
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import allowing, called
@@ -57,7 +60,10 @@ class Explainer:
         return self.result("extra", asked, step, "stale", what, f"record it again with {self.rerecord()}.")
 
     def out_of_order(self, asked: Asked, step: int | None, entry: Recorded, due: Recorded) -> CallResult:
-        what = f"is out of order: recorded as step {entry.step}, and step {due.step} ({due.label}) is due."
+        steps = recorded_steps(self.matcher.recording)
+        what = (
+            f"is out of order: recorded as step {steps[entry]}, and step {steps[due]} ({due.label}) is due."
+        )
         return self.result("mismatched", asked, step, "out of order", what, "turn strict_order off.", entry)
 
     def unavailable(self, asked: Asked, step: int | None, entry: Recorded) -> CallResult:
@@ -127,7 +133,10 @@ class Explainer:
         fix = f'add it with mode="extend", or record again with {self.rerecord()}.'
         if asked.category == "tool" and not self.matcher.keys("tool"):
             fix = f'run tools for real with live=["tools"], or record again with {self.rerecord()}.'
-        result = self.result("extra", asked, step, "not recorded", f"is not in {self.path}.", fix)
+        what = f"is not in {self.path}."
+        if asked.category == "llm" and any(map(_lacks_its_body, self.matcher.recording.calls)):
+            what += " It has a request to a model with no body, as some cassettes do, which can't match."
+        result = self.result("extra", asked, step, "not recorded", what, fix)
         if nearest := self._nearest(asked, step, unclaimed_only=False):
             self._add_changes(result, nearest[0], asked, "The nearest call, already replayed, differs in:\n")
         return result
@@ -169,6 +178,13 @@ class Explainer:
         result.miss.path = found[0].path if found else None
         result.miss.changes = heading + describe_differences(found)
         return found
+
+
+def _lacks_its_body(entry: Recorded) -> bool:
+    if entry.category != "http":
+        return False
+    request = request_of(entry.span.attributes)
+    return request.method == "POST" and is_model_url(request.url) and not request.body
 
 
 def _times(count: int) -> str:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+UNTIMED = "leaves out model calls that were never timed, as in a cassette. Record them again."
 _NOUNS = {"llm": "model call", "tool": "tool call", "http": "HTTP call"}
 
 

@@ -12,7 +12,7 @@ from spanreel_instrumentation.canonical import canonical_text, llm_route
 from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
-from spanreel_instrumentation.payloads import response_of
+from spanreel_instrumentation.payloads import request_of, response_of
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, to_json
 from spanreel_instrumentation.splice import replace_in_response, replaced
@@ -23,6 +23,7 @@ from spanreel_replayer import jsonrpc
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.finish_order import FinishOrder
 from spanreel_replayer.forms import Asked
+from spanreel_replayer.headers import upload_types
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Match, Matcher
 from spanreel_replayer.phrases import called, shown
@@ -218,6 +219,10 @@ class Player:
             scrubbed = self._settings.redactor.request(call.request)
             for change in entry.header_changes(scrubbed.headers, call.dialect):
                 self._ledger.note("headers", (called(call.category, entry.label, step), *change))
+        if isinstance(call, Call) and call.request.body.startswith(b"--"):
+            types = upload_types(request_of(entry.span.attributes).body), upload_types(call.request.body)
+            if types[0] != types[1]:
+                self._ledger.note("upload types", (called(call.category, entry.label, step), *types))
         if volatile.is_declared:
             volatile.pin(_brought_in_by(entry))
         for where, old, new in match.reworded.changes if match.reworded else ():

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
-from spanreel_instrumentation.span import CALL_CATEGORIES, Span
+from spanreel_instrumentation.seams.housekeeping import is_housekeeping
+from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span
 from spanreel_replayer.director import Director
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.logins import is_login
-from spanreel_replayer.phrases import called, shown
+from spanreel_replayer.phrases import UNTIMED, called, shown
 from spanreel_replayer.recorded import Recorded, label_of
 from spanreel_replayer.report import CallResult, Drift, FiredFault, Miss, Outcome, Report
 
 _LISTED = 5
+_GOES_LIVE = ". allow_hosts lets such a request go live. To replay it, set allow_hosts=[]."
 
 
 def unused(director: Director) -> list[Recorded]:
@@ -29,9 +31,14 @@ def unused(director: Director) -> list[Recorded]:
             if entry.position not in ledger.claims and entry.span_id not in nearest
             if all(_came_before(entry, *starts.get(step, (None, 0))) for step in diverted)
             if not director.player.recording.is_optional(entry, ledger.claims)
-            if not (entry.category == "http" and is_login(entry.attributes))
+            if not (entry.category == "http" and _is_a_chore(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
         ]
+
+
+def _is_a_chore(http: Attributes) -> bool:
+    """Replay may do without these. Only a cassette holds a framework's telemetry."""
+    return is_login(http) or is_housekeeping(http.get(attr.URL, ""))
 
 
 def _came_before(entry: Recorded, step: int | None, start_ns: int) -> bool:
@@ -61,7 +68,9 @@ def doubts(director: Director) -> Iterator[str]:
     """What a session that has passed should still say."""
     if not director.brief.options.allow_unused and (left := unused(director)):
         labels = ", ".join(dict.fromkeys(entry.label for entry in left))
-        yield f"{director.brief.path} holds HTTP calls that went unused: {labels}"
+        places = ((entry.attributes.get(attr.URL, ""), entry.attributes.get(attr.PROVIDER)) for entry in left)
+        hint = _GOES_LIVE if any(director.exempts(*place) for place in places) else ""
+        yield f"{director.brief.path} holds HTTP calls that went unused: {labels}{hint}"
     yield from caveats(director)
 
 
@@ -78,6 +87,10 @@ def caveats(director: Director) -> Iterator[str]:
         yield f"The budget leaves out calls that are billed, but whose usage Spanreel can't read: {uncounted}"
     if understated := ", ".join(dict.fromkeys(director.ledger.notes["understated"])):
         yield f"The run is billed for more than the budget counts, which leaves out {understated}."
+    if director.ledger.counters["untimed"]:
+        yield f"max_latency_ms {UNTIMED}"
+    for label, old, new in director.ledger.notes["upload types"][:1]:
+        yield f"{label} was replayed, but the types of its files changed from {old} to {new}."
     firsts = {change[1]: change for change in reversed(director.ledger.notes["headers"])}
     for label, name, old, new in firsts.values():
         assert director.player

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanreel.scenarios import judge
 from spanreel.scenarios.expectations import Base, LlmJudge, Sql
-from spanreel.scenarios.expectations.responses import ResponseNotContains
+from spanreel.scenarios.expectations.responses import LatencyUnder, ResponseNotContains
 from spanreel.scenarios.expectations.tools import AboutTool
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
@@ -22,6 +22,7 @@ from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.unread_calls import hides_a_reply
 from spanreel_instrumentation.wording import plural
+from spanreel_replayer.phrases import UNTIMED
 
 if TYPE_CHECKING:
     from spanreel_replayer.session import Session
@@ -96,6 +97,7 @@ class Checker:
             for step, turn, expectations in groups:
                 for position, (expectation, expects) in enumerate(expectations):
                     _mind_a_missing_response(expectation, turn)
+                    _mind_untimed_calls(expectation, turn)
                     problem = expectation.problem(turn, helpers)
                     explanation = self.redactor.text(problem) if problem else helpers.remark or "as expected"
                     evaluations.append(
@@ -148,6 +150,11 @@ def _mind_a_missing_response(expectation: Base, turn: Turn) -> None:
     else:
         return
     warnings.warn(f"response_not_contains {doubt}", SpanreelWarning, stacklevel=4)
+
+
+def _mind_untimed_calls(expectation: Base, turn: Turn) -> None:
+    if isinstance(expectation, LatencyUnder) and turn.has_untimed_calls:
+        warnings.warn(f"latency_under {UNTIMED}", SpanreelWarning, stacklevel=4)
 
 
 @dataclass

@@ -83,6 +83,7 @@ class Turn:
     first_step: int = 0
     """The session's step at which it began."""
     finished: bool = True
+    has_untimed_calls: bool = False
 
     @property
     def own_calls(self) -> list[ToolCall]:
@@ -198,7 +199,9 @@ class Run:
         """Every call, and the last answer."""
         turns = self.turns or [Turn()]
         calls = [call for turn in turns for call in turn.calls]
-        return Turn(turns[-1].message, turns[-1].response, calls, sum(turn.latency_ms for turn in turns))
+        whole = Turn(turns[-1].message, turns[-1].response, calls, sum(turn.latency_ms for turn in turns))
+        whole.has_untimed_calls = any(turn.has_untimed_calls for turn in turns)
+        return whole
 
     def noted(self, span: Span, name: str, default: Json = None) -> Json:
         """A payload that is JSON text, or was plain text in another tool's span."""
@@ -219,9 +222,10 @@ class Run:
 
     def _turn(self, spans: Sequence[Span], step: Span | None) -> Turn:
         calls = [span for span in spans if span.category in CALL_CATEGORIES]
-        timed = [step] if step else calls
+        timed = [step] if step else [span for span in calls if span.end_ns > span.start_ns]
         elapsed_ns = max((s.end_ns for s in timed), default=0) - min(map(_asked_ns, timed), default=0)
         turn = Turn(calls=calls_in(self, calls), latency_ms=elapsed_ns / 1e6 + _saved_by_replay_ms(calls))
+        turn.has_untimed_calls = any(span.is_untimed for span in calls)
         # By their ends, as an agent outlasts those that it asks.
         groups = (
             [step] if step else sorted((s for s in spans if s.category == "agent"), key=lambda s: s.end_ns)

@@ -360,3 +360,23 @@ def test_verify_says_what_it_could_not_check(rows, refusal):
 def test_a_mistyped_name_gets_a_hint(command, refusal):
     stored("checkout")
     assert "Did you mean 'checkout'?" in refusal(command, "chekout")
+
+
+def test_the_flow_says_how_a_reply_ended():
+    ends = [{"refused": True}, {"finish_reasons": ["MAX_TOKENS"]}, {"finish_reasons": ["stop"]}]
+    calls = [llm(at=at, **end) for at, end in enumerate(ends)]
+    refused, cut, whole = flow(calls).splitlines()
+    assert refused.endswith("· refused") and cut.endswith("· cut at the token limit") and whole.endswith("ms")
+    failed = [llm(error_type="404", extra={attr.RESPONSE_BODY: "No such model."})]
+    assert "reply: No such model." in flow(failed, show_payloads=True)
+    assert "No such model." not in flow(failed)
+
+
+def test_the_flow_gives_an_images_size_and_hash_in_place_of_its_bytes():
+    def shown(content):
+        part = {"type": "blob", "modality": "image", "content": content}
+        call = llm(extra={attr.INPUT_MESSAGES: json.dumps([{"role": "user", "parts": [part]}])})
+        return flow([call], show_payloads=True).splitlines()[1]
+
+    first, second = shown("iVBO" * 9000 + "AA=="), shown("iVBO" * 9000 + "BA==")
+    assert "[blob] <36,004 characters, sha256 " in first and len(first) < 100 and first != second

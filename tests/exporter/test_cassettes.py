@@ -1,6 +1,7 @@
 """Cassettes import as recordings that replay: real ones, and ones that vcrpy and cassetter write here."""
 
 import gzip
+import io
 import json
 import sys
 import zlib
@@ -153,6 +154,14 @@ def test_what_a_recorder_writes_today_replays(recorder, name):
     with spanreel.session(imported(name), mode="replay"):
         assert application(provider.url) == live
     assert KEY in Path(name).read_text("utf-8") and KEY not in Path("imported.jsonl").read_text("utf-8")
+
+
+@pytest.mark.parametrize("body", [lambda text: io.BytesIO(text), lambda text: iter([text[:1], text[1:]])])
+def test_a_streamed_body_that_vcrpy_pickled_replays(body):
+    with ScriptedProvider(other=lambda _: Response(200, [], [b"ok"])) as provider, vcr.use_cassette("v.yaml"):
+        requests.put(f"{provider.url}/file", data=body(b"one\xff"))
+    with spanreel.session(imported("v.yaml"), mode="replay", allow_hosts=[]):
+        assert requests.put(f"{provider.url}/file", data=body(b"one\xff")).content == b"ok"
 
 
 def cassette(body, status=None, **headers):

@@ -1,6 +1,7 @@
 """Request headers that are parameters of a call."""
 
 import json
+import warnings
 from pathlib import Path
 
 import anthropic
@@ -143,3 +144,16 @@ def test_stored_headers_of_the_wrong_type_stop_no_replay(chat, claude, odd):
     write_spans(run.path, spans)
     with chat.replay():
         assert claude("a") == answer
+
+
+def test_an_upload_of_another_type_replays_with_a_warning(chat):
+    def upload(kind):
+        return chat.client.files.create(file=("a.pdf", b"Content-Type: text/csv", kind), purpose="user_data")
+
+    with chat.record():
+        upload("application/pdf")
+    with warnings.catch_warnings(action="error", category=spanreel.SpanreelWarning), chat.replay():
+        upload("application/pdf; version=2")
+    expected = r"changed from \['application/pdf'] to \['text/plain']"
+    with pytest.warns(spanreel.SpanreelWarning, match=expected), chat.replay():
+        upload("text/plain")

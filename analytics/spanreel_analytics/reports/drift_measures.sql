@@ -12,7 +12,7 @@ measured AS (
             WHEN measure = 'output_tokens' THEN output_tokens
             WHEN measure = 'total_tokens' THEN input_tokens + output_tokens
             WHEN measure = 'cost_usd' THEN cost_usd
-            WHEN measure = 'duration_ms' THEN duration_ms
+            WHEN measure = 'duration_ms' THEN nullif(duration_ms, 0)  -- as from a cassette, which has no timing
             WHEN measure = 'ttft_ms' THEN ttft_ms
         END AS amount
     FROM live

@@ -1,6 +1,7 @@
 -- How long live calls take. Times are those of calls that succeeded and were read to the end.
+-- A call from a cassette was never timed, and lasts 0 ms.
 WITH live AS (
-    SELECT *, CASE WHEN NOT failed AND coalesce(complete, true) THEN duration_ms END AS took_ms
+    SELECT *, CASE WHEN NOT failed AND coalesce(complete, true) THEN nullif(duration_ms, 0) END AS took_ms
     FROM $calls
     WHERE NOT replayed AND fault IS NULL AND $window
 ),

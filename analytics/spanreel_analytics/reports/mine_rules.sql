@@ -87,6 +87,7 @@ measures AS (
     WHERE cut IS NOT TRUE AND (unanswered.turn IS NULL OR last_text IS NOT NULL)
     UNION ALL
     SELECT turn, failed, 1, 'latency', NULL, NULL, NULL, (end_ns - start_ns) / 1e6, true FROM turns
+    SEMI JOIN (SELECT run_id FROM spans WHERE end_ns > start_ns) USING (run_id)  -- a cassette has no timing
 ),
 sided AS (
     SELECT *, max(value * side) FILTER (NOT failed) OVER (PARTITION BY turn, kind, tool, name, trait, side) AS furthest

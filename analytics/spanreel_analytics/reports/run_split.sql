@@ -5,7 +5,7 @@ WITH longest AS (
     FROM spans
     WHERE $window
     GROUP BY run_id
-    HAVING bool_or(category = 'llm') AND NOT bool_or(coalesce(replayed, false))
+    HAVING bool_or(category = 'llm' AND end_ns > start_ns) AND NOT bool_or(coalesce(replayed, false))
     ORDER BY wall_ns DESC, run_id
     $limit
 ),

@@ -6,7 +6,6 @@ import typer
 from spanreel.cli import reading
 from spanreel.cli.output import Format, FormatOption, print_rows, print_text
 from spanreel_analytics import units
-from spanreel_instrumentation import attributes as attr
 
 if TYPE_CHECKING:
     from spanreel_analytics.comparison import RunDiff, StepDiff
@@ -46,7 +45,7 @@ def show(
     columns = ["span_id", "parent", "kind", "name", "step", *_TOTALS, "duration_ms", "error"]
     rows = (
         [
-            *(node.span.span_id, parents.get(id(node)), node.kind, node.label, _step(node)),
+            *(node.span.span_id, parents.get(id(node)), node.kind, node.label, node.step),
             *(getattr(node, total) for total in _TOTALS),
             *(node.span.duration_ms, node.error),
             *([call_fields(node.span)] if show_payloads else []),
@@ -92,7 +91,7 @@ def diff(
 
 
 def _step(node: "Node | None") -> Any:
-    return node and node.span.attributes.get(attr.STEP)
+    return node and node.step
 
 
 def _title(step: "StepDiff") -> str:
