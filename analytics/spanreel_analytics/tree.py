@@ -13,7 +13,7 @@ from spanreel_instrumentation.wording import visible
 
 _NOTES = {"input": attr.INPUT, "decision": attr.DECISION, "answer": attr.ANSWER}
 _IN_HEADLINE = ("name", "model", "served model", "status", "error", "finish reasons")
-_AT_THE_LIMIT = frozenset({"length", "model_length", "max_tokens", "max_output_tokens"})
+_AT_THE_LIMIT = re.compile(r"(?i)\b(?:(?:model_)?length|max_(?:output_)?tokens)\b")
 _BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{1000,}+={0,2}", re.A)
 _LONGEST_TEXT = 200
 _DEEPEST_INDENT = 60
@@ -70,7 +70,7 @@ def span_tree(spans: Sequence[Span], prices: Prices = None) -> list[Node]:
     sessions = {node.span.run_id: node for node in nodes.values() if node.kind == "session"}
     for key in duplicate_calls(ordered):
         nodes[key].is_duplicate = True
-    _number_steps(list(nodes.values()))
+    _number_steps([nodes[key] for key in dict.fromkeys((span.trace_id, span.span_id) for span in spans)])
     roots: list[Node] = []
     parents: dict[int, Node] = {}
     for node in nodes.values():
@@ -96,7 +96,7 @@ def _number_steps(nodes: list[Node]) -> None:
     for node in nodes:
         node.step = node.span.attributes.get(attr.STEP)
     if all(node.step is None for node in calls):
-        for index, node in enumerate(calls):
+        for index, node in enumerate(sorted(calls, key=lambda node: node.span.start_ns)):
             node.step = index
 
 
@@ -203,8 +203,7 @@ def _facts(node: Node) -> Iterator[str]:
         node.kind == "http" and found.get(attr.HTTP_STATUS),
         node.error and f"failed: {node.error}",
         found.get(attr.REFUSED) and "refused",
-        not _AT_THE_LIMIT.isdisjoint(map(str.lower, found.get(attr.FINISH_REASONS) or ()))
-        and "cut at the token limit",
+        _AT_THE_LIMIT.search(str(found.get(attr.FINISH_REASONS))) and "cut at the token limit",
         found.get(attr.FAULT) and f"fault: {found[attr.FAULT]}",
         found.get(attr.COMPLETE) is False and not node.error and "incomplete",
         found.get(attr.REPLAYED) and "replayed",

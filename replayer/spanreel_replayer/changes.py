@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from spanreel_instrumentation.dialects.reading import rest
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
 from spanreel_instrumentation.model import Json, Message, Prompt, text_of, text_part
 
@@ -109,7 +110,7 @@ class Edit:
     def _message(self, message: Message) -> Message | None:
         if message["role"] == "system" and self.changes.system is not None:
             text, self._unplaced_system = self._unplaced_system, None
-            return _reworded(message, text)
+            return _reworded(rest(message, "name"), text)
         if message["role"] != "user" or text_of(message["parts"]) != self._question:
             return message
         self._equals_before -= 1

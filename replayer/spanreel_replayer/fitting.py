@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from spanreel_instrumentation.dialects import Dialect
 from spanreel_instrumentation.dialects.reading import Fields, rest
-from spanreel_instrumentation.model import Message, Prompt
+from spanreel_instrumentation.model import Message, Prompt, parts_in
 from spanreel_replayer import schemas
 
 _OPENAI = ("openai", "azure.ai.openai")
@@ -20,10 +20,17 @@ class Fitting:
         self._source, self._target, self._provider = source, target, provider
         self.losses: list[str] = []
 
-    def whole(self, prompt: Prompt, asked: Prompt) -> Prompt:
-        """`asked` is the application's own, before the override changed it."""
+    def whole(self, prompt: Prompt, asked: Prompt, asked_of: str | None) -> Prompt:
+        """`asked` is the application's own, before the override changed it, and `asked_of` its provider."""
+        roles = [message["role"] for message in prompt.messages if message["role"] != "system"]
+        is_between = (asked_of in _OPENAI and self._target.name == "anthropic") or (
+            self._provider in _OPENAI and self._source.name.endswith("anthropic")
+        )
+        if is_between and roles[-1:] == ["assistant"]:
+            self.losses.append("the meaning of a final assistant message, which Anthropic continues")
         messages, tools = list(map(self._message, prompt.messages)), list(map(self._tool, prompt.tools))
-        return self._with_fitted_turns(self.format(replace(prompt, messages=messages, tools=tools), asked))
+        fitted = self.format(replace(prompt, messages=messages, tools=tools), asked)
+        return fitted if roles else self._with_a_turn(fitted)
 
     def format(self, prompt: Prompt, asked: Prompt) -> Prompt:
         wanted = prompt.parameters.get("response_format", {})
@@ -58,13 +65,9 @@ class Fitting:
         needs_them = self._provider == "mistral_ai" and tool["type"] == "function"
         return tool | {"parameters": _NO_PARAMETERS} if needs_them else tool
 
-    def _with_fitted_turns(self, prompt: Prompt) -> Prompt:
-        roles = [message["role"] for message in prompt.messages if message["role"] != "system"]
-        makers = {self._source.provider, self._target.provider}
-        if roles[-1:] == ["assistant"] and makers == {"anthropic", "openai"}:
-            self.losses.append("the meaning of a final assistant message, which only Anthropic continues")
-        said = prompt.system + [part for message in prompt.messages for part in message["parts"]]
-        if roles or not said or self._target.name not in _NEED_A_TURN:
+    def _with_a_turn(self, prompt: Prompt) -> Prompt:
+        said = prompt.system + parts_in(prompt.messages)
+        if not said or self._target.name not in _NEED_A_TURN:
             return prompt
         self.losses.append("the role of a system message that has no conversation after it")
         return replace(prompt, system=[], messages=[{"role": "user", "parts": said}])

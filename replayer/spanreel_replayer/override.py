@@ -138,8 +138,8 @@ class _Target:
         self._base_url = base_url_of(self.provider, base_url)
         host = provider_at(self._base_url)
         self.name = (host or self.provider).name
-        # The writers go by the address. Any server may stand behind "openai", but a gateway behind the rest.
-        is_gateway = not host and self.name != "openai"
+        # The chat writer knows a provider by its address. Any server may stand behind "openai".
+        is_gateway = not host and self.provider.dialect == "openai_chat" and self.name != "openai"
         self._own_url = (is_gateway and self.provider.base_url) or self._base_url
         dialect = DIALECTS[self.provider.dialect]
         assert isinstance(dialect, WritingDialect)
@@ -151,7 +151,7 @@ class _Target:
         prompt, fitting = edit.whole(asked), Fitting(dialect, self.dialect, self.name)
         taken = prompt if source == self.name else without_uploads(prompt)
         uploads = [f"a file that was uploaded to {source}"] * (taken != prompt)
-        taken = fitting.whole(taken, asked)
+        taken = fitting.whole(taken, asked, source)
         return taken, [*uploads, *dict.fromkeys(fitting.losses), *losses(taken, self.dialect, self._own_url)]
 
     def request(self, prompt: Prompt) -> Request:

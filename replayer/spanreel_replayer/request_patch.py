@@ -48,7 +48,7 @@ class RequestPatch:
             provider = provider_name(self._url, "", self._dialect, {})
             after = (fitting := Fitting(self._dialect, self._dialect, provider)).format(after, before)
             self.losses += fitting.losses
-        if self._edit.changes.tool_choice and "functions" in sent:
+        if self._edit.changes.tool_choice and sent.get("functions") and not after.tools:
             self.losses.append("parameter 'tool_choice', which OpenAI's older functions don't follow")
         asked = {key: value for key, value in after.parameters.items() if value != before.parameters.get(key)}
         self.losses += losses(Prompt(parameters=asked), self._dialect, self._url)
@@ -68,8 +68,10 @@ class RequestPatch:
         if (after := self._edit.piece(before)) == before:
             return [sent]
         changes = self._edit.changes
-        texts = (_with_text(sent, text) for text in (changes.user_message, changes.system))
-        for reworded in [_with_description(sent, after.tools[0])] if after.tools else texts:
+        described = [_with_description(sent, tool) for tool in of_type(after.tools, "custom")]
+        for reworded in described or [
+            _with_text(sent, text) for text in (changes.user_message, changes.system)
+        ]:
             if self._read({key: [reworded]}) == after:
                 return [reworded]
         old, new = (self._write(prompt).get(key, []) for prompt in (before, after))
@@ -109,7 +111,7 @@ def _with_text(message: Json, text: str | None) -> Json:
 
 
 def _with_description(sent: Json, tool: Json) -> Json:
-    """For tools of a kind that no writer has."""
+    """For a custom tool, which no writer has."""
     new = pick(tool, "description")
     return sent | {"custom": sent["custom"] | new} if isinstance(sent.get("custom"), dict) else sent | new
 

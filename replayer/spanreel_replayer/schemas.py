@@ -64,21 +64,31 @@ def for_strict_mode(schema: Json) -> Json:
         return _closed(own)
 
     fitted = _rewritten(schema, noted)
-    return fitted if parts and parts[-1].get("type") == "object" and all(map(_can_be_strict, parts)) else None
+    is_one_object = bool(parts) and parts[-1].get("type") == "object" and "anyOf" not in parts[-1]
+    return fitted if is_one_object and all(map(_can_be_strict, parts)) else None
+
+
+def _may_be(own: Fields, kind: str) -> bool:
+    return own.get("type") == kind or (isinstance(own.get("type"), list) and kind in own["type"])
 
 
 def _closed(own: Fields) -> Fields:
-    return own | {"additionalProperties": False} if own.get("type") == "object" else own
+    return own | {"additionalProperties": False} if _may_be(own, "object") else own
 
 
 def _is_a_map(own: Fields) -> bool:
     """An object whose keys are not all listed."""
-    return own.get("type") == "object" and bool(own.get("additionalProperties", "properties" not in own))
+    return _may_be(own, "object") and bool(own.get("additionalProperties", "properties" not in own))
 
 
 def _can_be_strict(own: Fields) -> bool:
     if "$ref" in own:
         return len(own) == 1
-    has_a_type = "anyOf" in own or ("items" in own if own.get("type") == "array" else "type" in own)
-    requires_all = set(own.get("properties", ())) == set(own.get("required", ()))
+    has_a_type = "anyOf" in own or ("items" in own if _may_be(own, "array") else "type" in own)
+    fields, required = own.get("properties", {}), own.get("required", [])
+    requires_all = (
+        isinstance(fields, dict)
+        and isinstance(required, list)
+        and sorted(fields) == sorted(map(str, required))
+    )
     return own.keys() <= _STRICT_WORDS and has_a_type and requires_all and not _is_a_map(own)

@@ -16,7 +16,7 @@ _FRAME = (
     r'"spanreel\.request\.headers":\[(?:"(?:[^"\\]|\\.)*",?)*\]',
     r'"(?:gen_ai|spanreel)\.[\w.]+":',
     r'[\[,]"[\w-]+: ',  # the name of a reply's header
-    r'\\"(?:type|role|object)\\": ?\\"[\w.]+\\"',
+    r'\\"(?:type|role)\\": ?\\"(?:user|assistant|system|model|tool|text|function|message|object|string)\\"',
     r'\\"\w+\\":',
 )
 _MENTIONS = f"""contains(lower(concat_ws(' ', run_id, name, service, models::VARCHAR)), $words) OR run_id IN (

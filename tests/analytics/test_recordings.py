@@ -363,7 +363,7 @@ def test_a_mistyped_name_gets_a_hint(command, refusal):
 
 
 def test_the_flow_says_how_a_reply_ended():
-    ends = [{"refused": True}, {"finish_reasons": ["MAX_TOKENS"]}, {"finish_reasons": ["stop"]}]
+    ends = [{"refused": True}, {"finish_reasons": ["MAX_TOKENS"]}, {"finish_reasons": ["stop", None]}]
     calls = [llm(at=at, **end) for at, end in enumerate(ends)]
     refused, cut, whole = flow(calls).splitlines()
     assert refused.endswith("· refused") and cut.endswith("· cut at the token limit") and whole.endswith("ms")
@@ -380,3 +380,8 @@ def test_the_flow_gives_an_images_size_and_hash_in_place_of_its_bytes():
 
     first, second = shown("iVBO" * 9000 + "AA=="), shown("iVBO" * 9000 + "BA==")
     assert "[blob] <36,004 characters, sha256 " in first and len(first) < 100 and first != second
+
+
+def test_calls_that_start_together_are_numbered_as_a_fork_counts_them():
+    slow, quick = flow([tool("quick", at=1, ms=1), tool("slow", at=1, ms=9)]).splitlines()
+    assert "quick  #0" in quick and "slow  #1" in slow

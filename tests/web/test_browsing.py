@@ -71,6 +71,8 @@ def test_a_search_passes_over_the_words_that_every_call_has(tab, chat, form):
             reply = chat.create(question)
     for word in (*words, reply.id):
         assert names(tab.get("/runs", q=word)) == ["wordy"], word
+    recording("granted", tool(arguments='{"role":"admin"}'))
+    assert names(tab.get("/runs", q="admin")) == ["granted"]
 
 
 def test_pages_hold_every_run_once(tab):

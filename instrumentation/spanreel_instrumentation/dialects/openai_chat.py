@@ -156,7 +156,7 @@ class OpenAIChat(_Completions, WritingDialect):
         provider = provider_name(request.url, request.headers.get("user-agent", ""), None, {})
         custom = common.custom_tools(prompt)
         choices = [_write_choice(*numbered, provider, custom) for numbered in enumerate(reply.messages)]
-        if "functions" in prompt.extra:
+        if prompt.extra.get("functions") and not prompt.tools:
             choices = list(map(_with_function_call, choices))
         usage = write_usage(reply.usage, "prompt_tokens", "completion_tokens")
         head = {"id": reply.id, "object": "chat.completion", "created": CREATED, "model": reply.model}

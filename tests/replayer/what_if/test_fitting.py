@@ -62,6 +62,10 @@ def test_a_schema_that_was_enforced_stays_so_at_openai():
         TOWN | {"properties": {"town": {}}},
         TOWN | {"properties": {"town": {"type": "array"}}},
         TOWN | {"properties": {"town": {"allOf": [{"type": "string"}]}}},
+        TOWN | {"properties": {"town": {"type": ["object", "null"]}}},
+        TOWN | {"properties": {"town": {"type": ["array", "null"]}}},
+        TOWN | {"properties": {"town": {"type": "string", "required": True}}},
+        TOWN | {"anyOf": [TOWN]},
         {"type": "array", "items": TOWN},
     ],
 )
@@ -138,6 +142,21 @@ def test_no_choice_is_left_among_tools_that_were_all_lost():
 def test_a_final_assistant_message_means_something_else_to_anthropic(path, provider):
     with pytest.raises(SpanreelError, match="final assistant message"):
         plan(path, {"messages": [*HI, {"role": "assistant", "content": "Well,"}]}, provider)
+
+
+def test_a_host_that_continues_a_final_assistant_message_gets_it():
+    messages = [*HI, {"role": "assistant", "content": "Well,"}]
+    assert sent(MESSAGES, {"messages": messages}, "openrouter")["messages"] == messages
+
+
+def test_a_gateway_to_gemini_keeps_the_version_in_its_address():
+    request = plan(CHAT, {}, "gemini", base_url=f"{URL}/google/v1").request
+    assert request.url == f"{URL}/google/v1/models/m:generateContent"
+
+
+def test_a_new_system_prompt_has_none_of_the_old_ones_name():
+    body = {"messages": [{"role": "system", "name": "rules", "content": "Old."}, *HI]}
+    assert sent(CHAT, body, "anthropic", system="New.")["system"] == [{"type": "text", "text": "New."}]
 
 
 @pytest.mark.parametrize(("provider", "key"), [("anthropic", "messages"), ("gemini", "contents")])

@@ -501,3 +501,11 @@ def test_a_custom_tool_is_described_and_chosen_as_one(path, key, shaped):
 def test_a_tool_choice_beside_the_older_functions_is_refused():
     with pytest.raises(SpanreelError, match="older functions"):
         patched("/chat/completions", {"messages": [], "functions": [{"name": "f"}]}, tool_choice="none")
+
+
+def test_a_function_that_had_no_description_gets_one_where_it_belongs():
+    body = {"messages": [], "tools": [{"type": "function", "function": {"name": "f"}}], "functions": []}
+    sent = patched("/chat/completions", body, tool_descriptions={"f": "New."}, tool_choice="none")
+    assert json.loads(sent.body)["tools"] == [
+        {"type": "function", "function": {"name": "f", "description": "New."}}
+    ]
