@@ -28,7 +28,8 @@ class Budget:
             if name == "max_latency_ms":
                 took_ms = get(attr.RECORDED_DURATION, span.duration_ms) + float(get(attr.FAULT_DELAY, 0))
                 self._ledger.count(name, round(took_ms * _PARTS))
-                self._ledger.count("untimed", span.is_untimed)
+                if span.is_untimed:
+                    self._ledger.count("untimed")
             elif not _is_free(span):
                 self._charge(name, span, recording)
             elif _went_unanswered(span):

@@ -14,7 +14,7 @@ from spanreel_instrumentation.dialects.conversion import losses
 from spanreel_instrumentation.dialects.framing import encode
 from spanreel_instrumentation.dialects.writing import of_type, pick
 from spanreel_instrumentation.exchange import Request
-from spanreel_instrumentation.model import Json, Prompt
+from spanreel_instrumentation.model import Json, Prompt, parts_in, text_of
 from spanreel_instrumentation.providers import provider_name
 from spanreel_replayer.changes import Edit
 from spanreel_replayer.fitting import Fitting
@@ -67,18 +67,17 @@ class RequestPatch:
         before = self._read({key: [sent]})
         if (after := self._edit.piece(before)) == before:
             return [sent]
-        changes = self._edit.changes
-        described = [_with_description(sent, tool) for tool in of_type(after.tools, "custom")]
-        for reworded in described or [
-            _with_text(sent, text) for text in (changes.user_message, changes.system)
-        ]:
-            if self._read({key: [reworded]}) == after:
-                return [reworded]
+        if custom := of_type(after.tools, "custom"):
+            reworded = _with_description(sent, custom[0])
+        else:
+            reworded = _with_text(sent, text_of(parts_in(after.messages)))
+        if self._read({key: [reworded]}) == after:
+            return [reworded]
         old, new = (self._write(prompt).get(key, []) for prompt in (before, after))
         items: list[Json] = [_merged(sent, old[0], new[0])] if len(old) == len(new) == 1 else new
         if self._read({key: items}) != after:
             self.losses += losses(after, self._dialect, self._url)
-        return items or [sent] * (key == "tools")
+        return [sent] if key == "tools" and not items else items  # a tool that no writer has stays as it was
 
     def _read(self, body: Json) -> Prompt:
         return self._dialect.read_request(self._url, body)
@@ -97,7 +96,7 @@ class RequestPatch:
         return f"{start}/{quote(new.removeprefix('models/'), safe='@/')}{end}{mark}{query}"
 
 
-def _with_text(message: Json, text: str | None) -> Json:
+def _with_text(message: Json, text: str) -> Json:
     """With one text where its last was. Its other blocks may be of kinds that no writer has."""
     holder = "parts" if "parts" in message else "content"
     if text and isinstance(message.get(holder), str):
