@@ -1,11 +1,8 @@
-"""Extends the guard to common clients that connect from compiled code, by asking where each is headed."""
+"""Extends the guard to gRPC and HTTP clients that connect from compiled code, by asking where each goes."""
 
 import os
 import re
-from collections.abc import Mapping
 from functools import partial
-from importlib import import_module
-from itertools import cycle
 from typing import Any
 from urllib.parse import urljoin
 
@@ -40,32 +37,6 @@ def _grpc_call(wrapped: Any, stub: Any, args: Any, kwargs: Any) -> Any:
     if not (method.startswith(_OTLP) or target.startswith(_GRPC_ON_THIS_MACHINE)):
         for address in _GRPC_RESOLVER.sub("", target).split(","):
             _check_url(address, "https")
-    return wrapped(*args, **kwargs)
-
-
-def _check_postgres(parameters: Mapping[str, Any]) -> None:
-    __tracebackhide__ = True
-    addresses, hosts, ports = (
-        str(parameters.get(name) or os.environ.get(f"PG{name.upper()}", ""))
-        for name in ("hostaddr", "host", "port")
-    )
-    for host, port in zip((addresses or hosts).split(","), cycle(ports.split(","))):
-        if host and not host.startswith(("/", "@")):  # or else it is a Unix socket
-            check(host, int(port) if port.isdecimal() else 5432)
-
-
-@_wrap("psycopg.connection", "conninfo_attempts")
-@_wrap("psycopg.connection_async", "conninfo_attempts_async")
-def _psycopg_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    __tracebackhide__ = True
-    _check_postgres(args[0])
-    return wrapped(*args, **kwargs)
-
-
-@_wrap("psycopg2", "_connect")
-def _psycopg2_connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    __tracebackhide__ = True
-    _check_postgres(import_module("psycopg2.extensions").parse_dsn(args[0]))
     return wrapped(*args, **kwargs)
 
 

@@ -33,6 +33,7 @@ from spanreel_replayer import ambient, clock, skipped_time
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.compiled_clients import compiled_clients
+from spanreel_replayer.database_drivers import database_drivers
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.forms import Forms
 from spanreel_replayer.guard import guard
@@ -144,6 +145,7 @@ class Director:
             if self.player:
                 stack.enter_context(guard.applied())
                 stack.enter_context(compiled_clients.applied())
+                stack.enter_context(database_drivers.applied())
             calls_own_provider = "llm" in options.live or (is_fork(options) and not options.live)
             needs_no_key = not calls_own_provider or "provider" in options.override
             if self.player and self.brief.activity != "extend" and needs_no_key:

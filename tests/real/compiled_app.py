@@ -1,51 +1,15 @@
-"""Clients that connect from compiled code, in a venv of their own. Every server is the test's, on loopback.
+"""gRPC and HTTP clients that connect from compiled code, in a venv of their own."""
 
-With `allow_hosts=[]`, loopback stands for any other host.
-"""
-
-import asyncio
-import socketserver
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import curl_cffi
 import grpc
 import primp
-import psycopg
-import psycopg2
 import pytest
-from psycopg2 import connect as imported_before_the_session
 
 import spanreel
+from tests.real.blocking import HOST, assert_blocked_unless_allowed, replaying
 from tests.support.recording import RECORDING
-
-HOST = "127.0.0.1"
-HUNG_UP = (psycopg.Error, psycopg2.Error, curl_cffi.CurlError, primp.PrimpError)
-
-
-@spanreel.tool
-def anything():
-    return 1
-
-
-def replaying(act, *allowed):
-    with spanreel.session(RECORDING, "record"):
-        anything()
-    with spanreel.session(RECORDING, "replay", allow_hosts=list(allowed)):
-        anything()
-        return asyncio.run(done) if asyncio.iscoroutine(done := act()) else done
-
-
-@pytest.fixture
-def listener():
-    """Counts connections, and hangs up."""
-    with socketserver.TCPServer((HOST, 0), lambda *_: server.seen.append(1)) as server:
-        server.seen, server.port = [], server.server_address[1]
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 async def with_async_curl(port):
@@ -57,20 +21,7 @@ async def with_async_primp(port):
     await primp.AsyncClient().post(f"http://{HOST}:{port}/")
 
 
-def with_variables(port):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PGHOST", HOST)
-        patch.setenv("PGPORT", str(port))
-        psycopg2.connect(dbname="shop")
-
-
 CLIENTS = {
-    "psycopg": lambda port: psycopg.connect(f"postgresql://{HOST}:{port}/shop"),
-    "psycopg, async": lambda port: psycopg.AsyncConnection.connect(host=HOST, port=port),
-    "psycopg2": lambda port: imported_before_the_session(f"host={HOST} port={port}"),
-    "psycopg2, a socket first": lambda port: psycopg2.connect(host=f"{Path.cwd()},{HOST}", port=port),
-    "psycopg2, a tunnel": lambda port: psycopg2.connect(host="db.invalid", hostaddr=HOST, port=port),
-    "psycopg2, variables": with_variables,
     "curl_cffi": lambda port: curl_cffi.get(f"http://{HOST}:{port}/"),
     "curl_cffi, async": with_async_curl,
     "primp": lambda port: primp.Client().request("GET", f"http://{HOST}:{port}/"),
@@ -81,19 +32,8 @@ CLIENTS = {
 
 
 @pytest.mark.parametrize("name", CLIENTS)
-def test_replay_blocks_a_connection_unless_its_host_is_allowed(name, listener):
-    address = f"{HOST}:{listener.port}"
-    with pytest.raises(spanreel.ReplayMismatch, match=f"connection to {address} was blocked"):
-        replaying(lambda: CLIENTS[name](listener.port))
-    assert not listener.seen
-    with suppress(*HUNG_UP):
-        replaying(lambda: CLIENTS[name](listener.port), address)
-    assert listener.seen
-
-
-def test_a_postgres_socket_is_no_host():
-    with pytest.raises(psycopg2.OperationalError, match=r"\.s\.PGSQL\.5432"):
-        replaying(lambda: psycopg2.connect(host=str(Path.cwd())))
+def test_replay_blocks_a_connection_unless_its_host_is_allowed(name):
+    assert_blocked_unless_allowed(CLIENTS[name], curl_cffi.CurlError, primp.PrimpError)
 
 
 @pytest.fixture

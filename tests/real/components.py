@@ -122,14 +122,15 @@ def conda_program(name, program, requirement=None):
     return folder / "bin" / program
 
 
-def debian_program(program, package):
+def debian_program(program, package, *others):
     with _installing("apt"):
         if not shutil.which(program):
             if os.geteuid() != 0:
                 pytest.skip(f"{program} is missing. Install the Debian package {package}.")
             install(package, "apt-get", "update")
             variables = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-            install(package, "apt-get", "install", "-y", "--no-install-recommends", package, env=variables)
+            wanted = "--no-install-recommends", package, *others
+            install(package, "apt-get", "install", "-y", *wanted, env=variables)
     return Path(shutil.which(program))
 
 

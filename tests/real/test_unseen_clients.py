@@ -5,7 +5,7 @@ import pytest
 import spanreel
 from spanreel.scripted import ScriptedProvider
 from tests.instrumentation.sdks import KEY
-from tests.real.components import PYTEST, run_tests, venv_with
+from tests.real.components import PYTEST, debian_program, run_tests, venv_with
 from tests.real.framework_agents import NO_TELEMETRY
 from tests.support.recording import RECORDING
 
@@ -20,9 +20,16 @@ def test_clients_that_call_from_rust_or_a_program_of_their_own():
     run_tests(venv_with("unseen", *CLIENTS, *without_program, *PYTEST), "tests/real/unseen_app.py")
 
 
-def test_databases_and_http_clients_that_connect_from_compiled_code():
-    clients = "grpcio", "psycopg[binary]", "psycopg2-binary", "curl_cffi", "primp"
-    run_tests(venv_with("compiled", *clients, *PYTEST), "tests/real/compiled_app.py")
+def test_grpc_and_http_clients_that_connect_from_compiled_code():
+    run_tests(venv_with("compiled", "grpcio", "curl_cffi", "primp", *PYTEST), "tests/real/compiled_app.py")
+
+
+def test_database_drivers_that_connect_from_compiled_code():
+    debian_program("mariadb_config", "libmariadb-dev", "pkg-config", "gcc")  # mysqlclient has no Linux wheel
+    debian_program("isql", "unixodbc", "tdsodbc")
+    drivers = "psycopg[binary]", "psycopg2-binary", "mysqlclient", "pymssql", "pyodbc", "mssql-python"
+    drivers += ("mysql-connector-python==9.4.0",)  # the newest one's compiled part needs OpenSSL 3.2
+    run_tests(venv_with("databases", *drivers, "sqlalchemy", *PYTEST), "tests/real/databases_app.py")
 
 
 @pytest.fixture
