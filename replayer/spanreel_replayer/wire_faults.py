@@ -9,6 +9,7 @@ from spanreel_instrumentation.dialects import DIALECTS, ErrorKind, WritingDialec
 from spanreel_instrumentation.dialects.base import USUAL_STATUS
 from spanreel_instrumentation.dialects.framing import array_response, events_of, json_response
 from spanreel_instrumentation.exchange import Failure, Request, Response
+from spanreel_instrumentation.framing import Frame, frames_of, is_aws_stream
 from spanreel_instrumentation.model import Part, Reply, Usage, reply_of, tool_call_part
 from spanreel_instrumentation.providers import PROVIDERS
 from spanreel_replayer.faults import Fault
@@ -103,8 +104,7 @@ def damaged(fault: Fault, call: Call, response: Response, streamed: bool) -> Res
         kept = events[: min(fault.arguments["after_chunks"], len(events) - 1)]
         return replace(response, chunks=kept, failure=cut) if streamed else None
     if fault.arguments["where"] == "body":
-        broken = [_broken(event.decode("latin-1"), fault).encode("latin-1") for event in events]
-        return replace(response, chunks=broken)
+        return replace(response, chunks=[_broken_event(event, fault) for event in events])
     if not isinstance(call.dialect, WritingDialect):
         return None
     return _with_broken_arguments(fault, call.dialect, call.request, call.dialect.read_response(response))
@@ -135,15 +135,17 @@ def _events(response: Response) -> list[bytes]:
     body = response.body
     if body.lstrip().startswith(b"["):
         return array_response(events_of(body)).chunks
-    if "eventstream" in response.header("content-type"):
-        frames = []
-        while size := int.from_bytes(body[:4]):  # each of AWS's frames starts with its length
-            frames.append(body[:size])
-            body = body[size:]
-        return frames
+    if is_aws_stream(body):
+        return [body[frame.start : frame.end] for frame in frames_of(body) if frame.end > frame.start]
     if body.lstrip().startswith(b"{"):
         return body.splitlines(keepends=True)
     return _SERVER_SENT_EVENT.findall(body)
+
+
+def _broken_event(event: bytes, fault: Fault) -> bytes:
+    """AWS's frame gets its new length and checksums, or the SDK would never come to the JSON."""
+    frame = frames_of(event)[0] if is_aws_stream(event) else Frame(0, len(event), event)
+    return frame.holding(_broken(frame.document.decode("latin-1"), fault).encode("latin-1"))
 
 
 def _broken(text: str, fault: Fault) -> str:

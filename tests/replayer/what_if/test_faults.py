@@ -23,6 +23,8 @@ from spanreel_replayer import wire_faults
 from spanreel_replayer.faults import __all__ as KINDS
 from spanreel_replayer.faults import parse_fault
 from tests.instrumentation.dialects.helpers import sse
+from tests.instrumentation.replies import every_provider
+from tests.instrumentation.sdks import CLAUDE, bedrock_client
 from tests.replayer.what_if import sdks
 from tests.support import data
 
@@ -235,6 +237,17 @@ def test_embeddings_and_bedrock_get_errors_of_their_own(provider):
         with httpx2.Client(verify=sdks.NO_TRUST) as http:
             error = http.post(provider.url + "/api/embed", json={"model": "m", "input": "a"}).json()
     assert error["error"].startswith("Rate limit")
+
+
+@pytest.mark.parametrize("kind", ["truncated", "invalid"])
+def test_malformed_json_in_a_bedrock_stream_gets_past_its_checksums(kind):
+    asked = {"modelId": "m", "body": json.dumps({"anthropic_version": "1", **CLAUDE})}
+    broken = [faults.malformed_json(kind=kind)]
+    with every_provider() as server, spanreel.session("run.jsonl", faults=broken):
+        first, *_ = bedrock_client(server.url).invoke_model_with_response_stream(**asked)["body"]
+    assert first["chunk"]["bytes"].startswith(b"{")
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(first["chunk"]["bytes"])
 
 
 @data.needs_data
