@@ -15,13 +15,11 @@ from spanreel.scenarios.expectations.tools import AboutTool
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runs import COMPLETED, Evaluation, Run, Turn
-from spanreel_instrumentation import attributes as attr
+from spanreel.scenarios.unreadable import unread_replies, why_unreadable
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.unread_calls import hides_a_reply
-from spanreel_instrumentation.wording import plural
 from spanreel_replayer.phrases import UNTIMED
 
 if TYPE_CHECKING:
@@ -39,15 +37,6 @@ def all_expectations(checks: Checks) -> Iterator[Base]:
 
 def reads_payloads(checks: Checks) -> bool:
     return any(each.type not in ("latency_under", "sql") for each in all_expectations(checks))
-
-
-def lack_of_payloads(run_ids: Sequence[str]) -> str:
-    first, *others = run_ids
-    more = f" The same goes for {plural(len(others), 'other run')}." if others else ""
-    return (
-        f"These expectations read a run's payloads, and run {first} was stored without them, "
-        f"or they were cut.{more}"
-    )
 
 
 class Checker:
@@ -78,8 +67,8 @@ class Checker:
 
     def check(self, run: Run) -> RunResult:
         """A step that the run never finished is not evaluated."""
-        if self._reads_payloads and run.lacks_payloads:
-            raise SpanreelError(lack_of_payloads([run.id]))
+        if self._reads_payloads and (reason := why_unreadable(run)):
+            raise SpanreelError(reason)
         if self.redactor.originals:
             run = Run(run.spans, {**self.redactor.originals, **run.originals})
         self._warn_of_typos(run)
@@ -120,18 +109,12 @@ class Checker:
 
     def _mind_unread_replies(self, run: Run) -> None:
         """`tool_not_called` and `response_not_contains` would pass on what they can't see."""
-        if not (self._reads_payloads and (unread := list(filter(hides_a_reply, run.spans)))):
+        if not (self._reads_payloads and run.unread_urls):
             return
-        urls = dict.fromkeys(span.attributes.get(attr.URL, span.name).partition("?")[0] for span in unread)
-        problem = f"Spanreel can't read what the model answered to {', '.join(urls)}"
-        is_noted = any(attr.ANSWER in span.attributes for span in run.spans)
-        if not (is_noted or run.whole.response or run.whole.calls):
-            raise SpanreelError(
-                f"{problem}, so there is nothing to check in run {run.id}. "
-                "Note the answer on spanreel.agent()."
-            )
-        if not is_noted or any(isinstance(each, AboutTool) for each in all_expectations(self.checks)):
-            warnings.warn(f"{problem}, so the expectations leave that out.", SpanreelWarning, stacklevel=4)
+        asks_of_tools = any(isinstance(each, AboutTool) for each in all_expectations(self.checks))
+        if asks_of_tools or not run.has_noted_answer:
+            doubt = f"{unread_replies(run)}, so the expectations leave that out."
+            warnings.warn(doubt, SpanreelWarning, stacklevel=4)
 
     def database_for(self, run: Run) -> "_Database":
         return _Database([run], self._queries, self._options)

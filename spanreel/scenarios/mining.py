@@ -47,8 +47,8 @@ def mine_sources(
 
 def _verdicts(traces: Traces, scenario: Path, options: Options) -> tuple[dict[str, bool], list[str]]:
     """Whether each run passes, and why any is left out. One may lie in several files, and is judged whole."""
-    from spanreel.scenarios.checking import lack_of_payloads  # slow to load, and most mining needs none of it
-    from spanreel.scenarios.stored import Stored
+    from spanreel.scenarios.stored import Stored  # slow to load, and most mining needs none of it
+    from spanreel.scenarios.unreadable import first_of
     from spanreel_exporter.exporting import spans_in
 
     files: dict[str, str] = dict(traces.query(_FIRST_FILES))
@@ -64,8 +64,8 @@ def _verdicts(traces: Traces, scenario: Path, options: Options) -> tuple[dict[st
             if stored.runs:
                 passed |= {result.run.id: result.passed for result in stored.check().runs}
     if unreadable and not passed:
-        raise SpanreelError(lack_of_payloads(unreadable))
-    return passed, [lack_of_payloads(unreadable)] if unreadable else []
+        raise SpanreelError(first_of(unreadable))
+    return passed, [first_of(unreadable)] if unreadable else []
 
 
 def report_of(mined: Mined, top: int) -> dict[str, Any]:

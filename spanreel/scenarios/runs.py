@@ -12,6 +12,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
+from spanreel_instrumentation.unread_calls import hides_a_reply
 
 # On a session's span.
 SCENARIO = "spanreel.scenario.name"
@@ -153,6 +154,16 @@ class Run:
         """Also if a length limit cut a reply, which would then seem to hold no text and ask for no tool."""
         answered = (span for span in self.chat_calls if span.status != "error")
         return not all(map(self._has_reply, answered))
+
+    @cached_property
+    def unread_urls(self) -> list[str]:
+        """Where a model answered in a form that no dialect reads."""
+        urls = (span.attributes.get(attr.URL, span.name) for span in self.spans if hides_a_reply(span))
+        return list(dict.fromkeys(url.partition("?")[0] for url in urls))
+
+    @property
+    def has_noted_answer(self) -> bool:
+        return any(attr.ANSWER in span.attributes for span in self.spans)
 
     def _has_reply(self, span: Span) -> bool:
         if (text := span.attributes.get(attr.OUTPUT_MESSAGES)) is None:

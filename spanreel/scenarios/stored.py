@@ -18,6 +18,7 @@ from spanreel.scenarios.results import ScenarioResult
 from spanreel.scenarios.runs import Run
 from spanreel.scenarios.source import Source
 from spanreel.scenarios.store import ResultFile, find_file, find_runs, read_runs, result_files, results_folder
+from spanreel.scenarios.unreadable import why_unreadable
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import cached_property
@@ -117,12 +118,12 @@ class Stored:
         return {name: value for name, value in given.items() if self.is_own or name == "model"}
 
     def leave_out_unreadable(self) -> list[str]:
-        """Returns the ids of the runs that lack the payloads which the expectations read."""
+        """Gives the reason for each run that lacks what the expectations read."""
         if not reads_payloads(self.checks()):
             return []
-        unreadable = {run.id: run for run in self.runs if run.lacks_payloads}
-        self.runs = [run for run in self.runs if run.id not in unreadable]
-        return list(unreadable)
+        reasons = {run.id: reason for run in self.runs if (reason := why_unreadable(run))}
+        self.runs = [run for run in self.runs if run.id not in reasons]
+        return list(reasons.values())
 
     def check(self, checks: Checks | None = None, runs: Sequence[Run] = ()) -> ScenarioResult:
         """Only a judge's new question needs a model. Its verdict is kept for the next time."""

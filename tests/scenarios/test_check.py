@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import spanreel
@@ -242,6 +243,21 @@ def test_a_damaged_file_in_a_checked_folder_is_an_error(scenario):
     Path("rules.yaml").write_text("expectations: [{response_not_contains: sorry}]")
     done = scenario("check", "store", "rules.yaml")
     assert done.code == 2 and "cut.duckdb" in done.err
+
+
+def test_runs_on_an_api_with_no_dialect_are_named_and_the_others_are_judged(scenario):
+    url = "http://127.0.0.1:9/model/amazon.titan-text-express-v1/invoke"
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={})))
+    for name in ("first", "second"):
+        with spanreel.session(f"store/{name}.jsonl", providers={"127.0.0.1:9": "aws.bedrock"}):
+            client.post(url, json={"inputText": name})
+    save("store/whole.jsonl", request(1))
+    Path("rules.yaml").write_text("expectations: [{response_not_contains: sorry}]")
+    done = scenario("check", "store", "rules.yaml")
+    assert (done.code, done.data["ok"], done.data["total"], done.data["passed"]) == (2, False, 1, 1)
+    assert url in done.data["stopped"] and "1 other run can't be judged" in done.data["stopped"]
+    done = scenario("mine", "store", "-s", "rules.yaml")
+    assert (done.code, done.data["passing"]) == (2, 1) and url in done.err
 
 
 def reply_of(*parts):

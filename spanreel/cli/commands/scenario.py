@@ -97,18 +97,18 @@ def check(
     show_payloads: flags.ShowPayloads = False,
 ) -> None:
     """Hold stored runs against the expectations as they are now, without running the agent."""
-    from spanreel.scenarios.checking import lack_of_payloads
     from spanreel.scenarios.stored import Stored
+    from spanreel.scenarios.unreadable import first_of
     from spanreel_instrumentation.options import load_options
 
     gc.freeze()  # reading many runs starts a collection, which need not search all that was imported
     stored = Stored.of(trace, scenario or edited, load_options())
     left_out = stored.leave_out_unreadable()
     if not stored.runs:
-        raise SpanreelError(lack_of_payloads(left_out))
+        raise SpanreelError(first_of(left_out))
     result = stored.check()
     if left_out:
-        result.stopped = f"Left out: {lack_of_payloads(left_out)}"
+        result.stopped = f"Left out: {first_of(left_out)}"
     if stored.current is None:
         print_text("The scenario's file is gone, so these are the expectations that the runs hold.", err=True)
     if min_pass_rate is not None:
