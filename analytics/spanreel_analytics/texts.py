@@ -7,7 +7,8 @@ from contextlib import suppress
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text, parse_json, without_generated_cache_key
 from spanreel_instrumentation.dialects.reading import NEUTRAL_TYPES, Fields, rest
-from spanreel_instrumentation.model import Json, Message, text_of
+from spanreel_instrumentation.dialects.writing import of_type
+from spanreel_instrumentation.model import Json, Message, parts_in, text_of
 from spanreel_instrumentation.span import Span
 
 _PLAIN_FIELDS = {
@@ -87,6 +88,14 @@ def payload_texts(span: Span) -> dict[str, str | None]:
         message_texts(found.get(name), brief=True) for name in (attr.INPUT_MESSAGES, attr.OUTPUT_MESSAGES)
     )
     return dict(asked[-1:]) | {"reply": answered[0][1] if answered else found.get(attr.OUTPUT_TEXT)}
+
+
+def reasoning_text(span: Span) -> str:
+    """What the provider showed of the model's thinking. It is new in each run, so no field of the call."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        parts = parts_in(json.loads(span.attributes[attr.OUTPUT_MESSAGES]))
+        return "\n".join(part.get("content") or "" for part in of_type(parts, "reasoning")).strip()
+    return ""
 
 
 def message_texts(messages: str | None, *, brief: bool = False) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from spanreel_analytics import units
-from spanreel_analytics.texts import call_fields
+from spanreel_analytics.texts import call_fields, reasoning_text
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.prices import Prices, cost_of
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, sha256_hex
@@ -169,15 +169,12 @@ def _news(node: Node, last_call: dict[str, str]) -> dict[str, str]:
     fields = {name: _BASE64.sub(_in_brief, text) for name, text in shown.items() if name not in _IN_HEADLINE}
     if node.kind != "llm":
         return fields
-    news = {name: text for name, text in fields.items() if name == "reply" or last_call.get(name) != text}
-    news |= {
-        name: "(none)"
-        for name in last_call
-        if name not in fields and not name.startswith(("message ", "reply"))
-    }
+    reply = fields.pop("reply", "")
+    news = {name: text for name, text in fields.items() if last_call.get(name) != text}
+    news |= {name: "(none)" for name in last_call if name not in fields and not name.startswith("message ")}
     last_call.clear()
     last_call.update(fields)
-    return news
+    return news | {"reasoning": reasoning_text(node.span), "reply": reply}
 
 
 def _in_brief(encoded: re.Match[str]) -> str:

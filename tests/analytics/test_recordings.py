@@ -372,6 +372,18 @@ def test_the_flow_says_how_a_reply_ended():
     assert "No such model." not in flow(failed)
 
 
+def test_the_flow_shows_reasoning_before_the_reply_and_diff_passes_over_it():
+    def thinking(thought):
+        parts = [{"type": "reasoning", "content": thought}, {"type": "text", "content": "No."}]
+        return [llm(extra={attr.OUTPUT_MESSAGES: json.dumps([{"role": "assistant", "parts": parts}])})]
+
+    shown = flow(thinking("It is too late."), show_payloads=True)
+    assert shown.endswith("reasoning: It is too late.\n  reply: No.")
+    assert "too late" not in flow(thinking("It is too late."))
+    assert "reasoning" not in flow(thinking(None), show_payloads=True)
+    assert not compare_runs(thinking("It is too late."), thinking("Too late."), None).divergence
+
+
 def test_the_flow_gives_an_images_size_and_hash_in_place_of_its_bytes():
     def shown(content):
         part = {"type": "blob", "modality": "image", "content": content}
