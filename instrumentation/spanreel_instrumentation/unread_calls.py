@@ -12,20 +12,36 @@ _CONVERSATION = re.compile(
 _OTHER_WORK = re.compile(
     r"/(images|audio|videos|batches|rerank|ocr|compact|decisions)\b|/cachedContents$|:(predict|batchGen)"
 )
+_OUTPUT_COUNT = re.compile(
+    r'"(?:completion_tokens|output_tokens|outputTokens|candidatesTokenCount|generated_token_count)": ?[1-9]'
+)
 _NOT_DONE = frozenset({"queued", "in_progress"})
 
 
 def is_billed_http(span: Span) -> bool:
-    return _is_posted_to(_CONVERSATION, span) or _is_posted_to(_OTHER_WORK, span)
+    return is_unread_conversation(span) or _is_posted_to(_OTHER_WORK, span)
+
+
+def is_unread_conversation(span: Span) -> bool:
+    """A provider's is known by its path, and any host's by a count of output tokens in the reply."""
+    if _is_posted_to(_CONVERSATION, span):
+        return True
+    is_unknown = _is_posted(span) and not _is_posted_to(_OTHER_WORK, span)
+    return is_unknown and bool(_OUTPUT_COUNT.search(span.attributes.get(attr.RESPONSE_BODY, "")))
 
 
 def hides_a_reply(span: Span) -> bool:
     """Whether the model may have answered, and called tools, unseen."""
     is_in_background = not _NOT_DONE.isdisjoint(map(str, span.attributes.get(attr.FINISH_REASONS) or ()))
-    return span.status != "error" and (is_in_background or _is_posted_to(_CONVERSATION, span))
+    return span.status != "error" and (is_in_background or is_unread_conversation(span))
+
+
+def _is_posted(span: Span) -> bool:
+    return span.category == "http" and span.attributes.get(attr.HTTP_METHOD) == "POST"
 
 
 def _is_posted_to(endpoint: re.Pattern[str], span: Span) -> bool:
     get = span.attributes.get
-    is_posted = span.category == "http" and get(attr.PROVIDER) and get(attr.HTTP_METHOD) == "POST"
-    return bool(is_posted and endpoint.search(get(attr.URL, "").partition("?")[0]))
+    return bool(
+        _is_posted(span) and get(attr.PROVIDER) and endpoint.search(get(attr.URL, "").partition("?")[0])
+    )

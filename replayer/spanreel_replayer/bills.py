@@ -14,6 +14,33 @@ _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
 # An older recording has these in the reply only.
 _PREMIUM = re.compile(rf'"(?:service_tier|serviceTier|speed)": ?"({"|".join(_PREMIUM_TIERS)})"')
 _UNCOUNTED_TURN = re.compile(r'"iterations": ?\[.*?"type": ?"(compaction|advisor_message)"', re.S)
+_SAID_SOMETHING = re.compile(r'"parts": ?\[\s*\{')
+
+
+def why_no_usage(call: Attributes) -> str | None:
+    """None if the call's counts can be billed."""
+    is_cut = not call.get(attr.COMPLETE, True)
+    has_broken_off = call.get(attr.STREAM) and not call.get(attr.FINISH_REASONS) and _said_something(call)
+    lacks_input = attr.INPUT_TOKENS not in call
+    if (is_cut and lacks_input) or ((is_cut or has_broken_off) and not _told_its_output(call)):
+        return "reported no usage before its reply was cut short."
+    if lacks_input and call.get(attr.STREAM) and call.get(attr.DIALECT) == "openai_chat":
+        return 'reported no usage. Pass stream_options={"include_usage": True}.'
+    if lacks_input:
+        return "reported no usage."
+    has_counts = any(map(call.get, (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS, *attr.UNBILLED_COUNTS)))
+    return None if has_counts or not _said_something(call) else "reported 0 tokens for a reply that has some."
+
+
+def _said_something(call: Attributes) -> bool:
+    return bool(_SAID_SOMETHING.search(call.get(attr.OUTPUT_MESSAGES, "")))
+
+
+def _told_its_output(stream: Attributes) -> bool:
+    """An older recording has the stand-in count with which Anthropic's stream starts."""
+    reply = stream.get(attr.RESPONSE_BODY, "")
+    only_started = '"message_start"' in reply and '"message_delta"' not in reply
+    return attr.OUTPUT_TOKENS in stream and not (only_started and not stream.get(attr.FINISH_REASONS))
 
 
 class Bill:
@@ -45,6 +72,8 @@ class Bill:
         turn = _UNCOUNTED_TURN.search(reply)
         if turn and not self._beyond_the_counts:
             return f"the {turn[1]} tokens"
+        if attr.OUTPUT_TOKENS not in self._call and _said_something(self._call):
+            return "the output tokens"
         if not of_cost:
             return None
         tier = self._call.get(attr.TIER) or ((found := _PREMIUM.search(reply)) and found[1])

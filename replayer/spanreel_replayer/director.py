@@ -314,7 +314,7 @@ class Director:
                     self.halt(error)
         elif self.budget and span.category == "http":
             with self.ledger:
-                self.budget.note_if_billed(span.span)
+                self.budget.mind(span.span)
         self.journal.add(span)
 
     def _warn_of_change(self, tool: str, argument: str) -> None:

@@ -122,6 +122,8 @@ class _Messages(Dialect):
                 news = event.get("message") or event.get("delta") or event
                 message |= rest(news)
                 counts = event.get("usage") or news.get("usage") or {}
+                if kind == "message_start" and not news.get("stop_reason"):  # its output count is a stand-in
+                    counts = rest(counts, "output_tokens")
                 has_input = any(map(counts.get, _INPUT_COUNTS))  # some servers end with zeros for them
                 usage |= rest(counts, *(() if has_input else usage.keys() & _INPUT_COUNTS))
         if not message and not blocks:

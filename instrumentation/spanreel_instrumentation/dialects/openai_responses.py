@@ -73,6 +73,8 @@ class OpenAIResponses(WritingDialect):
         "model conversation",
         "model instructions",
         "prompt id",
+        "agent_reference",  # Microsoft Foundry's agent names the model
+        "preset input",  # as Perplexity's preset does
     )
 
     def read_request(self, url: str, body: Json) -> Prompt:

@@ -3,6 +3,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -12,6 +13,8 @@ import pytest
 import spanreel
 from spanreel import BudgetExceeded, faults
 from spanreel.scripted import ScriptedProvider
+from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.dialects.framing import json_response, sse_response
 from spanreel_instrumentation.exchange import Failure
 from tests.replayer.what_if import sdks
@@ -19,6 +22,8 @@ from tests.replayer.what_if.sdks import every_form, every_sdk
 
 # Each of the shop's four model calls uses 90 + 10 tokens.
 PRICED = {"prices": lambda call: (call.input_tokens + call.output_tokens) / 1000}
+BROKEN = Failure("broken")
+WORDS = {"type": "content_block_start", "content_block": {"type": "text", "text": "A long story."}}
 ADVICE = {"type": "advisor_message", "input_tokens": 3, "output_tokens": 2}
 
 
@@ -200,9 +205,10 @@ def test_a_spent_budget_leaves_the_old_recording(recorded):
     assert path.read_bytes() == before
 
 
-def anthropics_stream(*events):
-    start = {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 5}}}
-    return replace(sse_response([start, *events]), failure=Failure("broken"))
+def anthropics_stream(*events, failure=BROKEN):
+    usage = {"input_tokens": 5, "output_tokens": 1}
+    start = {"type": "message_start", "message": {"content": [], "usage": usage}}
+    return replace(sse_response([start, *events]), failure=failure)
 
 
 def post(provider, path="/v1/messages"):
@@ -222,6 +228,69 @@ def test_a_stream_that_broke_counts_only_if_it_told_its_output_too():
 
 
 @pytest.mark.parametrize(
+    "stream",
+    [
+        anthropics_stream(WORDS),
+        anthropics_stream(WORDS, failure=None),
+        anthropics_stream(WORDS, {"type": "error", "error": {"type": "overloaded_error"}}, failure=None),
+    ],
+)
+def test_the_count_that_anthropics_stream_starts_with_is_not_its_output(stream):
+    with ScriptedProvider([stream]) as provider:
+        with spanreel.session("run.jsonl", record_errors=True) as run:
+            post(provider)
+        assert run.sql("select input_tokens, output_tokens from llm_calls") == [(5, None)]
+        as_older = list(read_spans(Path("run.jsonl")))
+        next(each for each in as_older if each.category == "llm").attributes[attr.OUTPUT_TOKENS] = 1
+        write_spans(Path("older.jsonl"), as_older)
+        for path in ("run.jsonl", "older.jsonl"):
+            with pytest.raises(BudgetExceeded, match="cut short"), spanreel.session(path, max_tokens=99):
+                post(provider)
+
+
+def chat_reply(text, **usage):
+    return json_response(
+        {"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "usage": usage}
+    )
+
+
+def test_counts_of_zero_are_believed_only_of_an_empty_reply():
+    replies = [chat_reply(text, prompt_tokens=0, completion_tokens=0) for text in ("", "A long story.")]
+    with ScriptedProvider(replies) as provider:
+        with spanreel.session("run", "passthrough", max_tokens=1) as run:
+            post(provider, "/v1/chat/completions")
+        assert run.report.budget.limits["max_tokens"] == (0, 1)
+        with pytest.raises(BudgetExceeded, match="reported 0 tokens"), spanreel.session("run", max_tokens=1):
+            post(provider, "/v1/chat/completions")
+
+
+def test_a_reply_that_counts_only_its_input_is_named():
+    with (
+        ScriptedProvider([chat_reply("A long story.", prompt_tokens=3)]) as provider,
+        pytest.warns(spanreel.SpanreelWarning, match="leaves out the output tokens of m"),
+        spanreel.session("run", max_tokens=9),
+    ):
+        post(provider, "/v1/chat/completions")
+
+
+def test_a_model_at_an_unknown_path_is_named_and_its_time_counts():
+    with ScriptedProvider(other=lambda _: chat_reply("Hi.", prompt_tokens=3, completion_tokens=50)) as host:
+        for mode in ("record", "replay"):
+            session = partial(spanreel.session, "run.jsonl", mode, allow_hosts=[])
+            with pytest.warns(spanreel.SpanreelWarning, match="POST .*/invocations"), session(max_tokens=9):
+                post(host, "/invocations")
+            with pytest.raises(BudgetExceeded, match="max_latency_ms"), session(max_latency_ms=0.001):
+                post(host, "/invocations")
+
+
+@pytest.mark.parametrize("instead", [{"agent_reference": {"name": "clerk"}}, {"preset": "fast-search"}])
+def test_a_responses_call_counts_though_an_agent_or_a_preset_names_its_model(instead, provider):
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=sdks.KEY)
+    with pytest.raises(BudgetExceeded, match="passed max_tokens"), spanreel.session("run", max_tokens=1):
+        client.responses.create(input="Hello.", extra_body=instead)
+
+
+@pytest.mark.parametrize(
     ("answer", "used"),
     [
         (json_response({"error": {"type": "invalid_request_error"}}, 400), 0),
@@ -236,9 +305,12 @@ def test_a_failure_without_usage_is_free_only_if_the_provider_refused_the_call(a
 
 def test_no_word_of_uncounted_calls_that_cost_nothing_or_under_a_limit_on_time():
     warnings.simplefilter("error", spanreel.SpanreelWarning)
-    with ScriptedProvider(
-        other=lambda asked: json_response({}, 400 if b"gun" in asked.body else 200)
-    ) as shop:
+
+    def answer(asked):
+        counts = {"output_tokens": 9} if b"lamp" in asked.body else {}
+        return json_response({"usage": counts}, 400 if b"gun" in asked.body else 200)
+
+    with ScriptedProvider(other=answer) as shop:
         client = openai.OpenAI(base_url=f"{shop.url}/v1", api_key=sdks.KEY)
         with spanreel.session("run", "passthrough", allow_hosts=[], max_tokens=1) as run:
             client.batches.list()
@@ -250,8 +322,14 @@ def test_no_word_of_uncounted_calls_that_cost_nothing_or_under_a_limit_on_time()
             client.images.generate(prompt="A lamp.")
 
 
-@pytest.mark.parametrize(("error", "warns"), [(httpx2.ReadTimeout, True), (httpx2.ConnectTimeout, False)])
-def test_a_call_that_was_sent_and_timed_out_is_named(error, warns):
+@pytest.mark.parametrize(
+    ("error", "warns"),
+    [
+        *((httpx2.ReadTimeout, True), (httpx2.RemoteProtocolError, True)),
+        *((httpx2.ConnectTimeout, False), (httpx2.ProxyError, False)),
+    ],
+)
+def test_a_call_that_was_sent_and_never_answered_is_named(error, warns):
     def fail(request):
         raise error("timed out")
 
