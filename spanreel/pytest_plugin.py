@@ -7,6 +7,7 @@ import os
 from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -82,6 +83,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
             keys = load_options(flags=flags, project=config.rootpath).placeholder_keys
     except SpanreelError as error:
         raise pytest.UsageError(str(error)) from None
+    _tell_child_processes(config, flags.get("mode"), prunes=getattr(arguments, "spanreel_prune", False))
     if (mode or runner.defaults["mode"]) == "replay":
         from spanreel_replayer.keys import placeholder_keys
 
@@ -92,6 +94,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
             _close_gate(held)
         else:  # CI alone says so, and this project may not use Spanreel at all
             config.stash[_PROVISIONAL] = held
+
+
+def _tell_child_processes(config: pytest.Config, mode: str | None, *, prunes: bool) -> None:
+    """They may open sessions and caches of their own."""
+    variables = pytest.MonkeyPatch()
+    config.add_cleanup(variables.undo)
+    if mode == "replay":
+        variables.setenv("SPANREEL_MODE", mode)
+    if prunes and ambient.USE_LOG not in os.environ:  # an xdist worker has the controller's
+        config.add_cleanup((folder := TemporaryDirectory(prefix="spanreel-")).cleanup)
+        (log := Path(folder.name, "used")).touch()
+        variables.setenv(ambient.USE_LOG, str(log))
 
 
 def _one_or_all(value: Any) -> Any:

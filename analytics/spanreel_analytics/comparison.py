@@ -91,7 +91,7 @@ def compare_runs(first: Sequence[Span], second: Sequence[Span], prices: Prices =
 def _calls(roots: list[Node]) -> list[Node]:
     nodes = (node for root in roots for node in root.walk())
     calls = [node for node in nodes if node.kind in CALL_CATEGORIES and not node.is_duplicate]
-    return sorted(calls, key=lambda node: node.span.start_ns)
+    return sorted(calls, key=lambda node: node.span.order_ns)
 
 
 def _role(node: Node) -> str:

@@ -64,7 +64,7 @@ class Node:
 
 def span_tree(spans: Sequence[Span], prices: Prices = None) -> list[Node]:
     """The roots, in start order. A span whose parent is missing hangs from its scope or its session."""
-    ordered = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns))
+    ordered = sorted(spans, key=lambda span: (span.order_ns, -span.end_ns))
     nodes = {(span.trace_id, span.span_id): Node(span) for span in ordered}
     by_id = {node.span.span_id: node for node in nodes.values()}  # a scope may be in another trace
     sessions = {node.span.run_id: node for node in nodes.values() if node.kind == "session"}

@@ -77,6 +77,7 @@ FAILURE_MESSAGE = "spanreel.failure.message"
 REPLAYED = "spanreel.replayed"
 RECONSTRUCTED = "spanreel.reconstructed"
 CALLER = "spanreel.caller"  # which of a session's tasks or threads made the call
+ORDER = "spanreel.order_ns"  # where in the recorded run's time a span belongs that `extend` put amid it
 RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a call that matched a recorded one
 RECORDED_DURATION = "spanreel.recorded.duration_ms"
 ADDED_TOKENS = "spanreel.added_tokens"  # an estimate for text that a tolerated change added

@@ -85,6 +85,12 @@ class Span:
         return (self.end_ns - self.start_ns) / 1e6
 
     @property
+    def order_ns(self) -> int:
+        """Sorts a run's spans as its code makes them, which mostly is as they started."""
+        placed = self.attributes.get(attr.ORDER)
+        return placed if isinstance(placed, int) else self.start_ns
+
+    @property
     def is_untimed(self) -> bool:
         """A model call from a cassette, or its replay."""
         return self.category == "llm" and not self.attributes.get(attr.RECORDED_DURATION, self.duration_ms)

@@ -1,6 +1,8 @@
 """What a test runner sets for every session in the process. Importing this loads nothing heavy."""
 
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,9 @@ from spanreel_instrumentation.errors import Halt
 if TYPE_CHECKING:
     from spanreel_instrumentation.options import Options
     from spanreel_replayer.session import Session
+
+USE_LOG = "SPANREEL_USE_LOG"
+"""Names a file while a run is to prune, so that it hears of its child processes' recordings too."""
 
 
 class Runner:
@@ -51,6 +56,12 @@ class Runner:
 def _both(halt: type[Halt], caught: type[BaseException]) -> type[BaseException]:
     members = {"__module__": halt.__module__, "__reduce__": lambda error: (halt, (str(error),))}
     return type(halt.__name__, (halt, caught), members)
+
+
+def log_use(*recordings: Path) -> None:
+    if log := os.environ.get(USE_LOG):
+        with suppress(OSError), Path(log).open("ab") as file:  # a child may outlive the run
+            file.write(b"".join(os.fsencode(path.absolute()) + b"\0" for path in recordings))
 
 
 runner = Runner()

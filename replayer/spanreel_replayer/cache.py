@@ -17,6 +17,7 @@ from spanreel_instrumentation import hooks, timing, values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
 from spanreel_instrumentation.options import load_options
+from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_instrumentation.tool_runs import ToolRun
@@ -107,6 +108,7 @@ class _Shelf:
         self.keeps_tools = self._options.mode != "passthrough"
         if ambient.runner.on_cache:
             ambient.runner.on_cache(self._path)
+        ambient.log_use(self._path)
 
     def plan_tool(self, run: ToolRun) -> Attributes | None:
         __tracebackhide__ = True
@@ -165,6 +167,8 @@ class _Results:
         with taking_turns(self._path):
             outdated, key = self.answer_to(run), _key_of(span)
             index = self._index().copy()
+            for old in _unscrubbed_twins(run, key, index):
+                del index[old]
             index[key] = [span, *(each for each in index.get(key, ()) if each is not outdated)]
             saving.save(self._path, [each for spans in index.values() for each in spans])
             self._known = self._version(), index
@@ -196,3 +200,12 @@ def _key_of(span: Span) -> str:
     found = span.attributes
     is_usable = attr.TOOL_RESULT in found and found.get(attr.DIGEST) == payload_digest(found)
     return _key(found[attr.TOOL_NAME], found[attr.TOOL_ARGUMENTS]) if is_usable else span.span_id
+
+
+def _unscrubbed_twins(run: ToolRun, key: str, index: _Index) -> list[str]:
+    """The keys of this call from before the rule that now scrubs its arguments."""
+    if not PLACEHOLDER.search(key):
+        return []
+    name, scrub = run.tool.name, run.settings.redactor.json_text
+    others = (old for old in index if old.startswith(name + "{") and old != key)
+    return [old for old in others if _key(name, scrub(old.removeprefix(name))) == key]

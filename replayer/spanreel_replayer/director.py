@@ -24,12 +24,13 @@ from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.seams import seams
+from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.settings import Settings, process_settings
 from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.timing import SteadyClock
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
-from spanreel_replayer import ambient, clock, skipped_time
+from spanreel_replayer import ambient, clock, inner_calls, skipped_time
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.callers import Callers
 from spanreel_replayer.compiled_clients import compiled_clients
@@ -43,7 +44,7 @@ from spanreel_replayer.keys import placeholder_keys, refuse_placeholder
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.logins import placeholder_logins, provider_logins
 from spanreel_replayer.matching import Match
-from spanreel_replayer.player import Player, of_the_call, replay_marks
+from spanreel_replayer.player import Player, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
 from spanreel_replayer.stalls import StallWatch, tell_of_a_halt
@@ -220,9 +221,13 @@ class Director:
         match = self.player.match(call)
         if self.fork and self.fork.is_live(call.category, step, call.scope, match.entry if match else None):
             self.ledger.count(f"live {call.category}")
-            return None
-        if match is None and self.brief.activity != "extend":
+            match = None
+        elif match is None and self.brief.activity != "extend":
             raise self._miss(self.player.explain(call))
+        if match is None and call.category != "llm" and not self.is_trial:
+            given = call.arguments if isinstance(call, ToolRun) else call.request
+            if found := PLACEHOLDER.search(repr(given)):
+                self.ledger.note("placeholders", found[0])
         return match
 
     def _peek(self, call: Call) -> Response | None:
@@ -261,12 +266,20 @@ class Director:
         if match and self.player and not run.tool.is_replayed:
             self.player.let_run(match, run)
             match = None
-        if not (match and self.player) or (self.fork and self.fork.falls_inside(match.entry)):
+        elif match and self.player and self.fork and self.fork.falls_inside(match.entry):
+            self.player.claim(match, run)
+            match = None
+        if not (match and self.player):
             if attr.FAULT in run.attributes:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
             self._under_way.add(run)
             skipped_time.note_start(run)
             return None
+        if has_calls := match.entry.span_id in self.player.recording.inside:
+            overdrawn = inner_calls.settle(self.player.matcher, self.ledger, match.entry)
+            if overdrawn and self.brief.activity != "extend":
+                asked, step = self.player.asked(run), run.attributes.get(attr.STEP)
+                raise self._miss(self.player.explainer.made_twice(asked, step, match.entry, overdrawn))
         self.player.claim(match, run)
         run.delay_s += skipped_time.recorded_s(run, match.entry)
         run.attributes |= replay_marks(match.entry)
@@ -275,22 +288,9 @@ class Director:
         if self.brief.options.simulate_latency:
             run.delay_s += run.attributes[attr.RECORDED_DURATION] / 1000
         run.turn = self.player.turn(match)
-        self._replay_inside(self.player, match, run)
+        if has_calls:
+            inner_calls.replay(self.player.matcher, self.ledger, match.entry, run)
         return self.player.tool_outcome(match)
-
-    def _replay_inside(self, player: Player, match: Match, run: ToolRun) -> None:
-        """The calls that the tool made count as replayed with it, and keep later steps at their numbers."""
-        steps: dict[int | None, int | None] = {None: None}
-        for entry in player.recording.inside.get(match.entry.span_id, ()):
-            if entry.step not in steps:
-                steps[entry.step] = self.ledger.count("steps")
-            self.ledger.claim(entry.position, steps[entry.step])
-            marks = replay_marks(entry)
-            if entry.step is not None:
-                marks |= {attr.STEP: steps[entry.step], attr.ATTEMPT: entry.attributes.get(attr.ATTEMPT, 0)}
-            copy = OpenSpan(entry.span.name, entry.category or "", self.settings, self, marks, for_host=False)
-            copy.scope, copy.trace_id, copy.parent_span_id = run, run.trace_id, run.span_id
-            copy.end(partial(of_the_call, entry))
 
     def collect(self, span: OpenSpan) -> None:
         if isinstance(span, Call | ToolRun):

@@ -74,6 +74,11 @@ class Matcher:
     def has_twin(self, identical: Recorded) -> bool:
         return len(self._raw[identical.route, identical.content or ""]) > 1
 
+    def twins_of(self, entry: Recorded) -> list[Recorded]:
+        """The recorded calls that ask the same, but for volatile values."""
+        route, text = self.keys(category := entry.category or "")[entry]
+        return self._index(category, blanked=True)[route, self.volatile.split(text)[0]]
+
     def read_ahead(self, served: Recorded) -> None:
         """Once calls come in their recorded order, the next ones are made ready together."""
         calls, at = self.recording.calls, served.position

@@ -66,6 +66,11 @@ class Explainer:
         )
         return self.result("mismatched", asked, step, "out of order", what, "turn strict_order off.", entry)
 
+    def made_twice(self, asked: Asked, step: int | None, tool: Recorded, inner: Recorded) -> CallResult:
+        what = f"calls {inner.label}, but other code has had that call's only recorded answer."
+        fix = f"set allow_repeats=True to reuse it, or record again with {self.rerecord()}."
+        return self.result("extra", asked, step, "asked too often", what, fix, tool)
+
     def unavailable(self, asked: Asked, step: int | None, entry: Recorded) -> CallResult:
         what = f"can't be replayed: its payload is not stored in {self.path}."
         fix = f'record it again with {self.rerecord()}, and without payloads="none".'

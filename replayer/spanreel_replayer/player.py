@@ -30,7 +30,7 @@ from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
-from spanreel_replayer.volatile import links_in
+from spanreel_replayer.rewriting import links_in
 
 if TYPE_CHECKING:
     from spanreel_replayer.misses import Explainer
@@ -40,7 +40,7 @@ _LIVE_NAMES = {"tool": "tools", "llm": "llm"}
 # Attributes of the recorded run that say nothing about this one.
 _OF_THAT_RUN = (
     *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY, attr.CALLER),
-    *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED),
+    *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED, attr.ORDER),
 )
 
 
@@ -179,13 +179,14 @@ class Player:
     def _due_before(self, entry: Recorded) -> Recorded | None:
         if not self._options.strict_order:
             return None
-        calls, claims = self.recording.calls, self._ledger.claims
-        while self._next_due < entry.position and not self._is_awaited(calls[self._next_due]):
+        calls, ranks = self.recording.in_order, self.recording.ranks
+        while self._next_due < ranks[entry] and not self._is_awaited(calls[self._next_due]):
             self._next_due += 1
-        if entry.category == "http" or self._next_due >= entry.position:
+        if entry.category == "http" or self._next_due >= ranks[entry]:
             return None
         if self._options.allow_unused:  # calls may be left out, but not be made late
-            later = (calls[position] for position in claims if position > entry.position)
+            made = (self.recording.calls[position] for position in self._ledger.claims)
+            later = (other for other in made if ranks[other] > ranks[entry])
             return next((other for other in later if other.category != "http"), None)
         return calls[self._next_due]
 

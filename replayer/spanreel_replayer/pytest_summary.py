@@ -134,6 +134,9 @@ class Summary:
 
     def _unused(self) -> list[Path]:
         used = {Path(note["uses"]).resolve() for note in self._notes if "uses" in note}
+        if log := os.environ.get(ambient.USE_LOG):
+            logged = filter(None, os.fsdecode(Path(log).read_bytes()).split("\0"))
+            used |= {Path(path).with_suffix("").resolve() for path in logged}
         modules = {self._config.rootpath / name: passed for name, passed in self._all_passed.items()}
         folders = {folder_beside(module): passed for module, passed in modules.items() if module.is_file()}
         for parent in {folder.parent for folder in folders}:

@@ -34,6 +34,16 @@ class Recording:
         return [entry for entry in calls if entry.span_id not in twice]
 
     @cached_property
+    def in_order(self) -> list[Recorded]:
+        """`calls` go by their times, where those that `extend` added all come last."""
+        is_mixed = any(attr.ORDER in entry.attributes for entry in self.calls)
+        return sorted(self.calls, key=attrgetter("span.order_ns")) if is_mixed else self.calls
+
+    @cached_property
+    def ranks(self) -> dict[Recorded, int]:
+        return {entry: rank for rank, entry in enumerate(self.in_order)}
+
+    @cached_property
     def _by_id(self) -> dict[str, Recorded]:
         return {entry.span_id: entry for entry in self.entries}
 

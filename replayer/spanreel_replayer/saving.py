@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from spanreel_exporter.files import make_private, taking_turns
+from spanreel_exporter.files import make_private
 from spanreel_exporter.lines import HEADER
 from spanreel_exporter.spool import spools_in
-from spanreel_exporter.tracefile import read_spans, write_spans
+from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, sha256_hex, without
-from spanreel_replayer.failures import call_of, passing_failures
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
@@ -32,71 +32,27 @@ def without_faults(spans: Iterable[Span]) -> list[Span]:
     return kept
 
 
+def by_todays_rules(spans: list[Span], redactor: Redactor) -> list[Span]:
+    """A replayed call is a copy of one that may have been recorded before the user set these rules."""
+    if not (redactor.patterns or redactor.keys):
+        return spans
+    return [redactor.span(span) if attr.REPLAYED in span.attributes else span for span in spans]
+
+
 def is_unrecorded(span: Span) -> bool:
     """A call that the recording did not have. A tool that ran may have matched all the same."""
     is_known = attr.REPLAYED in span.attributes or attr.RECORDED_SPAN_ID in span.attributes
     return span.category in CALL_CATEGORIES and not is_known
 
 
-def extend(path: Path, run: list[Span], record_errors: bool, block_failed: bool) -> bool:
-    """Adds this run's successful live calls to a recording. Returns whether there were any."""
-    failed = {} if record_errors else passing_failures(run)
-
-    def is_new(span: Span) -> bool:
-        is_sound = span.status != "error" and span.attributes.get(attr.COMPLETE)
-        # A tool that raised in a failed block may be the bug, and has to run again.
-        may_be_the_bug = block_failed and not is_sound and span.category == "tool"
-        return is_unrecorded(span) and call_of(span) not in failed and not may_be_the_bug
-
-    added = {span.span_id for span in run if is_new(span)}
-    if not added:
-        return False
-    for span in reversed(run):
-        if span.span_id in added and span.category != "session":
-            added.add(span.attributes.get(attr.SCOPE_SPAN_ID, ""))
-    added -= {span.span_id for span in run if span.category == "tool" and not is_new(span)}
-    with taking_turns(path):  # read again, as another process may have added calls meanwhile
-        save(path, _merged(read_spans(path) if path.exists() else [], run, added))
-    return True
-
-
-def _merged(old: list[Span], run: list[Span], added: set[str]) -> list[Span]:
-    root = next(span for span in run if span.category == "session")
-    old_root = next((span for span in old if span.category == "session"), root)
-    steps = {span.attributes.get(attr.RECORDED_SPAN_ID): span.attributes.get(attr.STEP) for span in run}
-    merged, new_tools = [old_root], _new_tools_around(run, added)
-    for span in old:
-        if span.span_id in new_tools:
-            span.parent_span_id = span.attributes[attr.SCOPE_SPAN_ID] = new_tools[span.span_id]
-        if steps.get(span.span_id) is not None:
-            span.attributes[attr.STEP] = steps[span.span_id]
-        merged += [span] * (span is not old_root)
-    for span in run:
-        if span.span_id in added and span is not root:
-            span.attributes[attr.RUN_ID] = old_root.run_id
-            if span.attributes.get(attr.SCOPE_SPAN_ID) == root.span_id:
-                span.attributes[attr.SCOPE_SPAN_ID] = old_root.span_id
-            merged.append(span)
-    return merged
-
-
-def _new_tools_around(run: list[Span], added: set[str]) -> dict[str, str]:
-    """By span id, for recorded calls of a function that has since become a tool. They replay with it."""
-    nearest_tool: dict[str | None, str | None] = {}
-    found = {}
-    for span in run:
-        outer = nearest_tool.get(span.attributes.get(attr.SCOPE_SPAN_ID))
-        nearest_tool[span.span_id] = span.span_id if span.category == "tool" else outer
-        if outer in added and attr.RECORDED_SPAN_ID in span.attributes:
-            found[span.attributes[attr.RECORDED_SPAN_ID]] = outer
-    return found
-
-
 def requests_digest(spans: Iterable[Span]) -> str:
     """Equal for runs that asked the same, whatever they were told."""
-    names = attr.REQUEST_HASH, attr.TOOL_NAME, attr.TOOL_ARGUMENTS
     calls = (span for span in spans if span.category in CALL_CATEGORIES)
-    return sha256_hex(ascii(sorted(ascii(list(map(span.attributes.get, names))) for span in calls)).encode())
+    return sha256_hex(ascii(sorted(map(request_key, calls))).encode())
+
+
+def request_key(call: Span) -> str:
+    return ascii(list(map(call.attributes.get, (attr.REQUEST_HASH, attr.TOOL_NAME, attr.TOOL_ARGUMENTS))))
 
 
 def save(path: Path, spans: list[Span]) -> None:

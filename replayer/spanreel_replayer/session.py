@@ -22,6 +22,7 @@ from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
 from spanreel_replayer.director import Activity, Brief, Director
+from spanreel_replayer.extending import extend
 from spanreel_replayer.failures import passing_failures
 from spanreel_replayer.fork import is_fork
 from spanreel_replayer.journal import Journal
@@ -106,6 +107,7 @@ class Session(Block):
         recording = director.player.recording if director.player else None
         self._target = self._branch_path() if director.fork else self.path
         self._target, self._history = self._target.absolute(), HISTORY.absolute()
+        ambient.log_use(self.path, self._target)
         self._saved_to: Path | None = None
         self._kept_at: Path | None = None
         root = director.root
@@ -191,7 +193,8 @@ class Session(Block):
             add_to_history(self._history, spans)
         try:
             if calls and (director.keeps_tools or self.options.live):
-                kept = without_late_secrets(saving.without_faults(spans), director.settings.redactor)
+                kept = saving.by_todays_rules(saving.without_faults(spans), director.settings.redactor)
+                kept = without_late_secrets(kept, director.settings.redactor)
                 # A fixture that yields inside the block is not told of its test's failure.
                 test_failed = self._failures_before not in (None, ambient.runner.failures)
                 self._store(kept, bool(failed or problem or test_failed) and not save_anyway, save_anyway)
@@ -219,7 +222,7 @@ class Session(Block):
         keep = None if failed or failures or not director.keeps_tools else spans
         try:
             if director.brief.activity == "extend":
-                is_added_to = saving.extend(self._target, spans, options.record_errors, failed)
+                is_added_to = extend(self._target, spans, director, failed)
                 self._saved_to = self._target if is_added_to else None
             elif keep:
                 saving.save(self._target, keep)

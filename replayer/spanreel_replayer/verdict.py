@@ -50,7 +50,7 @@ def _came_before(entry: Recorded, step: int | None, start_ns: int) -> bool:
 def omission(director: Director, before_ns: int | None = None) -> BaseException | None:
     """What should have happened and did not. `before_ns` looks only at calls recorded before then."""
     left = [entry for entry in unused(director) if entry.category != "http"]
-    left = [entry for entry in left if before_ns is None or entry.span.start_ns < before_ns]
+    left = [entry for entry in left if before_ns is None or entry.span.order_ns < before_ns]
     if left and not director.brief.options.allow_unused:
         lines = [f"  {called(entry.category or '', entry.label, entry.step)}" for entry in left[:_LISTED]]
         lines += [f"  and {len(left) - _LISTED} more"] * (len(left) > _LISTED)
@@ -87,6 +87,11 @@ def caveats(director: Director) -> Iterator[str]:
         yield f"The budget leaves out calls that are billed, but whose usage Spanreel can't read: {uncounted}"
     if understated := ", ".join(dict.fromkeys(director.ledger.notes["understated"])):
         yield f"The run is billed for more than the budget counts, which leaves out {understated}."
+    for placeholder in director.ledger.notes["placeholders"][:1]:
+        yield (
+            f"A live tool or HTTP call was given {placeholder}, which a replayed call returned in place of "
+            "a scrubbed value. To use the real one, have that call run live too."
+        )
     if director.ledger.counters["untimed"]:
         yield f"max_latency_ms {UNTIMED}"
     for label, old, new in director.ledger.notes["upload types"][:1]:

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
@@ -12,6 +11,7 @@ from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
 from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
+from spanreel_replayer.rewriting import with_links
 
 _SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
 PRESETS = {
@@ -27,11 +27,6 @@ Pairs = dict[str, str]
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
 _WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
-_LINK_HEADERS = ("location", "link", "url")
-
-
-def links_in(response: Response) -> str:
-    return " ".join(value for name, value in response.headers if name.endswith(_LINK_HEADERS))
 
 
 def _unescaped(value: str) -> str:
@@ -114,17 +109,19 @@ class Volatile:
         self._catch_up()
         return self._replacements and self._unchanged | self._replacements
 
+    def restorations(self) -> Pairs:
+        """From this run's values to the recorded ones. A fresh one that equals a recorded one makes way."""
+        new_of = self.replacements()
+        old_of = {new: old for old, new in new_of.items()}
+        for old in new_of.keys() - old_of.keys():
+            freed = new_of[old]
+            while freed in new_of:
+                freed = new_of[freed]
+            old_of[old] = freed
+        return old_of
+
     def with_renewed_links(self, response: Response) -> Response:
-        """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
-        if not (self.is_declared and links_in(response) and (replacements := self.replacements())):
-            return response
-        headers = []
-        for name, value in response.headers:
-            is_link = name.endswith(_LINK_HEADERS)
-            headers.append(
-                (name, json.loads(replaced(json.dumps(value), replacements)) if is_link else value)
-            )
-        return replace(response, headers=headers)
+        return with_links(response, self.replacements()) if self.is_declared else response
 
     def renewed(self, form: Json) -> Json:
         """A recorded form with this run's values in it."""

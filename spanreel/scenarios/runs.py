@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from spanreel.jsontext import parsed
@@ -93,8 +94,8 @@ class Turn:
 
 class Run:
     def __init__(self, spans: Sequence[Span], originals: Mapping[str, str] | None = None) -> None:
-        """`spans` are in start order. `originals` has the real values behind placeholders, where known."""
-        self.spans, self.originals = spans, originals or {}
+        """`originals` has the real values behind placeholders, where known."""
+        self.spans, self.originals = sorted(spans, key=attrgetter("order_ns")), originals or {}
         self.root = next((span for span in spans if span.category == "session"), spans[0])
         self.id = self.root.run_id
 

@@ -174,6 +174,16 @@ def test_the_command_that_extended_a_recording_is_the_one_remembered(cli, provid
     assert commands.remembered(Path("run.jsonl")).arguments[-2:] == ["a", "b"]
 
 
+def test_extending_a_crashed_run_with_fixed_code_makes_that_the_ending(cli, provider):
+    write_app("ask('alpha')\nraise KeyError")
+    assert cli("record", "run.jsonl", *RUN).code == 1
+    write_app(TWO_CALLS)
+    assert cli("record", "run.jsonl", "--mode", "extend").code == 0
+    assert cli("replay", "run.jsonl").code == 0
+    write_app(TWO_CALLS + "\nraise KeyError")
+    assert cli("replay", "run.jsonl").code == 1
+
+
 def test_recording_again_keeps_the_input_unless_given_another(cli, provider):
     write_app(
         "import spanreel\nq = spanreel.run_input()\nwith spanreel.agent('a', input=q): print(ask(q['text']))"

@@ -367,3 +367,17 @@ def test_a_held_client_counts_without_its_key_and_its_variables(monkeypatch):
     first = run("dummy")
     monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
     assert run("another") == first
+
+
+def test_a_result_from_before_a_scrubbing_rule_is_replaced_with_its_arguments():
+    def greeter(**options):
+        @spanreel.cached("greetings", recording_format="jsonl", **options)
+        def greet(address):
+            return f"Hello {address}"
+
+        return greet
+
+    greeter()("ann@example.com"), greeter()("bob@example.com")
+    greeter(redact=["email"], mode="record")("ann@example.com")
+    stored = Path(".spanreel/recordings/greetings.jsonl").read_text("utf-8")
+    assert ("ann@" in stored, "bob@" in stored) == (False, True)

@@ -309,6 +309,24 @@ def test_unused_recordings_are_listed_and_pruned_after_a_whole_run_only(project)
     assert project.recordings() == [f"test_agent/test_{name}.jsonl" for name in ("failed", "kept", "skipped")]
 
 
+def test_a_session_that_a_child_opens_is_not_pruned_and_spends_nothing_in_replay(project):
+    project.write("""
+        import subprocess, sys
+
+        def test_child():
+            path = "recordings/test_agent/child.jsonl"
+            code = f"from test_agent import *; spanreel.session({path!r})(ask)()"
+            subprocess.run([sys.executable, "-c", code], check=True)
+    """)
+    project.run().assert_outcomes(passed=1)
+    project.run("--spanreel-prune").assert_outcomes(passed=1)
+    assert project.recordings() == ["test_agent/child.jsonl"]
+    Path("recordings/test_agent/child.jsonl").unlink()
+    result = project.run("--spanreel-mode=replay")
+    result.assert_outcomes(failed=1)
+    assert result.live == 0 and "SPANREEL_MODE" not in os.environ
+
+
 @pytest.mark.parametrize("ending", ["pass", "pytest.skip()", "assert False"])
 def test_no_cache_judge_or_own_session_of_a_test_is_pruned(project, chat, ending):
     source = """

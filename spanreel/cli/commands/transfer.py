@@ -42,7 +42,8 @@ def import_(
     )
     print_text(f"Added {plural(result.added, 'span')} to {target}.{known}")
     if held_spans and (redact or redact_keys):
-        print_text("Warning: what it held before is not scrubbed again. For that, use a new file.", err=True)
+        warning = "what it held before is not scrubbed again, and of two copies of a span the longer stays."
+        print_text(f"Warning: {warning} For a clean file, use a new one.", err=True)
 
 
 @app.command()
