@@ -77,7 +77,7 @@ FAILURE_MESSAGE = "spanreel.failure.message"
 REPLAYED = "spanreel.replayed"
 RECONSTRUCTED = "spanreel.reconstructed"
 CALLER = "spanreel.caller"  # which of a session's tasks or threads made the call
-ORDER = "spanreel.order_ns"  # where in the recorded run's time a span belongs that `extend` put amid it
+ORDER = "spanreel.order_ns"  # where a span that `extend` added belongs; its session's has one then too
 RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a call that matched a recorded one
 RECORDED_DURATION = "spanreel.recorded.duration_ms"
 ADDED_TOKENS = "spanreel.added_tokens"  # an estimate for text that a tolerated change added
@@ -125,13 +125,14 @@ RESPONSE_BODY = "spanreel.response.body"
 RESPONSE_ENCODING = "spanreel.response.encoding"
 CHUNK_SIZES = "spanreel.response.chunk_sizes"
 CHUNK_TIMES = "spanreel.response.chunk_times_ms"
+ALIASES = "spanreel.volatile.aliases"  # for this call's volatile values, those of the rest of its recording
 SOURCE_CONTENT = "spanreel.source.content"  # what another tool stored under its own names
 
 MESSAGE_CONTENT = frozenset(
     {INPUT_MESSAGES, OUTPUT_MESSAGES, SYSTEM_INSTRUCTIONS, TOOL_DEFINITIONS, TOOL_ARGUMENTS, TOOL_RESULT}
 )
 PAYLOADS = MESSAGE_CONTENT | {
-    *(TOOL_OUTCOME, OUTPUT_TEXT, INPUT, DECISION, ANSWER, SOURCE_CONTENT),
+    *(TOOL_OUTCOME, OUTPUT_TEXT, INPUT, DECISION, ANSWER, SOURCE_CONTENT, ALIASES),
     *(REQUEST_HEADERS, REQUEST_BODY, REQUEST_ENCODING),
     *(RESPONSE_HEADERS, RESPONSE_REASON, RESPONSE_BODY, RESPONSE_ENCODING, CHUNK_SIZES, CHUNK_TIMES),
 }

@@ -15,6 +15,7 @@ _OTHER_WORK = re.compile(
 _OUTPUT_COUNT = re.compile(
     r'"(?:completion_tokens|output_tokens|outputTokens|candidatesTokenCount|generated_token_count)": ?[1-9]'
 )
+_PROMPT = re.compile(r'"(?:messages?|prompt|inputs?|contents)":')
 _NOT_DONE = frozenset({"queued", "in_progress"})
 
 
@@ -23,11 +24,14 @@ def is_billed_http(span: Span) -> bool:
 
 
 def is_unread_conversation(span: Span) -> bool:
-    """A provider's is known by its path, and any host's by a count of output tokens in the reply."""
+    """A provider's is known by its path, and any host's by a prompt, and output tokens in the reply."""
+    if not _is_posted(span):
+        return False
     if _is_posted_to(_CONVERSATION, span):
         return True
-    is_unknown = _is_posted(span) and not _is_posted_to(_OTHER_WORK, span)
-    return is_unknown and bool(_OUTPUT_COUNT.search(span.attributes.get(attr.RESPONSE_BODY, "")))
+    is_unknown = not _is_posted_to(_OTHER_WORK, span)
+    asked, reply = (span.attributes.get(name, "") for name in (attr.REQUEST_BODY, attr.RESPONSE_BODY))
+    return bool(is_unknown and _PROMPT.search(asked) and _OUTPUT_COUNT.search(reply))
 
 
 def hides_a_reply(span: Span) -> bool:

@@ -18,9 +18,10 @@ _POSTGRES_PORT, _MYSQL_PORT, _SQL_SERVER_PORT = 5432, 3306, 1433
 _ODBC_SETTING = re.compile(r"\s*([^=;]+?)\s*=\s*(?:\{((?:[^}]|}})*)}|([^;]*))")
 _ODBC_HOSTS = ("server", "servername", "host", "hostname", "address", "addr")
 _SERVER = re.compile(
-    r"(?:tcp:)?(?P<host>[^,\\]*?)(?:\\[^,:]*)?(?:(?:,\s*|(?<!:):)(?P<port>\d+))?", re.IGNORECASE
+    r"(?i)(?:(?:tcp|lpc|np|admin):)?(?:\\\\|//)?\[?((?<=\[)[^]]*|::1|[^,:\\/\s]*)]?(.*)", re.S
 )
-"""Such as `tcp:host,1433`, `host:1433` or `host\\instance`."""
+"""The host and the rest of such as `tcp:host,1433`, `host\\instance`, `[::1]:1433` or `host:1521/service`."""
+_SERVER_PORT = re.compile(r"[,:]\s*(\d+)")
 _THIS_MACHINE = (".", "(local)", "(localdb)")
 
 
@@ -73,11 +74,9 @@ def _mysql_connector_connect(wrapped: Any, connection: Any, args: Any, kwargs: A
 
 def _check_server(server: str, port: object) -> None:
     __tracebackhide__ = True
-    if not server or server.startswith("/"):
-        return
-    found = _SERVER.fullmatch(server)
-    host, own_port = found.group("host", "port") if found else (server, None)
-    check("localhost" if host.lower() in _THIS_MACHINE else host, _port(own_port or port, _SQL_SERVER_PORT))
+    if (found := _SERVER.fullmatch(server)) and (host := found[1]):  # a Unix socket's path has none
+        port = own[1] if (own := _SERVER_PORT.search(found[2])) else port
+        check("localhost" if host.lower() in _THIS_MACHINE else host, _port(port, _SQL_SERVER_PORT))
 
 
 @_wrap("pymssql._mssql", "connect")

@@ -267,7 +267,7 @@ class Director:
             self.player.let_run(match, run)
             match = None
         elif match and self.player and self.fork and self.fork.falls_inside(match.entry):
-            self.player.claim(match, run)
+            self.player.claim(match, run, is_answered=False)
             match = None
         if not (match and self.player):
             if attr.FAULT in run.attributes:
@@ -276,10 +276,11 @@ class Director:
             skipped_time.note_start(run)
             return None
         if has_calls := match.entry.span_id in self.player.recording.inside:
-            overdrawn = inner_calls.settle(self.player.matcher, self.ledger, match.entry)
-            if overdrawn and self.brief.activity != "extend":
-                asked, step = self.player.asked(run), run.attributes.get(attr.STEP)
-                raise self._miss(self.player.explainer.made_twice(asked, step, match.entry, overdrawn))
+            for borrowed in inner_calls.settle(self.player.matcher, self.ledger, match.entry):
+                if self.brief.activity != "extend":
+                    asked, step = self.player.asked(run), run.attributes.get(attr.STEP)
+                    raise self._miss(self.player.explainer.made_twice(asked, step, match.entry, borrowed))
+                self.ledger.note("borrowed", borrowed.span_id)
         self.player.claim(match, run)
         run.delay_s += skipped_time.recorded_s(run, match.entry)
         run.attributes |= replay_marks(match.entry)

@@ -15,7 +15,7 @@ def is_fork(options: Options) -> bool:
 
 def recorded_steps(recording: Recording) -> dict[Recorded, int]:
     """Imported calls have no step of their own, and are counted."""
-    calls = [entry for entry in recording.in_order if entry.category != "http"]
+    calls = [entry for entry in recording.calls if entry.category != "http"]
     return {entry: index if entry.step is None else entry.step for index, entry in enumerate(calls)}
 
 
@@ -43,7 +43,7 @@ class Fork:
         self.step = fork_step(options, recording)
         self._kinds, self._recording, self._ledger = set(options.live), recording, ledger
         self._steps = recorded_steps(recording)
-        later = (recording.ranks[entry] for entry, step in self._steps.items() if step >= self.step)
+        later = (entry.position for entry, step in self._steps.items() if step >= self.step)
         is_all_live = not (self.step or options.fork_at_tool)
         self._first_live = 0 if is_all_live else min(later, default=len(recording.calls))
 
@@ -54,8 +54,7 @@ class Fork:
         if entry in self._steps and entry.position not in self._ledger.claims:
             step = self._steps[entry]
         elif step is None:  # plain HTTP goes with the latest step, unless it was recorded before the fork
-            is_earlier = entry and self._recording.ranks[entry] < self._first_live
-            if entry and is_earlier and entry.position not in self._ledger.claims:
+            if entry and entry.position < self._first_live and entry.position not in self._ledger.claims:
                 return False
             step = max(self._ledger.counters["steps"] - 1, 0)
         if step < self.step:

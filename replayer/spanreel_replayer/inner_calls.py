@@ -1,22 +1,21 @@
 """The calls that a tool made count as replayed with it. Call these while holding the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import partial
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.span import Attributes
+from spanreel_instrumentation.span import to_json
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.player import of_the_call, replay_marks
 from spanreel_replayer.recorded import Recorded
-from spanreel_replayer.rewriting import rewritten
 
 
-def settle(matcher: Matcher, ledger: Ledger, tool: Recorded) -> Recorded | None:
+def settle(matcher: Matcher, ledger: Ledger, tool: Recorded) -> Iterator[Recorded]:
     """Other code may have had the answer of one. An equal call from outside the tool then takes its place.
 
-    Returns the tool's call for which there is none.
+    Yields the tool's calls for which there is none.
     """
     claims, inside = ledger.claims, matcher.recording.inside[tool.span_id]
     for entry in () if tool.position in claims else inside:
@@ -25,14 +24,13 @@ def settle(matcher: Matcher, ledger: Ledger, tool: Recorded) -> Recorded | None:
             if spare := next((twin for twin in free if twin not in inside), None):
                 ledger.claim(spare.position, claims[entry.position])
             elif not matcher.options.allow_repeats:
-                return entry
-    return None
+                yield entry
 
 
 def replay(matcher: Matcher, ledger: Ledger, tool: Recorded, run: OpenSpan) -> None:
     """Each gets a span and a step, which keeps later steps at their numbers."""
     steps: dict[int | None, int | None] = {None: None}
-    copies, values = {tool: run}, dict(matcher.volatile.replacements())
+    copies = {tool: run}
     for entry in matcher.recording.inside[tool.span_id]:
         if entry.step not in steps:
             steps[entry.step] = ledger.count("steps")
@@ -40,14 +38,12 @@ def replay(matcher: Matcher, ledger: Ledger, tool: Recorded, run: OpenSpan) -> N
         marks = replay_marks(entry)
         if entry.step is not None:
             marks |= {attr.STEP: steps[entry.step], attr.ATTEMPT: entry.attributes.get(attr.ATTEMPT, 0)}
+        if aliases := matcher.volatile.aliases_of_a_copy(entry.aliases):
+            marks[attr.ALIASES] = to_json(aliases)
         copy = OpenSpan(
             entry.span.name, entry.category or "", run.settings, run.session, marks, for_host=False
         )
         nearest_tool = next(outer for outer in matcher.recording.ancestors(entry) if outer.category == "tool")
         copy.scope = scope = copies.get(nearest_tool, run)
         copy.trace_id, copy.parent_span_id, copies[entry] = run.trace_id, scope.span_id, copy
-        copy.end(partial(_as_of_this_run, entry, values))
-
-
-def _as_of_this_run(entry: Recorded, values: Mapping[str, str]) -> Attributes:
-    return rewritten(of_the_call(entry), values)
+        copy.end(partial(of_the_call, entry))

@@ -171,12 +171,12 @@ class Matcher:
             if self.forms.other_classes(entry, asked):
                 continue
             old_values = self.volatile.split(self.keys(asked.category)[entry][1])[1] if values else []
-            pairs = self.volatile.pairs(old_values, values)
+            pairs = self.volatile.pairs(old_values, values, entry.aliases if values else {})
             if pairs is not None and not (pairs and self._changes_model(entry, pairs)):
                 yield Match(entry, pairs=pairs)
         for entry in filter(wanted, self._likeliest_first(asked)):
             old, new = (self.volatile.split(canonical_text(form)) for form in self.compared(entry, asked))
-            pairs = self.volatile.pairs(old[1], new[1]) if old[0] == new[0] else None
+            pairs = self.volatile.pairs(old[1], new[1], entry.aliases) if old[0] == new[0] else None
             if pairs is not None and not self._changes_model(entry, pairs):
                 yield Match(entry, pairs=pairs)
 
@@ -212,7 +212,7 @@ class Matcher:
                 continue
             if self.forms.headers(before := self.forms.recorded(entry)) != self.forms.headers(asked):
                 continue
-            recorded = asked.read(self.volatile.renewed(self.forms.body(before)))
+            recorded = asked.read(self.volatile.renewed(self.forms.body(before), entry.aliases))
             self._lengths[entry] = len(recorded.messages) if recorded else -1
             if recorded and (comparison := compare(recorded, prompt, scorer)):
                 yield Match(entry, reworded=comparison)

@@ -168,7 +168,7 @@ class Explainer:
         self, result: CallResult, entry: Recorded, asked: Asked, heading: str = ""
     ) -> list[Difference]:
         old, new = self.matcher.compared(entry, asked)
-        found = list(differences(self.matcher.volatile.renewed(old), new))
+        found = list(differences(self.matcher.volatile.renewed(old, entry.aliases), new))
         for name, *classes in self.matcher.forms.other_classes(entry, asked):
             found.append(Difference(f"the class of {name}", *classes))
         if (

@@ -30,7 +30,7 @@ from spanreel_replayer.phrases import called, shown
 from spanreel_replayer.recorded import Recorded
 from spanreel_replayer.recording import Recording
 from spanreel_replayer.report import CallResult, Drift
-from spanreel_replayer.rewriting import links_in
+from spanreel_replayer.volatile import links_in
 
 if TYPE_CHECKING:
     from spanreel_replayer.misses import Explainer
@@ -40,7 +40,7 @@ _LIVE_NAMES = {"tool": "tools", "llm": "llm"}
 # Attributes of the recorded run that say nothing about this one.
 _OF_THAT_RUN = (
     *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY, attr.CALLER),
-    *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED, attr.ORDER),
+    *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED, attr.ORDER, attr.ALIASES),
 )
 
 
@@ -179,14 +179,13 @@ class Player:
     def _due_before(self, entry: Recorded) -> Recorded | None:
         if not self._options.strict_order:
             return None
-        calls, ranks = self.recording.in_order, self.recording.ranks
-        while self._next_due < ranks[entry] and not self._is_awaited(calls[self._next_due]):
+        calls, claims = self.recording.calls, self._ledger.claims
+        while self._next_due < entry.position and not self._is_awaited(calls[self._next_due]):
             self._next_due += 1
-        if entry.category == "http" or self._next_due >= ranks[entry]:
+        if entry.category == "http" or self._next_due >= entry.position:
             return None
         if self._options.allow_unused:  # calls may be left out, but not be made late
-            made = (self.recording.calls[position] for position in self._ledger.claims)
-            later = (other for other in made if ranks[other] > ranks[entry])
+            later = (calls[position] for position in claims if position > entry.position)
             return next((other for other in later if other.category != "http"), None)
         return calls[self._next_due]
 
@@ -211,7 +210,7 @@ class Player:
             return None
         return self._finish_order.turn(match.entry, only_for_losers=not self._options.finish_order)
 
-    def claim(self, match: Match, call: Call | ToolRun) -> None:
+    def claim(self, match: Match, call: Call | ToolRun, *, is_answered: bool = True) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile
         self._ledger.claim(entry.position, step)
         self.matcher.read_ahead(entry)
@@ -224,8 +223,8 @@ class Player:
             types = upload_types(request_of(entry.span.attributes).body), upload_types(call.request.body)
             if types[0] != types[1]:
                 self._ledger.note("upload types", (called(call.category, entry.label, step), *types))
-        if volatile.is_declared:
-            volatile.pin(_brought_in_by(entry))
+        if volatile.is_declared and is_answered:
+            volatile.pin(_brought_in_by(entry), entry.aliases)
         for where, old, new in match.reworded.changes if match.reworded else ():
             from spanreel_instrumentation.diffs import word_diff
 
@@ -234,7 +233,7 @@ class Player:
 
     def let_run(self, match: Match, run: ToolRun) -> None:
         """For a tool that replay matches but does not answer for."""
-        self.claim(match, run)
+        self.claim(match, run, is_answered=False)
         self._tools_that_run.add(run.tool.name)
         run.attributes[attr.RECORDED_SPAN_ID] = match.entry.span_id
 
@@ -260,7 +259,7 @@ class Player:
         if not call.dialect:
             response = jsonrpc.readdressed(response, attributes, call.request)
         if replacements := self._replacements(entry):
-            response = self.matcher.volatile.with_renewed_links(response)
+            response = self.matcher.volatile.with_renewed_links(response, entry.aliases)
             response = replace_in_response(response, replacements)
         elif match.identical and not entry.header_changes(call.request.headers, call.dialect):
             plan.known = of_the_call(entry)
@@ -280,8 +279,9 @@ class Player:
 
     def tool_outcome(self, match: Match) -> Attributes:
         attributes = of_the_call(match.entry)
-        if self._ledger.notes["volatile"] and (replacements := self.matcher.volatile.replacements()):
-            for name in attributes.keys() & {attr.TOOL_RESULT, attr.TOOL_OUTCOME}:
+        if self._ledger.notes["volatile"]:
+            replacements = self.matcher.volatile.replacements(match.entry.aliases)
+            for name in attributes.keys() & {attr.TOOL_RESULT, attr.TOOL_OUTCOME} if replacements else ():
                 attributes[name] = replaced(attributes[name], replacements)
         return attributes
 
@@ -289,7 +289,7 @@ class Player:
         """This run's volatile values, and what this run has shown to be behind placeholders."""
         redactor = self._settings.redactor
         restored = redactor.known_values() if attr.REDACTIONS in entry.attributes else {}
-        renewed = self.matcher.volatile.replacements()
+        renewed = self.matcher.volatile.replacements(entry.aliases)
         return restored | {old: redactor.originals.get(new) or new for old, new in renewed.items()}
 
 

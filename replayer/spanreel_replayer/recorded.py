@@ -1,6 +1,7 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,14 @@ class Recorded:
     @property
     def duration_ms(self) -> float:
         return float(self.attributes.get(attr.RECORDED_DURATION, self.own_duration_ms))
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """Of a call from another run than the rest: the rest's volatile value for each of its own."""
+        if text := self.attributes.get(attr.ALIASES):
+            with suppress(ValueError, TypeError, AttributeError):  # a damaged one can only cost a match
+                return {own: str(usual) for own, usual in from_json(text).items()}
+        return {}
 
     @property
     def dialect(self) -> Dialect | None:

@@ -19,6 +19,9 @@ from spanreel_replayer.recorded import Recorded
 class Recording:
     def __init__(self, path: Path | None) -> None:
         self.entries = entries_of(path) if path else []
+        self._run = next((entry.attributes for entry in self.entries if entry.category == "session"), {})
+        if attr.ORDER in self._run:
+            self.entries = sorted(self.entries, key=attrgetter("span.order_ns"))
         self.calls = self._calls()
         for position, entry in enumerate(self.calls):
             entry.position = position
@@ -32,16 +35,6 @@ class Recording:
 
         twice = duplicates(entry.span for entry in calls)
         return [entry for entry in calls if entry.span_id not in twice]
-
-    @cached_property
-    def in_order(self) -> list[Recorded]:
-        """`calls` go by their times, where those that `extend` added all come last."""
-        is_mixed = any(attr.ORDER in entry.attributes for entry in self.calls)
-        return sorted(self.calls, key=attrgetter("span.order_ns")) if is_mixed else self.calls
-
-    @cached_property
-    def ranks(self) -> dict[Recorded, int]:
-        return {entry: rank for rank, entry in enumerate(self.in_order)}
 
     @cached_property
     def _by_id(self) -> dict[str, Recorded]:
@@ -104,8 +97,7 @@ class Recording:
     @property
     def teardown_ns(self) -> int | None:
         """When the recorded test's own code ended. Every test asks, so this fetches no whole span."""
-        runs = (entry.attributes for entry in self.entries if entry.category == "session")
-        return next((run.get(attr.RUN_TEARDOWN) for run in runs), None)
+        return self._run.get(attr.RUN_TEARDOWN)
 
     @property
     def start_ns(self) -> int | None:

@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
 from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
-from spanreel_replayer.rewriting import with_links
 
 _SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
 PRESETS = {
@@ -27,6 +28,11 @@ Pairs = dict[str, str]
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
 _WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
+_LINK_HEADERS = ("location", "link", "url")
+
+
+def links_in(response: Response) -> str:
+    return " ".join(value for name, value in response.headers if name.endswith(_LINK_HEADERS))
 
 
 def _unescaped(value: str) -> str:
@@ -60,7 +66,10 @@ def _blanked(pattern: re.Pattern[str], mark: str, text: str, found: list[str]) -
 
 
 class Volatile:
-    """Scrubbed credentials always count, so that a recording outlives the key that made it."""
+    """Scrubbed credentials always count, so that a recording outlives the key that made it.
+
+    `aliases` are those of the recorded call at hand.
+    """
 
     def __init__(self, patterns: Sequence[str], ledger: Ledger) -> None:
         self.is_declared = bool(patterns)
@@ -80,11 +89,12 @@ class Volatile:
                 text = _blanked(pattern, chr(0xE000 + number), text, found)
         return text, found
 
-    def pairs(self, old_values: list[str], new_values: list[str]) -> Pairs | None:
+    def pairs(self, old_values: list[str], new_values: list[str], aliases: Pairs) -> Pairs | None:
         """What these values would add to the mapping, or None if they contradict it or each other."""
         self._catch_up()
         added: Pairs = {}
-        for old, new in zip(old_values, new_values, strict=False):
+        for stored, new in zip(old_values, new_values, strict=False):
+            old = aliases.get(stored, stored)
             if old in self._new_of or old in added:
                 if (self._new_of.get(old) or added[old]) != new:
                     return None
@@ -98,34 +108,49 @@ class Volatile:
         if pairs:
             self._ledger.note("volatile", pairs)
 
-    def pin(self, reply: str) -> None:
+    def pin(self, reply: str, aliases: Pairs) -> None:
         """A value that a reply brings in is not the application's to change."""
         self._catch_up()
-        values = self.split(reply)[1]
-        self.bind({each: each for each in values if each not in self._new_of and each not in self._old_of})
+        pairs = ((aliases.get(value, value), value) for value in self.split(reply)[1])
+        self.bind({old: new for old, new in pairs if old not in self._new_of and new not in self._old_of})
 
-    def replacements(self) -> Pairs:
+    def replacements(self, aliases: Pairs) -> Pairs:
         """If anything changed, with the values that didn't: T-12 must not change along with T-1."""
         self._catch_up()
-        return self._replacements and self._unchanged | self._replacements
+        changed = self._replacements
+        if aliases:
+            changed = {
+                _unescaped(old): _unescaped(new) for old, new in self.aliases_of_a_copy(aliases).items()
+            }
+        return changed and self._unchanged | changed
 
-    def restorations(self) -> Pairs:
-        """From this run's values to the recorded ones. A fresh one that equals a recorded one makes way."""
-        new_of = self.replacements()
-        old_of = {new: old for old, new in new_of.items()}
-        for old in new_of.keys() - old_of.keys():
-            freed = new_of[old]
-            while freed in new_of:
-                freed = new_of[freed]
-            old_of[old] = freed
-        return old_of
+    def aliases_of_a_copy(self, aliases: Pairs) -> Pairs:
+        """For a recorded call that is stored among this run's: this run's value for each of its own."""
+        self._catch_up()
+        now = self._new_of | {own: self._new_of.get(old, own) for own, old in aliases.items()}
+        return {old: new for old, new in now.items() if old != new}
 
-    def with_renewed_links(self, response: Response) -> Response:
-        return with_links(response, self.replacements()) if self.is_declared else response
+    def aliases_of_new_calls(self) -> Pairs:
+        """For this run's calls that are stored among the recorded ones. The same text may mean another."""
+        self._catch_up()
+        unrelated = {old: f"{old} {new_id()}" for old in self._new_of if old not in self._old_of}
+        return unrelated | {new: old for new, old in self._old_of.items() if new != old}
 
-    def renewed(self, form: Json) -> Json:
+    def with_renewed_links(self, response: Response, aliases: Pairs) -> Response:
+        """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
+        if not (self.is_declared and links_in(response) and (replacements := self.replacements(aliases))):
+            return response
+        headers = []
+        for name, value in response.headers:
+            is_link = name.endswith(_LINK_HEADERS)
+            headers.append(
+                (name, json.loads(replaced(json.dumps(value), replacements)) if is_link else value)
+            )
+        return replace(response, headers=headers)
+
+    def renewed(self, form: Json, aliases: Pairs) -> Json:
         """A recorded form with this run's values in it."""
-        replacements = self.replacements()
+        replacements = self.replacements(aliases)
         with suppress(ValueError):
             return json.loads(replaced(canonical_text(form), replacements)) if replacements else form
         return form

@@ -11,7 +11,6 @@ import spanreel
 from spanreel_analytics.comparison import compare_runs
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.span import payload_digest
 
 FILE = Path(".spanreel/recordings/run.jsonl")
 
@@ -33,7 +32,7 @@ def asking(chat, texts):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_new_calls_get_the_recordings_volatile_values(chat, stream):
+def test_volatile_values_are_one_to_one_across_old_and_new_calls(chat, stream):
     def work(count, new_id=None):
         order = str(uuid.uuid4())
         for number in range(count):
@@ -46,11 +45,9 @@ def test_new_calls_get_the_recordings_volatile_values(chat, stream):
     with chat.replay(volatile=["uuid"]):
         work(2)
     assert "one to one" in chat.miss(lambda: work(2, lambda: str(uuid.uuid4())), volatile=["uuid"])
-    for call in (span.attributes for span in read_spans(FILE) if span.category == "llm"):
-        assert call[attr.DIGEST] == payload_digest(call)
 
 
-def test_so_do_a_url_and_a_tool(chat):
+def test_also_in_a_url_and_a_tools_arguments(chat):
     def work(moment, is_longer):
         chat.ask(moment)
         if is_longer:
@@ -59,7 +56,6 @@ def test_so_do_a_url_and_a_tool(chat):
 
     options = {"volatile": ["timestamp"], "allow_hosts": []}
     grown(chat, lambda: work("2026-01-01T10:00", False), lambda: work("2026-02-02T11:00", True), **options)
-    assert "2026-02-02" not in FILE.read_text("utf-8")
     with chat.replay(**options):
         work("2026-03-03T12:00", True)
 
@@ -70,6 +66,15 @@ def test_a_fresh_value_that_equals_a_recorded_one_stays_apart_from_it(chat):
     with chat.replay(**options):
         assert asking(chat, ["a T-7", "b T-8"])() == ["echo: a T-7", "echo: b T-8"]
     chat.miss(asking(chat, ["a T-7", "b T-7"]), **options)
+
+
+def test_a_new_call_is_stored_as_it_was_made(chat):
+    options = {"volatile": [r"(?<=ticket )\d+"]}
+    grown(chat, asking(chat, ["ticket 30"]), asking(chat, ["ticket 50", "Refund 50 dollars"]), **options)
+    assert read_spans(FILE)[-1].attributes[attr.OUTPUT_TEXT] == "echo: Refund 50 dollars"
+    with chat.replay(**options):
+        asking(chat, ["ticket 70", "Refund 50 dollars"])()
+    chat.miss(asking(chat, ["ticket 70", "Refund 30 dollars"]), **options)
 
 
 def test_three_people_may_each_have_a_token_of_their_own(chat):
@@ -90,6 +95,28 @@ def test_new_calls_take_their_place_in_the_order(chat, versions):
         asking(chat, texts)()
     steps = compare_runs(read_spans(FILE), whole.spans, None).steps
     assert [(each.first.step, each.second.step) for each in steps] == [(n, n) for n in range(len(texts))]
+
+
+def test_an_equal_call_that_was_added_earlier_gets_its_own_answer(chat):
+    chat.answer_with("b", "last a", "first a")
+    grown(chat, asking(chat, "BA"), asking(chat, "ABA"), strict_order=True)
+    with chat.replay(strict_order=True):
+        assert asking(chat, "ABA")() == ["first a", "b", "last a"]
+
+
+def test_a_call_that_is_added_to_a_fixtures_teardown_is_not_due_in_the_test(project):
+    source = """
+        @pytest.fixture
+        def tidy():
+            yield
+            for text in {!r}: ask(text)
+
+        @pytest.mark.spanreel
+        def test_it(tidy): ask("A")
+    """
+    for texts, mode in (("C", "record"), ("BC", "extend"), ("BC", "replay")):
+        project.write(source.format(texts))
+        project.run(f"--spanreel-mode={mode}").assert_outcomes(passed=1)
 
 
 def test_a_fork_starts_at_a_tools_first_run_though_that_was_added_last(chat):
@@ -117,6 +144,36 @@ def test_an_agent_is_stored_once_with_its_latest_answer(chat, later):
     _, agent, step, *calls = read_spans(FILE)
     assert (agent.attributes[attr.ANSWER], agent.status) == (f'"{later}"', "unset")
     assert {(call.category, call.attributes[attr.SCOPE_SPAN_ID]) for call in calls} == {("llm", step.span_id)}
+
+
+def test_an_agent_with_another_input_is_another_agent(chat):
+    def support(question):
+        with spanreel.agent("support", input=question) as agent:
+            chat.ask("Load the policy.")
+            agent.note(answer=chat.ask(question))
+
+    grown(chat, lambda: support("Refund?"), lambda: support("Shipping?"))
+    answers = [span.attributes[attr.ANSWER] for span in read_spans(FILE) if span.category == "agent"]
+    assert answers == ['"echo: Refund?"', '"echo: Shipping?"']
+
+
+def test_a_call_that_a_later_tool_makes_too_gets_an_answer_of_its_own(chat):
+    think = spanreel.tool(name="think")(asking(chat, "X"))
+    grown(chat, think, lambda: [chat.ask("X"), think()])
+    with chat.replay(strict_order=True):
+        chat.ask("X"), think()
+    assert "never asked for" in chat.miss(think)
+
+
+def test_a_running_tool_may_return_a_volatile_value_of_its_own(chat):
+    @spanreel.tool(replay=False)
+    def open_ticket():
+        chat.ask(ticket := str(uuid.uuid4()))
+        return ticket
+
+    grown(chat, open_ticket, volatile=["uuid"])
+    with chat.replay(volatile=["uuid"]):
+        assert open_ticket() not in FILE.read_text("utf-8")
 
 
 def test_a_call_that_is_added_inside_a_running_tool_replays_with_that_tool(chat):

@@ -16,7 +16,7 @@ import requests
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
-from spanreel_replayer import guard
+from spanreel_replayer import database_drivers, guard
 from spanreel_replayer.hosts import AllowedHosts
 from tests.support.systems import posix_only, run_on_uvloop
 
@@ -222,3 +222,23 @@ def test_only_a_provider_may_move_to_another_address(chat):
             fetch(chat.url, 1, "shop")
         chat.miss(lambda: fetch(moved.url, 1, "shop"), allow_hosts=[])
         chat.miss(lambda: fetch(chat.url, 2, "shop"), allow_hosts=[])
+
+
+@pytest.mark.parametrize(
+    ("server", "address"),
+    [
+        ("tcp:db.example.com, 1444", ("db.example.com", 1444)),
+        (r"db\shop", ("db", 1433)),
+        ("tcp:[::1],1444", ("::1", 1444)),
+        ("lpc:(local)", ("localhost", 1433)),
+        (r"np:\\.\pipe\sql\query", ("localhost", 1433)),
+        ("127.0.0.1:1521/XE", ("127.0.0.1", 1521)),
+        ("localhost ,1444", ("localhost", 1444)),
+        ("/run/postgresql", None),
+    ],
+)
+def test_a_database_server_is_read_in_each_spelling(server, address, monkeypatch):
+    checked = []
+    monkeypatch.setattr(database_drivers, "check", lambda *given: checked.append(given))
+    database_drivers._check_server(server, None)
+    assert checked == ([address] if address else [])
