@@ -107,12 +107,10 @@ class _Merge:
         for key, recorded in list(self._same.items()):
             span = self._run[key]
             while (scope := _scope_of(span)) not in self._same and _scope_of(recorded) in free:
-                if scope not in self._run or self._task(self._run[scope]) != self._task(
-                    free[_scope_of(recorded)]
-                ):
+                recorded = free[_scope_of(recorded)]
+                if scope not in self._run or self._task(span := self._run[scope]) != self._task(recorded):
                     break
-                span, recorded = self._run[scope], free.pop(_scope_of(recorded))
-                self._same[scope] = recorded
+                self._same[scope] = free.pop(recorded.span_id)
         alike = defaultdict[object, list[Span]](list)
         for span in free.values():
             alike[_scope_of(span), self._task(span)].append(span)
@@ -160,9 +158,8 @@ class _Merge:
             is_command = attr.RUN_EXIT_CODE in span.attributes and self._input(span) == self._input(recorded)
             if (is_tool or is_command or span.category in _GROUPS) and attr.SOURCE not in recorded.attributes:
                 outcome = {name: span.attributes[name] for name in _OUTCOME & span.attributes.keys()}
-                recorded.attributes = (
-                    without(recorded.attributes, _OUTCOME) | outcome | (marks if is_tool else {})
-                )
+                outcome |= marks if is_tool else {}
+                recorded.attributes = without(recorded.attributes, _OUTCOME) | outcome
                 recorded.status, recorded.status_message = span.status, span.status_message
 
     def joined(self, added: Container[str], marks: Attributes) -> list[Span]:
