@@ -45,6 +45,11 @@ class RunDiff:
     second: Totals
 
     @property
+    def has_replayed_calls(self) -> bool:
+        nodes = (node for step in self.steps for node in (step.first, step.second) if node)
+        return any(node.span.attributes.get(attr.REPLAYED) for node in nodes)
+
+    @property
     def divergence(self) -> StepDiff | None:
         """The first step that differs. Calls that only changed places, as parallel ones do, don't count."""
         return next((step for step in self.steps if step.status not in ("same", "moved")), None)

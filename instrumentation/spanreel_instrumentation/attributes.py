@@ -80,6 +80,7 @@ CALLER = "spanreel.caller"  # which of a session's tasks or threads made the cal
 ORDER = "spanreel.order_ns"  # where a span that `extend` added belongs; its session's has one then too
 RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a call that matched a recorded one
 RECORDED_DURATION = "spanreel.recorded.duration_ms"
+RECORDED_START = "spanreel.recorded.start_ns"  # on a branch's replayed call
 ADDED_TOKENS = "spanreel.added_tokens"  # an estimate for text that a tolerated change added
 FAULT = "spanreel.fault"
 FAULT_ON_LIVE = "spanreel.fault.on_live_call"  # in place of FAULT, where the call was really made

@@ -128,7 +128,11 @@ class Director:
     def fork(self) -> Fork | None:
         options = self.brief.options
         is_wanted = self.player and self.brief.activity != "extend" and (is_fork(options) or options.live)
-        return Fork(options, self.player.recording, self.ledger) if self.player and is_wanted else None
+        if not (self.player and is_wanted):
+            return None
+        fork = Fork(options, self.player.recording, self.ledger)
+        self.player.past_the_fork = fork.all_past
+        return fork
 
     @contextmanager
     def directing(self) -> Iterator[None]:
@@ -215,12 +219,11 @@ class Director:
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
         __tracebackhide__ = True
-        step = call.attributes.get(attr.STEP)
         if self.player is None:
             return None
         match = self.player.match(call)
-        if self.fork and self.fork.is_live(call.category, step, call.scope, match.entry if match else None):
-            self.ledger.count(f"live {call.category}")
+        if self.fork and self._is_past(self.fork, call, match):
+            self.fork.note_live(call)
             match = None
         elif match is None and self.brief.activity != "extend":
             raise self._miss(self.player.explain(call))
@@ -229,6 +232,16 @@ class Director:
             if found := PLACEHOLDER.search(repr(given)):
                 self.ledger.note("placeholders", found[0])
         return match
+
+    def _is_past(self, fork: Fork, call: Call | ToolRun, match: Match | None) -> bool:
+        step = call.attributes.get(attr.STEP)
+        if match:
+            return fork.is_live(call.category, step, call.scope, match.entry)
+        owes_every_call = not (self.injector or self.brief.options.allow_unused)
+        if isinstance(call, ToolRun) and owes_every_call and fork.awaits(call.tool.name):
+            return False
+        # A new try of a call that failed before the fork has that call's step, but comes at the latest.
+        return fork.is_live(call.category, None if call.attributes.get(attr.ATTEMPT) else step, call.scope)
 
     def _peek(self, call: Call) -> Response | None:
         match = self._look_up(call)

@@ -19,13 +19,13 @@ PATIENCE_S = 1.0
 
 class Races:
     def __init__(self, calls: list[Recorded]) -> None:
-        self._by_end = sorted(calls, key=lambda entry: entry.span.end_ns)
-        self._ends = [entry.span.end_ns for entry in self._by_end]
+        self._by_end = sorted(calls, key=lambda entry: entry.times.end_ns)
+        self._ends = [entry.times.end_ns for entry in self._by_end]
 
     def ended_during(self, entry: Recorded) -> list[Recorded]:
         """A tool's own calls are among them."""
-        span = entry.span
-        return self._by_end[bisect_right(self._ends, span.start_ns) : bisect_left(self._ends, span.end_ns)]
+        start_ns, end_ns = entry.times
+        return self._by_end[bisect_right(self._ends, start_ns) : bisect_left(self._ends, end_ns)]
 
 
 class FinishOrder:
@@ -51,7 +51,7 @@ class FinishOrder:
     def _beaten_by(self, entry: Recorded) -> list[Recorded]:
         """Those that were under way when it ended, and were then cancelled."""
         cancelled = self._recording.cancelled
-        return [each for each in cancelled if each.span.start_ns < entry.span.end_ns < each.span.end_ns]
+        return [each for each in cancelled if each.times.start_ns < entry.times.end_ns < each.times.end_ns]
 
     def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:
         """Until those ahead have finished, and the losers have started."""

@@ -44,19 +44,32 @@ class Fork:
         self._kinds, self._recording, self._ledger = set(options.live), recording, ledger
         self._steps = recorded_steps(recording)
         later = (entry.position for entry, step in self._steps.items() if step >= self.step)
-        is_all_live = not (self.step or options.fork_at_tool)
-        self._first_live = 0 if is_all_live else min(later, default=len(recording.calls))
+        self._is_all_live = not (self.step or options.fork_at_tool)
+        self._first_live = 0 if self._is_all_live else min(later, default=len(recording.calls))
+
+    @property
+    def all_past(self) -> set[Recorded]:
+        """The recorded calls that will go live whatever their kind."""
+        past = self._recording.calls[self._first_live :]
+        return (
+            set()
+            if self._kinds
+            else {entry for entry in past if self._steps.get(entry, self.step) >= self.step}
+        )
 
     def is_live(
         self, category: str, step: int | None, scope: OpenSpan | None, entry: Recorded | None = None
     ) -> bool:
         """`entry` is the recorded call that matches. It decides, as parallel calls start in any order."""
-        if entry in self._steps and entry.position not in self._ledger.claims:
+        counters = self._ledger.counters
+        if scope and any(counters.get(f"live tool {outer.span_id}") for outer in scope.scopes()):
+            step = self.step
+        elif entry in self._steps and entry.position not in self._ledger.claims:
             step = self._steps[entry]
         elif step is None:  # plain HTTP goes with the latest step, unless it was recorded before the fork
             if entry and entry.position < self._first_live and entry.position not in self._ledger.claims:
                 return False
-            step = max(self._ledger.counters["steps"] - 1, 0)
+            step = self.step if self._is_all_live else counters["steps"] - 1
         if step < self.step:
             return False
         if not self._kinds:
@@ -75,6 +88,16 @@ class Fork:
         if entry.category == "llm" and self._kinds == {"tools"}:
             return True
         return self._steps.get(entry, self.step) < self.step and not self.falls_inside(entry)
+
+    def note_live(self, call: OpenSpan) -> None:
+        self._ledger.count(f"live {call.category}")
+        if call.category == "tool":
+            self._ledger.count(f"live tool {call.span_id}")
+
+    def awaits(self, tool: str) -> bool:
+        """Then a run of it that matches nothing is the awaited one, changed, however late it starts."""
+        waiting = (entry for entry in self._steps if entry.position not in self._ledger.claims)
+        return any(entry.tool_name == tool and self.expects(entry) for entry in waiting)
 
     def marks(self, parent: str, digest: str) -> dict[str, object]:
         return {attr.PARENT_RECORDING: parent, attr.PARENT_DIGEST: digest, attr.FORK_STEP: self.step}

@@ -212,10 +212,20 @@ class Matcher:
                 continue
             if self.forms.headers(before := self.forms.recorded(entry)) != self.forms.headers(asked):
                 continue
-            recorded = asked.read(self.volatile.renewed(self.forms.body(before), entry.aliases))
+            body, pairs = self._with_values_of(asked, entry, self.forms.body(before))
+            recorded = asked.read(body)
             self._lengths[entry] = len(recorded.messages) if recorded else -1
             if recorded and (comparison := compare(recorded, prompt, scorer)):
-                yield Match(entry, reworded=comparison)
+                yield Match(entry, pairs=pairs, reworded=comparison)
+
+    def _with_values_of(self, asked: Asked, entry: Recorded, body: Json) -> tuple[Json, Pairs]:
+        if self.volatile.is_declared:
+            texts = canonical_text(body), canonical_text(self.forms.body(asked))
+            found = self.volatile.refilled(*texts, entry.aliases)
+            if found and not self._changes_model(entry, found[1]):
+                with suppress(ValueError):  # a pattern may cut across JSON's own marks
+                    return parse_json(found[0]), found[1]
+        return self.volatile.renewed(body, entry.aliases), {}
 
     def compared(self, entry: Recorded, asked: Asked) -> tuple[Json, Json]:
         """The recorded and the asked form."""

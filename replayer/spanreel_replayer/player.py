@@ -1,6 +1,6 @@
 """Answers calls from a recording, or says why it can't."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,6 +42,10 @@ _OF_THAT_RUN = (
     *(attr.STEP, attr.ATTEMPT, attr.SCOPE_SPAN_ID, attr.COVERED_BY, attr.CALLER),
     *(attr.AGENT_NAME, attr.ADDED_TOKENS, attr.RECONSTRUCTED, attr.ORDER, attr.ALIASES),
 )
+_AS_BILLED = (
+    *(attr.PROVIDER, attr.REQUEST_MODEL, attr.RESPONSE_MODEL, attr.SERVER_ADDRESS, attr.SERVER_PORT),
+    *("gen_ai.usage.", attr.TIER, attr.CHARGE, *attr.RARE_COUNTS.values()),
+)
 
 
 class Player:
@@ -60,6 +64,7 @@ class Player:
         self._options, self._record_command = settings.options, record_command
         self._callers, self._exists = callers, path.exists()
         self._next_due = 0
+        self.past_the_fork: Container[Recorded] = ()
         self._tools_that_run: set[str | None] = set()
 
     @cached_property
@@ -88,7 +93,7 @@ class Player:
     @cached_property
     def overdue_age_s(self) -> float | None:
         """The recording's age, if that is past the ttl."""
-        if self._options.ttl is None or (start_ns := self.recording.start_ns) is None:
+        if self._options.ttl is None or (start_ns := self.recording.oldest_ns) is None:
             return None
         age_s = (timing.now_ns() - start_ns) / 1e9
         return age_s if age_s > self._options.ttl else None
@@ -194,7 +199,7 @@ class Player:
         return is_due and not self._may_go_unasked(entry)
 
     def _may_go_unasked(self, entry: Recorded) -> bool:
-        is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live
+        is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live or entry in self.past_the_fork
         return is_live or self.recording.is_optional(entry, self._ledger.claims)
 
     def _is_served(self, entry: Recorded) -> bool:
@@ -308,8 +313,11 @@ def of_the_call(entry: Recorded) -> Attributes:
 
 
 def replay_marks(entry: Recorded) -> Attributes:
-    return {
+    marks = {
         attr.REPLAYED: True,
         attr.RECORDED_SPAN_ID: entry.span_id,
         attr.RECORDED_DURATION: entry.duration_ms,
     }
+    if entry.was_overridden:  # the bytes are in the application's API, and would be priced as its model
+        marks |= {name: value for name, value in entry.attributes.items() if name.startswith(_AS_BILLED)}
+    return marks

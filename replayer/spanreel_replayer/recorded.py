@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -29,6 +29,11 @@ _KEY_COLUMNS = f"""span_id, parent_span_id, step, scope_span_id, tool_name, requ
     attributes ->> '$."{attr.DIALECT}"', attributes ->> '$."{attr.URL}"',
     payloads ->> if(category = 'tool', '$."{attr.TOOL_ARGUMENTS}"', '$."{attr.REQUEST_BODY}"')"""
 _LARGE_FILE_BYTES = 512 << 10
+
+
+class Times(NamedTuple):
+    start_ns: int
+    end_ns: int
 
 
 class Recorded:
@@ -83,6 +88,20 @@ class Recorded:
     @property
     def duration_ms(self) -> float:
         return float(self.attributes.get(attr.RECORDED_DURATION, self.own_duration_ms))
+
+    @cached_property
+    def times(self) -> Times:
+        """When it was really made. A branch's copy of a call took no time, and raced with none."""
+        if isinstance(start_ns := self.attributes.get(attr.RECORDED_START), int):
+            return Times(start_ns, start_ns + round(self.duration_ms * 1e6))
+        return Times(self.span.start_ns, self.span.end_ns)
+
+    @property
+    def was_overridden(self) -> bool:
+        """Another model answered than the stored request names."""
+        if not (self.model and self.content and (dialect := self.dialect)):
+            return False
+        return f'"{self.model}"' not in self.content and dialect.model_in_url(self.url or "") != self.model
 
     @property
     def aliases(self) -> dict[str, str]:

@@ -71,7 +71,7 @@ class Recording:
     @cached_property
     def callers_overlapped(self) -> bool:
         return any(
-            earlier.caller != later.caller and later.span.start_ns < earlier.span.end_ns
+            earlier.caller != later.caller and later.times.start_ns < earlier.times.end_ns
             for earlier, later in pairwise(self.calls)
         )
 
@@ -102,6 +102,12 @@ class Recording:
     @property
     def start_ns(self) -> int | None:
         return (self.session or self.entries[0].span).start_ns if self.entries else None
+
+    @property
+    def oldest_ns(self) -> int | None:
+        """A branch is as old as the answers that it took over."""
+        taken_over = (entry.times.start_ns for entry in self.calls if attr.PARENT_RECORDING in self._run)
+        return self.start_ns and min([self.start_ns, *taken_over])
 
     @property
     def clock_ns(self) -> int | None:

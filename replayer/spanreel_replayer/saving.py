@@ -9,11 +9,12 @@ from pathlib import Path
 from spanreel_exporter.files import make_private
 from spanreel_exporter.lines import HEADER
 from spanreel_exporter.spool import spools_in
-from spanreel_exporter.tracefile import write_spans
+from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import TraceFileError
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, sha256_hex, without
+from spanreel_replayer.recording import Recording
 from spanreel_replayer.verdict import is_real_call
 
 _FAULT_MARKS = frozenset({attr.FAULT, attr.FAULT_ON_LIVE, attr.FAULT_DELAY})
@@ -43,6 +44,19 @@ def is_unrecorded(span: Span) -> bool:
     """A call that the recording did not have. A tool that ran may have matched all the same."""
     is_known = attr.REPLAYED in span.attributes or attr.RECORDED_SPAN_ID in span.attributes
     return span.category in CALL_CATEGORIES and not is_known
+
+
+def note_recorded_starts(branch: list[Span], parent: Recording) -> None:
+    starts = {entry.span_id: entry.times.start_ns for entry in parent.calls}
+    for span in branch:
+        if attr.REPLAYED in span.attributes and span.attributes.get(attr.RECORDED_SPAN_ID) in starts:
+            span.attributes[attr.RECORDED_START] = starts[span.attributes[attr.RECORDED_SPAN_ID]]
+
+
+def is_an_original(path: Path) -> bool:
+    with suppress(TraceFileError):  # a missing or damaged file is no loss
+        return not any(attr.PARENT_RECORDING in span.attributes for span in read_spans(path))
+    return False
 
 
 def requests_digest(spans: Iterable[Span]) -> str:

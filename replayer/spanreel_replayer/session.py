@@ -173,6 +173,10 @@ class Session(Block):
             raise SpanreelError(
                 "fork_name must differ from the recording's name, which a fork leaves untouched."
             )
+        if saving.is_an_original(path):
+            raise SpanreelError(
+                f"The fork would replace {path}, which is no branch. Give another fork_name, or delete it."
+            )
         return path
 
     def stop(self) -> None:
@@ -225,6 +229,8 @@ class Session(Block):
                 is_added_to = extend(self._target, spans, director, failed)
                 self._saved_to = self._target if is_added_to else None
             elif keep:
+                if director.player:
+                    saving.note_recorded_starts(keep, director.player.recording)
                 saving.save(self._target, keep)
                 self._saved_to = self._target
         finally:

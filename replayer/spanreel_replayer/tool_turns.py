@@ -69,7 +69,7 @@ class ToolTurns:
 
 def _any_overlap(tools: list[Recorded]) -> bool:
     """Within one scope, so that a tool that calls another is no race."""
-    runs = sorted((tool.scope_span_id or "", tool.span.start_ns, tool.span.end_ns) for tool in tools)
+    runs = sorted((tool.scope_span_id or "", *tool.times) for tool in tools)
     return any(
         scope == next_scope and start < end for (scope, _, end), (next_scope, start, _) in pairwise(runs)
     )

@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
+from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
@@ -28,6 +30,7 @@ Pairs = dict[str, str]
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
 _WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
+_BLANK = re.compile("[\ue000-\ue0ff]")
 _LINK_HEADERS = ("location", "link", "url")
 
 
@@ -154,6 +157,17 @@ class Volatile:
         with suppress(ValueError):
             return json.loads(replaced(canonical_text(form), replacements)) if replacements else form
         return form
+
+    def refilled(self, recorded: str, asked: str, aliases: Pairs) -> tuple[str, Pairs] | None:
+        """`recorded` with the values of a reworded request, if they pair up in order, and the new pairs."""
+        (blanked, old), (other, new) = self.split(recorded), self.split(asked)
+        places = sorted(_BLANK.finditer(blanked), key=itemgetter(0))  # as the values are, by pattern
+        is_alike = [place[0] for place in places] == sorted(_BLANK.findall(other))
+        if not (is_alike and len(places) == len(old) == len(new)):
+            return None
+        edits = sorted((*place.span(), value) for place, value in zip(places, new, strict=True))
+        pairs = self.pairs(old, new, aliases)
+        return None if pairs is None else (apply_edits(blanked, edits), pairs)
 
     def _catch_up(self) -> None:
         notes = self._ledger.notes["volatile"]

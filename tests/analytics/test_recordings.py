@@ -240,6 +240,12 @@ def test_steps_are_aligned(old, new, statuses):
     assert (result.divergence is None) == ("moved" in statuses.split())
 
 
+def test_diff_says_that_replayed_calls_took_no_time(cli):
+    save("live.jsonl", [llm()]), save("branch.jsonl", [llm(replayed=True)])
+    assert "took no time" in cli("diff", "live.jsonl", "branch.jsonl").out
+    assert "took no time" not in cli("diff", "live.jsonl", "live.jsonl").out
+
+
 def test_stats_count_live_and_replayed_calls(cli, rows, refusal):
     assert "No session" in cli("stats").out
     for name in ("a", "a", "a", "b"):

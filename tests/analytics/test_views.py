@@ -55,6 +55,11 @@ def test_stats_tell_no_saving_from_an_unknown_one():
     assert found == [("saving", 1, 0), ("live", 0, 1), ("unknown", None, 1)]
 
 
+def test_stats_count_a_delayed_call_but_no_made_up_reply():
+    run = session("run", llm(replayed=True, fault="latency_jitter"), llm(fault="rate_limit"))
+    assert select(f"select replayed_calls, live_calls from ({stats_sql()})", *run) == [(1, 0)]
+
+
 def test_of_two_other_tools_spans_for_one_call_the_inner_one_stays():
     outer = llm(source="framework", ms=300)
     between = span(parent=outer)

@@ -530,3 +530,16 @@ def test_a_providers_other_calls_are_matched_where_tracing_is_suppressed(chat):
     with chat.record():
         draw("A cat")
     assert "dog" in chat.miss(lambda: draw("A dog"))
+
+
+def test_a_reworded_prompt_may_have_new_volatile_values_too(chat):
+    options = {"volatile": [r"T-\d+", "timestamp"], "semantic": True}
+    with chat.record():
+        chat.ask("On 2026-01-01, for T-1: explain the fee of 30 dollars."), chat.ask("Close T-1.")
+    reworded = "On 2026-02-02, for T-2: please explain the fee of 30 dollars."
+    with chat.replay(**options) as run:
+        assert "2026-02-02, for T-2" in chat.ask(reworded)
+        chat.ask("Close T-2.")
+    assert len(run.report.drift) == 1
+    chat.miss(lambda: [chat.ask(reworded), chat.ask("Close T-3.")], **options)
+    chat.miss(lambda: [chat.ask(reworded.replace("30", "31")), chat.ask("Close T-2.")], **options)

@@ -9,6 +9,6 @@ SELECT
     coalesce(sum(CASE WHEN replayed THEN cost_usd END), CASE WHEN NOT bool_or(replayed) THEN 0 END) AS saved_usd,
     count(CASE WHEN cost_usd IS NULL AND NOT failed THEN 1 END) AS unpriced_calls
 FROM llm_calls
-WHERE fault IS NULL AND $condition
+WHERE (fault IS NULL OR fault = 'latency_jitter') AND $condition
 GROUP BY recording
 ORDER BY saved_usd DESC NULLS LAST, recording

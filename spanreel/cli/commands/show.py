@@ -141,6 +141,8 @@ def _print_diff(result: "RunDiff", show_payloads: bool) -> None:
         rows.append([label, written(old), written(new), change])
     print_text()
     print_rows(["", "A", "B", "change"], rows)
+    if result.has_replayed_calls:
+        print_text("Replayed calls count with their tokens and cost, but took no time.")
 
 
 def _word_diffs(result: "RunDiff") -> Iterator[str]:

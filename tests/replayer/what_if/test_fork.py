@@ -1,13 +1,17 @@
 import asyncio
 import json
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
 import spanreel
 from spanreel import ReplayMismatch, SpanreelError, SpanreelWarning
+from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
-from tests.replayer.what_if.sdks import Seen, every_form, every_sdk
+from tests.replayer.what_if.sdks import Chat, Seen, every_form, every_sdk
 from tests.replayer.what_if.shop import replayed_steps
 
 FOLDER = Path(".spanreel/recordings")
@@ -232,3 +236,121 @@ def test_a_fork_after_the_last_step_can_carry_the_run_on(recorded, recwarn):
         recorded.agent(), recorded.ask("And then?")
     assert len(recorded.prompts) == 1
     assert not [each for each in recwarn if each.category is SpanreelWarning]
+
+
+def test_a_fork_replaces_an_earlier_branch_but_no_other_recording(recorded):
+    for _ in range(2):
+        with recorded.session(fork_at_step=5, fork_name="branch"):
+            recorded.agent()
+    original = (FOLDER / "shop.jsonl").read_bytes()
+    with pytest.raises(SpanreelError, match="no branch"):
+        recorded.session("branch", fork_at_step=0, fork_name="shop").__enter__()
+    assert (FOLDER / "shop.jsonl").read_bytes() == original
+
+
+def test_a_changed_request_before_a_fork_at_the_first_tool_is_not_sent(shop):
+    def work(amount):
+        shop.http.post(shop.url + "/charges", json={"amount": amount}), shop.lookup(7)
+
+    with shop.session():
+        work(10)
+    with pytest.raises(ReplayMismatch, match="amount"), shop.session(fork_at_tool="lookup"):
+        work(99)
+    assert shop.paid == [{"amount": 10}]
+
+
+def paying(shop):
+    return spanreel.tool(name="pay")(lambda amount: shop.http.post(shop.url + "/charges", json=amount).json())
+
+
+@pytest.mark.parametrize("live", [[], ["tools"]])
+def test_a_live_tool_that_starts_early_sends_its_own_requests(shop, live):
+    with shop.session():
+        shop.ask("a"), paying(shop)(1)
+    with shop.session(fork_at_step=1, live=live):
+        paying(shop)(1), shop.ask("a")
+    assert shop.paid == [1, 1]
+
+
+def test_a_changed_tool_call_from_before_the_fork_does_not_run_when_it_starts_late(shop):
+    with shop.session():
+        paying(shop)(1), shop.ask("a")
+    with pytest.raises(ReplayMismatch, match="changed"), shop.session(fork_at_step=1):
+        shop.ask("a"), paying(shop)(2)
+    assert shop.paid == [1]
+
+
+def test_past_the_fork_a_tool_that_failed_before_it_can_be_tried_again(shop):
+    @spanreel.tool
+    def refund():
+        if not shop.ran:
+            raise ValueError("The bank is busy.")
+        return "Done."
+
+    for options in ({}, {"fork_at_step": 1}):
+        with shop.session(**options):
+            with pytest.raises(ValueError):
+                refund()
+            shop.ask("What now?")
+            assert not options or refund() == "Done."
+        shop.ran.append("the bank")
+
+
+@spanreel.tool
+async def nap(seconds):
+    await asyncio.sleep(seconds)
+    return seconds
+
+
+def test_a_branch_keeps_the_order_in_which_its_replayed_calls_finished(shop):
+    async def work():
+        tasks = [asyncio.create_task(nap(seconds)) for seconds in (0.2, 0)]
+        return shop.ask(str([await task for task in asyncio.as_completed(tasks)]))
+
+    with shop.session():
+        asyncio.run(work())
+    for name, options in (("shop", {"fork_at_step": 2}), ("shop-fork", {"mode": "replay"})):
+        with shop.session(name, finish_order=True, **options):
+            asyncio.run(work())
+    assert len(shop.prompts) == 2
+
+
+def test_the_replayed_winner_of_a_race_does_not_wait_for_a_live_loser(shop):
+    async def race():
+        tasks = [asyncio.create_task(nap(seconds)) for seconds in (0.01, 0.8)]
+        [winner], [loser] = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        await asyncio.wait([loser])
+        return winner.result()
+
+    for options in ({}, {"fork_at_step": 1}):
+        with shop.session(**options):
+            assert asyncio.run(race()) == 0.01
+
+
+def test_a_branch_is_as_old_as_the_answers_that_it_took_over(recorded):
+    spans = read_spans(FOLDER / "shop.jsonl")
+    day_ns = 86_400 * 10**9
+    write_spans(
+        FOLDER / "shop.jsonl",
+        [replace(s, start_ns=s.start_ns - day_ns, end_ns=s.end_ns - day_ns) for s in spans],
+    )
+    for step, outcome in ((0, nullcontext()), (5, pytest.raises(ReplayMismatch, match="stale"))):
+        with recorded.session(fork_at_step=step):
+            recorded.agent()
+        with outcome, recorded.session("shop-fork", mode="replay", ttl="1h"):
+            recorded.agent()
+
+
+@pytest.mark.parametrize("options", [{}, {"volatile": ["uuid"]}, {"max_tokens": 999}])
+def test_the_replay_of_an_overridden_call_has_the_price_of_the_model_that_answered(
+    provider, options, monkeypatch
+):
+    monkeypatch.setenv("GROQ_API_KEY", "dummy")
+    ask, query = Chat(provider.url), "select provider, request_model, cost_usd from llm_calls"
+    override = {"provider": "groq", "model": "llama-3.3-70b-versatile", "base_url": f"{provider.url}/v1"}
+    with spanreel.session("run.jsonl", override=override) as live:
+        ask()
+    with spanreel.session("run.jsonl", "replay", **options) as replayed:
+        ask()
+    assert replayed.sql(query) == live.sql(query) == [("groq", override["model"], ANY)]
