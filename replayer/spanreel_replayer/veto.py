@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 
 from spanreel_replayer import vocabulary
 from spanreel_replayer.vocabulary import expanded, meaning, stem, words_of
@@ -36,7 +36,7 @@ def veto(old: str, new: str) -> str | None:
     removed, added = _only_in(old_words, new_words), _only_in(new_words, old_words)
     if pair := _opposite(removed, added):
         return f"opposite meaning: {pair[0]!r} → {pair[1]!r}"
-    if pair := _swapped(old_words, new_words):
+    if pair := _swapped(old_words, new_words) or _traded_numbers(old_words, new_words):
         return f"order changed: {pair[0]!r} and {pair[1]!r}"
     english = any(map(_is_plainly_english, [*old_words, *new_words]))
     for word in (*removed, *added):
@@ -162,3 +162,20 @@ def _swapped(old: list[str], new: list[str]) -> tuple[str, str] | None:
                 if (other_lead, word) in gained and not {lead, other_lead} & {"and", "or"}:
                     return word, other
     return None
+
+
+def _traded_numbers(old: list[str], new: list[str]) -> tuple[str, str] | None:
+    """Two words that each took the other's number, as in "refund order 12 and cancel order 34"."""
+    before, after = _numbers_before(old), _numbers_before(new)
+    moved = {(place, after[word]): word for word, place in before.items() if after.get(word, place) != place}
+    return next(((word, moved[move[::-1]]) for move, word in moved.items() if move[::-1] in moved), None)
+
+
+def _numbers_before(words: list[str]) -> dict[str, int]:
+    """For each word that stands once and has a number after it, how many stand before it."""
+    counts, places = Counter(words), list(accumulate(any(map(str.isdigit, word)) for word in words))
+    return {
+        word: place
+        for word, place in zip(words, places, strict=True)
+        if place < places[-1] and counts[word] == 1 and word.isalpha() and stem(word) not in vocabulary.MANNER
+    }

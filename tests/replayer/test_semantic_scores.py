@@ -160,3 +160,21 @@ def test_error_rates_on_the_development_pairs():
     assert len(PAIRS) == 140
     assert false_matches == []
     assert len(false_misses) <= 14
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_vetoed"),
+    [
+        ("Refund order 12 and cancel order 34.", "Cancel order 12 and refund order 34.", True),
+        ("Copy from acct_1 to acct_2.", "Copy to acct_1 from acct_2.", True),
+        (
+            "Check-in: 2026-03-01. Check-out: 2026-03-09.",
+            "Check-out: 2026-03-01. Check-in: 2026-03-09.",
+            True,
+        ),
+        ("For order 12, explain the fee.", "Explain the fee for order 12.", False),
+        ("Please refund order 12 and then order 34.", "Refund order 12 and then please order 34.", False),
+    ],
+)
+def test_words_that_trade_their_numbers_are_vetoed(old, new, is_vetoed):
+    assert bool(veto(old, new)) == is_vetoed
