@@ -142,6 +142,23 @@ def test_an_ending_is_repeated_only_by_its_like(recorded, same, other):
     assert Ending(failed=True).is_repeated_by(other)
 
 
+def test_an_error_that_a_trace_lacks_is_not_hidden_by_one_that_it_has():
+    def launched(*agents, crash=None):
+        ended = {attr.RUN_EXIT_CODE: int(bool(crash)), attr.ERROR_TYPE: crash}
+        return ending_of([span("session", extra=ended, status="error" if crash else "unset"), *agents])
+
+    caught, fallback = failed("agent", "ValueError"), span("agent", at=1)
+    trace = ending_of([caught, fallback])
+    assert trace.is_repeated_by(launched(caught, fallback))
+    assert not trace.is_repeated_by(launched(caught, fallback, crash="AttributeError"))
+    assert not trace.is_repeated_by(launched(caught, failed("agent", at=1)))
+    assert not ending_of([span("agent"), fallback]).is_repeated_by(
+        launched(span("agent"), failed("agent", at=1))
+    )
+    # This trace can't say what became of the error.
+    assert ending_of([caught]).is_repeated_by(launched(caught, crash="RuntimeError"))
+
+
 def test_only_an_outermost_agents_answer_is_compared():
     def noting(category, answer, outer=None):
         return span(category, scope_span_id=outer and outer.span_id, extra={attr.ANSWER: answer})

@@ -19,6 +19,10 @@ class Ending:
     """The class of an exception that the program's own hook reported. None if nothing looked for one."""
     other_errors: list[str] = field(default_factory=list)
     """Sorted, of the outermost agents after the first."""
+    all_errors: list[str] = field(default_factory=list, compare=False)
+    """Sorted, of every outermost agent, request and program."""
+    went_on: bool = field(default=False, compare=False)
+    """Whether a trace shows that its first agent was not the end, as when the agent's error was caught."""
 
     def __str__(self) -> str:
         if self.exit_code is None:
@@ -41,7 +45,10 @@ class Ending:
             return is_same and self.crash in (None, new.crash)
         if (self.error, new.exit_code, new.failed) == ("SystemExit", 0, False):  # see `_failed`
             return True
-        return not self.is_comparable or (self.failed, self.error) == (new.failed, new.error)
+        is_all_known = set(new.all_errors if self.went_on else new.other_errors) <= set(self.all_errors)
+        return not self.is_comparable or (
+            is_all_known and (self.failed, self.error) == (new.failed, new.error)
+        )
 
 
 def ending_of(spans: Sequence[Span]) -> Ending:
@@ -59,10 +66,14 @@ def ending_of(spans: Sequence[Span]) -> Ending:
             return Ending(failed=True)
     failed = _failed(outermost, exit_code)
     ending = Ending(exit_code, next(filter(None, map(_exception, failed)), None), bool(failed or exit_code))
+    later_agents = _outermost_agents(spans)[1:]
+    others = sorted(filter(None, map(_exception, _failed(later_agents, exit_code))))
+    ending.all_errors = sorted({*others, *filter(None, map(_exception, failed))})
     if session and exit_code is not None:
-        ending.crash = session.attributes.get(attr.RUN_CRASH)
-        others = _failed(_outermost_agents(spans)[1:], exit_code)
-        ending.other_errors = sorted(filter(None, map(_exception, others)))
+        ending.crash, ending.other_errors = session.attributes.get(attr.RUN_CRASH), others
+    else:
+        requests = (span for span in outermost if span.category is None)
+        ending.went_on = bool(later_agents) or any(span.status != "error" for span in requests)
     return ending
 
 
