@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from spanreel_analytics import units
 from spanreel_analytics.texts import call_fields, reasoning_text
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.numbering import counted_steps
 from spanreel_instrumentation.prices import Prices, cost_of
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, sha256_hex
 from spanreel_instrumentation.wording import visible
@@ -91,13 +92,14 @@ def span_tree(spans: Sequence[Span], prices: Prices = None) -> list[Node]:
 
 
 def _number_steps(nodes: list[Node]) -> None:
-    """Calls from outside a session have no step of their own, and are counted as a fork counts them."""
+    """Calls from outside a session have no step of their own."""
     calls = [node for node in nodes if node.kind in ("llm", "tool") and not node.is_duplicate]
     for node in nodes:
         node.step = node.span.attributes.get(attr.STEP)
     if all(node.step is None for node in calls):
-        for index, node in enumerate(sorted(calls, key=lambda node: node.span.start_ns)):
-            node.step = index
+        calls.sort(key=lambda node: node.span.start_ns)
+        for node, step in zip(calls, counted_steps(node.span for node in calls), strict=True):
+            node.step = step
 
 
 def duplicate_calls(spans: Sequence[Span]) -> set[tuple[str, str]]:

@@ -76,6 +76,7 @@ FAILURE = "spanreel.failure"  # a FailureKind
 FAILURE_MESSAGE = "spanreel.failure.message"
 REPLAYED = "spanreel.replayed"
 RECONSTRUCTED = "spanreel.reconstructed"
+OVERRIDDEN = "spanreel.overridden"  # the provider and model are those that an override sent the call to
 CALLER = "spanreel.caller"  # which of a session's tasks or threads made the call
 ORDER = "spanreel.order_ns"  # where a span that `extend` added belongs; its session's has one then too
 RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a call that matched a recorded one

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from spanreel_instrumentation.exchange import PlainReply, Request, Response
-from spanreel_instrumentation.span import Attributes
+from spanreel_instrumentation.span import Attributes, Span
 from spanreel_instrumentation.timing import SteadyClock
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ class Keeper(ToolPlanner, Protocol):
     """Stores one tool's results outside any session."""
 
     def keep(self, run: "ToolRun") -> None: ...
+
+    def as_traced(self, span: Span) -> Span:
+        """A run's span as any other tool's would be. The keeper's own goes by its own settings."""
 
 
 class Shortcut(Protocol):

@@ -13,6 +13,7 @@ from typing import Any
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import payloads, secrets
+from spanreel_instrumentation.aliases import aliases_of, with_aliases
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.framing import apply_edits, form_parts, is_line_stream, rechunk
 from spanreel_instrumentation.scrubbing import Scrubber, may_hold_credential_field
@@ -140,6 +141,8 @@ class Redactor:
             attributes = self._attributes(self._stored_exchange(attributes), skip=_EXCHANGE)
         else:
             attributes = self._attributes(attributes)
+        if attr.ALIASES in attributes:
+            attributes = with_aliases(attributes, aliases_of(attributes))
         if attributes != span.attributes and attributes.get(attr.DIGEST) == payload_digest(span.attributes):
             attributes[attr.DIGEST] = payload_digest(attributes)
         scrubbed: dict[str, Any] = {

@@ -15,7 +15,7 @@ from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.secrets import REDACTED
 from spanreel_instrumentation.settings import process_settings
-from spanreel_instrumentation.span import Attributes, payload_digest, to_json
+from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_json
 from spanreel_instrumentation.splice import replaced
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses, await_cancellation, await_out
@@ -209,6 +209,14 @@ class ToolRun(OpenSpan):
         self._end_with(attributes)
         if self._keeper:
             self._keeper.keep(self)
+
+    def _for_sinks(self) -> Span:
+        return self._keeper.as_traced(self.span) if self._keeper else self.span
+
+    def _for_host(self) -> tuple[Attributes, frozenset[str]]:
+        if self._keeper:
+            return self._for_sinks().attributes, process_settings().withheld_from_host
+        return super()._for_host()
 
     def _end_with(self, attributes: Attributes) -> None:
         self.end(partial(_with_digest, attributes, self.tool.name, self.arguments_text))

@@ -143,7 +143,7 @@ class OpenSpan:
                 self.session.collect(self)
             if sinks and self.sampled and self.category != "session":
                 for sink in list(sinks):
-                    sink.store(self.span, self.settings.redactor)
+                    sink.store(self._for_sinks(), self.settings.redactor)
             elif not self.session:
                 self.is_stored = False
             if self.host and self.host.is_recording():
@@ -223,8 +223,15 @@ class OpenSpan:
         added = added and self.settings.redactor.attributes(added)
         return without(added, attr.PAYLOADS) if self.settings.options.payloads == "none" else added
 
+    def _for_sinks(self) -> Span:
+        return self.span
+
+    def _for_host(self) -> tuple[Attributes, frozenset[str]]:
+        """And the names to withhold."""
+        return self.described, self.settings.withheld_from_host
+
     def _fill_host(self, host: trace.Span) -> None:
-        described, withheld, has = self.described, self.settings.withheld_from_host, self._host_has
+        (described, withheld), has = self._for_host(), self._host_has
         if name := call_name(described):
             host.update_name(name)
         if attr.ERROR_TYPE in described:

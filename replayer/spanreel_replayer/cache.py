@@ -1,10 +1,12 @@
 """`@spanreel.cached`: a tool whose results are reused outside any session too."""
 
 import inspect
+import json
 import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, overload
@@ -18,12 +20,13 @@ from spanreel_instrumentation.canonical import canonical_text, parse_json
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.secrets import PLACEHOLDER
-from spanreel_instrumentation.settings import Settings
-from spanreel_instrumentation.span import Attributes, Span, payload_digest
+from spanreel_instrumentation.settings import Settings, process_settings
+from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_json
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, cache_keys, saving
 
+_STATE = "(state)"
 _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
 
@@ -74,7 +77,7 @@ class _Cached(Tool):
         # A session tells two objects apart by the order of their calls. A cache has only their state.
         objects = {key: each for key, each in self.by_name(args, kwargs).items() if values.has_no_repr(each)}
         if objects and not hooks.current_session():
-            named["(state)"] = cache_keys.state_hash(objects)
+            named[_STATE] = cache_keys.state_hash(objects)
         return named
 
     def keeper(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "_Shelf":
@@ -86,14 +89,16 @@ class _Cached(Tool):
                 raise ReplayMismatch(f"{problem}\nFix: give it a list.")
             warnings.warn(f"{problem} Give it a list.", SpanreelWarning, stacklevel=4)
             options = options.model_copy(update={"mode": "passthrough"})
-        return _Shelf(self._recording, Settings(options), self._hashes(given, parts))
+        traced = process_settings()
+        settings = Settings(options, traced.tracer_provider, traced.meter_provider)
+        return _Shelf(self._recording, settings, self._hashes(given, parts))
 
     def _hashes(self, given: dict[str, Any], parts: cache_keys.Parts) -> dict[str, str]:
         traits = [*self._traits, *cache_keys.traits_in(parts)]
         owner = given.get("self")
         if inspect.ismethod(self.function):
             traits += cache_keys.data_of(owner := self.function.__self__)
-        elif "self" in given and not values.has_no_repr(given["self"]):  # or else "(state)" has it
+        elif "self" in given and not values.has_no_repr(given["self"]):  # or else the state has it
             traits += cache_keys.data_of(given["self"])
         found = {attr.CACHE_VARIANT: traits, attr.CACHE_HELD: cache_keys.held_by(owner, parts)}
         return {name: cache_keys.short_hash(canonical_text(it)) if it else "" for name, it in found.items()}
@@ -129,6 +134,14 @@ class _Shelf:
                 f'{run.tool.name} can\'t be replayed from {self._path}: {why}.\nFix: run it with mode="auto".'
             )
         return None
+
+    def as_traced(self, span: Span) -> Span:
+        traced, found = process_settings(), span.attributes
+        if _STATE in found.get(attr.TOOL_ARGUMENTS, ""):  # which a session that replays the trace won't have
+            (arguments := json.loads(found[attr.TOOL_ARGUMENTS])).pop(_STATE, None)
+            found = found | {attr.TOOL_ARGUMENTS: to_json(arguments)}
+            span = replace(span, attributes=found | {attr.DIGEST: payload_digest(found)})
+        return span.without_payloads() if traced.options.payloads == "none" else traced.redactor.span(span)
 
     def keep(self, run: ToolRun) -> None:
         """A failure is not kept: the next call tries again."""

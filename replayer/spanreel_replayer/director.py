@@ -214,7 +214,7 @@ class Director:
         """Should a fault end this step, the calls that came before it are still due."""
         if self.player and (match := self.player.match(call)):
             entry = match.entry
-            self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.step, entry.span.start_ns))
+            self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.step, entry.span.order_ns))
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -238,7 +238,11 @@ class Director:
         if match:
             return fork.is_live(call.category, step, call.scope, match.entry)
         owes_every_call = not (self.injector or self.brief.options.allow_unused)
-        if isinstance(call, ToolRun) and owes_every_call and fork.awaits(call.tool.name):
+        if (
+            isinstance(call, ToolRun)
+            and owes_every_call
+            and fork.awaits(call.tool.name, self.callers.current().id)
+        ):
             return False
         # A new try of a call that failed before the fork has that call's step, but comes at the latest.
         return fork.is_live(call.category, None if call.attributes.get(attr.ATTEMPT) else step, call.scope)

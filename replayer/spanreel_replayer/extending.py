@@ -9,18 +9,19 @@ from pathlib import Path
 from spanreel_exporter.files import taking_turns
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span, to_json, without
+from spanreel_instrumentation.aliases import with_aliases
+from spanreel_instrumentation.span import CALL_CATEGORIES, Span, without
 from spanreel_replayer.director import Director
 from spanreel_replayer.failures import call_of, passing_failures
 from spanreel_replayer.late_secrets import without_late_secrets
 from spanreel_replayer.saving import is_unrecorded, request_key, save
-from spanreel_replayer.volatile import Volatile
+from spanreel_replayer.volatile import Pairs, Volatile
 
 _GROUPS = ("agent", "step")
 _OUTCOME = frozenset(
     {attr.ERROR_TYPE, attr.RUN_EXIT_CODE, attr.RUN_CRASH, attr.DECISION, attr.ANSWER}
     | {attr.TOOL_ARGUMENTS, attr.TOOL_RESULT, attr.TOOL_OUTCOME, attr.COMPLETE}
-    | {attr.REDACTIONS, attr.DIGEST, attr.ALIASES}
+    | {attr.REDACTIONS, attr.DIGEST}
 )
 _ROOM_NS = 10**9
 
@@ -32,8 +33,7 @@ def extend(path: Path, run: list[Span], director: Director, block_failed: bool) 
     if not (new := new | _borrowers(run, director.ledger.notes["borrowed"])):
         return False
     volatile, known = director.player.matcher.volatile, director.player.recording.entries
-    aliases = director.brief.options.payloads != "none" and volatile.aliases_of_new_calls()
-    marks = {attr.ALIASES: to_json(aliases)} if aliases else {}
+    aliases = volatile.aliases_of_new_calls()
     with taking_turns(path):  # read again, as another process may have added calls meanwhile
         merge = _Merge(read_spans(path) if path.exists() else [], run, volatile)
         merge.pair_calls(new, {entry.span_id for entry in known})
@@ -41,8 +41,8 @@ def extend(path: Path, run: list[Span], director: Director, block_failed: bool) 
         added = merge.with_scopes(new)
         merge.place(added)
         if not block_failed:
-            merge.take_outcomes(new, marks)
-        save(path, without_late_secrets(merge.joined(added, marks), director.settings.redactor))
+            merge.take_outcomes(new, aliases)
+        save(path, without_late_secrets(merge.joined(added, aliases), director.settings.redactor))
     return True
 
 
@@ -149,7 +149,7 @@ class _Merge:
                     self._old_root.attributes[attr.ORDER] = first_ns
                 waiting, earlier_ns = waiting[count:], later_ns
 
-    def take_outcomes(self, new: set[str], marks: Attributes) -> None:
+    def take_outcomes(self, new: set[str], aliases: Pairs) -> None:
         """How the program, its agents, and the tools that have new calls in them end from now on."""
         around_new = self._around(new - self._same.keys())
         for key, recorded in self._same.items():
@@ -158,18 +158,20 @@ class _Merge:
             is_command = attr.RUN_EXIT_CODE in span.attributes and self._input(span) == self._input(recorded)
             if (is_tool or is_command or span.category in _GROUPS) and attr.SOURCE not in recorded.attributes:
                 outcome = {name: span.attributes[name] for name in _OUTCOME & span.attributes.keys()}
-                outcome |= marks if is_tool else {}
-                recorded.attributes = without(recorded.attributes, _OUTCOME) | outcome
+                outcome = without(recorded.attributes, _OUTCOME) | outcome
+                recorded.attributes = with_aliases(outcome, aliases if is_tool else {})
                 recorded.status, recorded.status_message = span.status, span.status_message
 
-    def joined(self, added: Container[str], marks: Attributes) -> list[Span]:
+    def joined(self, added: Container[str], aliases: Pairs) -> list[Span]:
         nearest_tool: dict[str, str | None] = {}
         for key, span in self._run.items():
             outer = nearest_tool.get(_scope_of(span))
             nearest_tool[key] = key if span.category == "tool" else outer
             if key in added:
                 span.attributes[attr.RUN_ID] = self._old_root.run_id
-                span.attributes |= marks if span.category in CALL_CATEGORIES else {}
+                span.attributes = with_aliases(
+                    span.attributes, aliases if span.category not in _GROUPS else {}
+                )
                 if scope := self._same.get(_scope_of(span)):
                     span.attributes[attr.SCOPE_SPAN_ID] = scope.span_id
             elif span.category in CALL_CATEGORIES and (recorded := self._same.get(key)):

@@ -1,7 +1,7 @@
 """Has calls that ran at the same time finish in their recorded order. It never changes what matches."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from spanreel_instrumentation import timing
 from spanreel_instrumentation.locks import cached_property
@@ -29,9 +29,15 @@ class Races:
 
 
 class FinishOrder:
-    def __init__(self, recording: Recording, ledger: Ledger, is_served: Callable[[Recorded], bool]) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        ledger: Ledger,
+        is_served: Callable[[Recorded], bool],
+        live: Container[Recorded],
+    ) -> None:
         """`is_served` says whether replay will hand that call's result to the application."""
-        self._recording, self._ledger, self._is_served = recording, ledger, is_served
+        self._recording, self._ledger, self._is_served, self._live = recording, ledger, is_served, live
 
     @cached_property
     def _races(self) -> Races:
@@ -50,7 +56,7 @@ class FinishOrder:
 
     def _beaten_by(self, entry: Recorded) -> list[Recorded]:
         """Those that were under way when it ended, and were then cancelled."""
-        cancelled = self._recording.cancelled
+        cancelled = (each for each in self._recording.cancelled if each not in self._live)
         return [each for each in cancelled if each.times.start_ns < entry.times.end_ns < each.times.end_ns]
 
     def _wait_for(self, ahead: list[Recorded], losers: list[Recorded], patience_s: float) -> Pauses:

@@ -13,15 +13,9 @@ def is_fork(options: Options) -> bool:
     return options.fork_at_step is not None or options.fork_at_tool is not None
 
 
-def recorded_steps(recording: Recording) -> dict[Recorded, int]:
-    """Imported calls have no step of their own, and are counted."""
-    calls = [entry for entry in recording.calls if entry.category != "http"]
-    return {entry: index if entry.step is None else entry.step for index, entry in enumerate(calls)}
-
-
 def fork_step(options: Options, recording: Recording) -> int:
     """The first step that may run live."""
-    steps, tool = recorded_steps(recording), options.fork_at_tool
+    steps, tool = recording.steps, options.fork_at_tool
     if tool is None:
         step, count = options.fork_at_step or 0, max(steps.values(), default=-1) + 1
         if step > count:
@@ -42,7 +36,7 @@ class Fork:
     def __init__(self, options: Options, recording: Recording, ledger: Ledger) -> None:
         self.step = fork_step(options, recording)
         self._kinds, self._recording, self._ledger = set(options.live), recording, ledger
-        self._steps = recorded_steps(recording)
+        self._steps = recording.steps
         later = (entry.position for entry, step in self._steps.items() if step >= self.step)
         self._is_all_live = not (self.step or options.fork_at_tool)
         self._first_live = 0 if self._is_all_live else min(later, default=len(recording.calls))
@@ -94,10 +88,11 @@ class Fork:
         if call.category == "tool":
             self._ledger.count(f"live tool {call.span_id}")
 
-    def awaits(self, tool: str) -> bool:
-        """Then a run of it that matches nothing is the awaited one, changed, however late it starts."""
-        waiting = (entry for entry in self._steps if entry.position not in self._ledger.claims)
-        return any(entry.tool_name == tool and self.expects(entry) for entry in waiting)
+    def awaits(self, tool: str, caller: int | None) -> bool:
+        """Then this caller's run of it that matches nothing is the awaited one, changed, however late."""
+        earlier = self._recording.calls[: self._first_live]
+        own = (entry for entry in earlier if (entry.tool_name, entry.caller) == (tool, caller))
+        return any(entry.position not in self._ledger.claims and self.expects(entry) for entry in own)
 
     def marks(self, parent: str, digest: str) -> dict[str, object]:
         return {attr.PARENT_RECORDING: parent, attr.PARENT_DIGEST: digest, attr.FORK_STEP: self.step}

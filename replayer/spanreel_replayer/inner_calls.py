@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.span import to_json
+from spanreel_instrumentation.aliases import with_aliases
+from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tracing import OpenSpan
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.matching import Matcher
@@ -32,18 +33,22 @@ def replay(matcher: Matcher, ledger: Ledger, tool: Recorded, run: OpenSpan) -> N
     steps: dict[int | None, int | None] = {None: None}
     copies = {tool: run}
     for entry in matcher.recording.inside[tool.span_id]:
-        if entry.step not in steps:
-            steps[entry.step] = ledger.count("steps")
-        ledger.claim(entry.position, steps[entry.step])
+        if (recorded_step := matcher.recording.steps.get(entry)) not in steps:
+            steps[recorded_step] = ledger.count("steps")
+        ledger.claim(entry.position, step := steps[recorded_step])
         marks = replay_marks(entry)
-        if entry.step is not None:
-            marks |= {attr.STEP: steps[entry.step], attr.ATTEMPT: entry.attributes.get(attr.ATTEMPT, 0)}
-        if aliases := matcher.volatile.aliases_of_a_copy(entry.aliases):
-            marks[attr.ALIASES] = to_json(aliases)
+        if step is not None:
+            marks |= {attr.STEP: step, attr.ATTEMPT: entry.attributes.get(attr.ATTEMPT, 0)}
+        is_kept = run.session and run.session.keeps_tools
+        aliases = matcher.volatile.aliases_of_a_copy(entry.aliases) if is_kept else {}
         copy = OpenSpan(
             entry.span.name, entry.category or "", run.settings, run.session, marks, for_host=False
         )
         nearest_tool = next(outer for outer in matcher.recording.ancestors(entry) if outer.category == "tool")
         copy.scope = scope = copies.get(nearest_tool, run)
         copy.trace_id, copy.parent_span_id, copies[entry] = run.trace_id, scope.span_id, copy
-        copy.end(partial(of_the_call, entry))
+        copy.end(partial(_copy_of, entry, aliases))
+
+
+def _copy_of(entry: Recorded, aliases: dict[str, str]) -> Attributes:
+    return with_aliases(of_the_call(entry), aliases)

@@ -19,7 +19,6 @@ from spanreel_replayer.differences import (
     shared_ends,
     similarity,
 )
-from spanreel_replayer.fork import recorded_steps
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import allowing, called
@@ -60,7 +59,7 @@ class Explainer:
         return self.result("extra", asked, step, "stale", what, f"record it again with {self.rerecord()}.")
 
     def out_of_order(self, asked: Asked, step: int | None, entry: Recorded, due: Recorded) -> CallResult:
-        steps = recorded_steps(self.matcher.recording)
+        steps = self.matcher.recording.steps
         what = (
             f"is out of order: recorded as step {steps[entry]}, and step {steps[due]} ({due.label}) is due."
         )

@@ -26,7 +26,7 @@ from spanreel_instrumentation.providers import Provider, provider_at, provider_n
 from spanreel_instrumentation.span import Attributes, Span
 from spanreel_replayer.changes import Changes, Edit, latest_question
 from spanreel_replayer.fitting import Fitting
-from spanreel_replayer.fork import fork_step, recorded_steps
+from spanreel_replayer.fork import fork_step
 from spanreel_replayer.keys import real_key
 from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.recording import Recording
@@ -64,7 +64,11 @@ class Override:
         changed, lost = target.take(prompt, self._edit(prompt), request, dialect)
         self._refuse(lost, f"Converting to {target.provider.name}")
         convert = partial(_converted_back, target.dialect, dialect, request, _asks_for_reasoning(prompt))
-        return Plan(request=target.request(changed), convert=convert, marks={attr.PROVIDER: target.name})
+        return Plan(
+            request=target.request(changed),
+            convert=convert,
+            marks={attr.PROVIDER: target.name, attr.OVERRIDDEN: True},
+        )
 
     def _refuse(self, lost: list[str], subject: str) -> None:
         if lost and not self._allow_lossy:
@@ -119,7 +123,7 @@ def preview(options: Options, path: Path) -> list[str]:
     """What the options' override would lose of the recorded calls from the fork on."""
     recording = Recording(path)
     first = fork_step(options, recording)
-    spans = [entry.span for entry, step in recorded_steps(recording).items() if step >= first]
+    spans = [entry.span for entry, step in recording.steps.items() if step >= first]
     return Override(options.override).preview(spans)
 
 

@@ -44,7 +44,7 @@ _OF_THAT_RUN = (
 )
 _AS_BILLED = (
     *(attr.PROVIDER, attr.REQUEST_MODEL, attr.RESPONSE_MODEL, attr.SERVER_ADDRESS, attr.SERVER_PORT),
-    *("gen_ai.usage.", attr.TIER, attr.CHARGE, *attr.RARE_COUNTS.values()),
+    *("gen_ai.usage.", attr.OVERRIDDEN, attr.TIER, attr.CHARGE, *attr.RARE_COUNTS.values()),
 )
 
 
@@ -88,7 +88,7 @@ class Player:
 
     @cached_property
     def _finish_order(self) -> FinishOrder:
-        return FinishOrder(self.recording, self._ledger, self._is_served)
+        return FinishOrder(self.recording, self._ledger, self._is_served, self.past_the_fork)
 
     @cached_property
     def overdue_age_s(self) -> float | None:
@@ -199,7 +199,7 @@ class Player:
         return is_due and not self._may_go_unasked(entry)
 
     def _may_go_unasked(self, entry: Recorded) -> bool:
-        is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live or entry in self.past_the_fork
+        is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live
         return is_live or self.recording.is_optional(entry, self._ledger.claims)
 
     def _is_served(self, entry: Recorded) -> bool:

@@ -1,7 +1,6 @@
 """The spans of a recording, each read only as far as replay needs it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from spanreel_exporter.mending import mend_all, mended
 from spanreel_exporter.pages import Pages, Row
 from spanreel_exporter.tracefile import SPAN_COLUMNS, read_mended, span_from_row
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.aliases import aliases_of
 from spanreel_instrumentation.canonical import Route, llm_route
 from spanreel_instrumentation.describe import as_model_call
 from spanreel_instrumentation.dialects import DIALECTS, Dialect, is_model_url
@@ -98,7 +98,9 @@ class Recorded:
 
     @property
     def was_overridden(self) -> bool:
-        """Another model answered than the stored request names."""
+        """Another model answered than the stored request asks for. An older recording has no mark."""
+        if attr.OVERRIDDEN in self.attributes:
+            return True
         if not (self.model and self.content and (dialect := self.dialect)):
             return False
         return f'"{self.model}"' not in self.content and dialect.model_in_url(self.url or "") != self.model
@@ -106,10 +108,7 @@ class Recorded:
     @property
     def aliases(self) -> dict[str, str]:
         """Of a call from another run than the rest: the rest's volatile value for each of its own."""
-        if text := self.attributes.get(attr.ALIASES):
-            with suppress(ValueError, TypeError, AttributeError):  # a damaged one can only cost a match
-                return {own: str(usual) for own, usual in from_json(text).items()}
-        return {}
+        return aliases_of(self.attributes)
 
     @property
     def dialect(self) -> Dialect | None:

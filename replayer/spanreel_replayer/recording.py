@@ -10,6 +10,7 @@ from typing import Any
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.locks import cached_property
+from spanreel_instrumentation.numbering import counted_steps
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span
 from spanreel_instrumentation.waiting import CANCELLATIONS
 from spanreel_replayer.read_ahead import entries_of
@@ -35,6 +36,15 @@ class Recording:
 
         twice = duplicates(entry.span for entry in calls)
         return [entry for entry in calls if entry.span_id not in twice]
+
+    @cached_property
+    def steps(self) -> dict[Recorded, int]:
+        """Of the model and tool calls. Those from outside a session have none stored."""
+        calls = [entry for entry in self.calls if entry.category != "http"]
+        steps = {entry: entry.step for entry in calls if entry.step is not None}
+        if len(steps) == len(calls):
+            return steps
+        return dict(zip(calls, counted_steps(entry.span for entry in calls), strict=True)) | steps
 
     @cached_property
     def _by_id(self) -> dict[str, Recorded]:

@@ -53,9 +53,9 @@ def note_recorded_starts(branch: list[Span], parent: Recording) -> None:
             span.attributes[attr.RECORDED_START] = starts[span.attributes[attr.RECORDED_SPAN_ID]]
 
 
-def is_an_original(path: Path) -> bool:
-    with suppress(TraceFileError):  # a missing or damaged file is no loss
-        return not any(attr.PARENT_RECORDING in span.attributes for span in read_spans(path))
+def is_a_branch(path: Path) -> bool:
+    with suppress(TraceFileError):
+        return any(attr.PARENT_RECORDING in span.attributes for span in read_spans(path))
     return False
 
 

@@ -106,6 +106,15 @@ class Session(Block):
         # Read now: inside a call, the SDK would turn a damaged file's error into its own.
         recording = director.player.recording if director.player else None
         self._target = self._branch_path() if director.fork else self.path
+        if (
+            director.brief.activity == "fork"
+            and self._target.exists()
+            and not saving.is_a_branch(self._target)
+        ):
+            raise SpanreelError(
+                f"The fork would replace {self._target}, which is no branch, or can't be read. "
+                "Give another fork_name, or delete it."
+            )
         self._target, self._history = self._target.absolute(), HISTORY.absolute()
         ambient.log_use(self.path, self._target)
         self._saved_to: Path | None = None
@@ -172,10 +181,6 @@ class Session(Block):
         if path.resolve() == self.path.resolve():
             raise SpanreelError(
                 "fork_name must differ from the recording's name, which a fork leaves untouched."
-            )
-        if saving.is_an_original(path):
-            raise SpanreelError(
-                f"The fork would replace {path}, which is no branch. Give another fork_name, or delete it."
             )
         return path
 

@@ -42,9 +42,10 @@ def _is_a_chore(http: Attributes) -> bool:
 
 
 def _came_before(entry: Recorded, step: int | None, start_ns: int) -> bool:
-    """By both, as steps may overlap, and times are out of order in a recording that was extended."""
+    """By both, as steps may overlap, and an older extended recording has only its steps in order."""
     is_later_step = entry.step is not None and step is not None and entry.step > step
-    return entry.span.end_ns < start_ns and not is_later_step
+    end_ns = entry.span.order_ns if attr.ORDER in entry.attributes else entry.span.end_ns
+    return end_ns < start_ns and not is_later_step
 
 
 def omission(director: Director, before_ns: int | None = None) -> BaseException | None:

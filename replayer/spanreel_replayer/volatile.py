@@ -30,7 +30,8 @@ Pairs = dict[str, str]
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
 _WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
-_BLANK = re.compile("[\ue000-\ue0ff]")
+_BLANK = re.compile(r"(?:\b(\w++)[^\w\ue000-\ue0ff]*+)?([\ue000-\ue0ff])")
+"""A blanked value, and the word before it."""
 _LINK_HEADERS = ("location", "link", "url")
 
 
@@ -159,13 +160,15 @@ class Volatile:
         return form
 
     def refilled(self, recorded: str, asked: str, aliases: Pairs) -> tuple[str, Pairs] | None:
-        """`recorded` with the values of a reworded request, if they pair up in order, and the new pairs."""
+        """`recorded` with the values of a reworded request, and the new pairs.
+
+        None unless each value follows the same word, as "from A to B" may have become "to B from A".
+        """
         (blanked, old), (other, new) = self.split(recorded), self.split(asked)
-        places = sorted(_BLANK.finditer(blanked), key=itemgetter(0))  # as the values are, by pattern
-        is_alike = [place[0] for place in places] == sorted(_BLANK.findall(other))
-        if not (is_alike and len(places) == len(old) == len(new)):
+        places = sorted(_BLANK.finditer(blanked), key=itemgetter(2))  # as the values are, by pattern
+        if _BLANK.findall(blanked) != _BLANK.findall(other) or not len(places) == len(old) == len(new):
             return None
-        edits = sorted((*place.span(), value) for place, value in zip(places, new, strict=True))
+        edits = sorted((*place.span(2), value) for place, value in zip(places, new, strict=True))
         pairs = self.pairs(old, new, aliases)
         return None if pairs is None else (apply_edits(blanked, edits), pairs)
 

@@ -28,7 +28,6 @@ from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import Span
 from spanreel_replayer import override
 from spanreel_replayer.changes import latest_question
-from spanreel_replayer.fork import recorded_steps
 from spanreel_replayer.launcher import runs
 from spanreel_replayer.launcher.commands import key_of
 from spanreel_replayer.launcher.diagnosis import diagnose
@@ -86,7 +85,7 @@ class Draft:
 
     def __post_init__(self) -> None:
         recording = Recording(self.path)
-        numbered = recorded_steps(recording)
+        numbered = recording.steps
         self.steps = {step: entry.label for entry, step in numbered.items()}
         if self.step not in self.steps:
             raise SpanreelError(f"The recording has no step {self.step} to fork from.")

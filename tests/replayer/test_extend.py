@@ -5,12 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx2
+import openai
 import pytest
 
 import spanreel
 from spanreel_analytics.comparison import compare_runs
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.redaction import Redactor
 
 FILE = Path(".spanreel/recordings/run.jsonl")
 
@@ -77,6 +79,14 @@ def test_a_new_call_is_stored_as_it_was_made(chat):
     chat.miss(asking(chat, ["ticket 70", "Refund 30 dollars"]), **options)
 
 
+def test_a_new_call_notes_only_its_own_values_and_loses_those_that_are_scrubbed(chat):
+    old, new = (f"pin=T-{n} user=T-{n + 1}" for n in (1, 5))
+    grown(chat, asking(chat, [old]), asking(chat, [new, "pin=T-5", "Bye."]), volatile=[r"T-\d"])
+    *_, added, last = read_spans(FILE)
+    assert (added.attributes[attr.ALIASES], last.attributes.get(attr.ALIASES)) == ('{"T-5":"T-1"}', None)
+    assert "T-" not in str(Redactor([r"(?<=pin=)[\w-]+"]).span(added).attributes)
+
+
 def test_three_people_may_each_have_a_token_of_their_own(chat):
     ann, bob, eve = ("ghp_" + (letter + "B3dE5fG7h") * 3 + "abcdef" for letter in "abc")
     grown(chat, lambda: lookup(1, ann), lambda: [lookup(1, bob), lookup(2, bob)])
@@ -117,6 +127,16 @@ def test_a_call_that_is_added_to_a_fixtures_teardown_is_not_due_in_the_test(proj
     for texts, mode in (("C", "record"), ("BC", "extend"), ("BC", "replay")):
         project.write(source.format(texts))
         project.run(f"--spanreel-mode={mode}").assert_outcomes(passed=1)
+
+
+def test_an_added_call_before_a_faulted_one_is_still_due(chat):
+    grown(chat, chat.ask, lambda: [lookup(), chat.ask()])
+
+    def without_the_lookup():
+        with suppress(openai.RateLimitError):
+            chat.ask()
+
+    assert "lookup" in chat.miss(without_the_lookup, faults=[spanreel.faults.rate_limit()])
 
 
 def test_a_fork_starts_at_a_tools_first_run_though_that_was_added_last(chat):

@@ -543,3 +543,10 @@ def test_a_reworded_prompt_may_have_new_volatile_values_too(chat):
     assert len(run.report.drift) == 1
     chat.miss(lambda: [chat.ask(reworded), chat.ask("Close T-3.")], **options)
     chat.miss(lambda: [chat.ask(reworded.replace("30", "31")), chat.ask("Close T-2.")], **options)
+
+
+def test_values_that_a_rewording_has_moved_are_not_paired_by_their_order(chat):
+    with chat.record():
+        chat.ask("Check-in: 2026-03-01. Check-out: 2026-03-09.")
+    moved = "Check-out: 2027-05-09. Check-in: 2027-05-01."
+    chat.miss(lambda: chat.ask(moved), volatile=["timestamp"], semantic=True)

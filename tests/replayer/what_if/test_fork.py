@@ -246,6 +246,11 @@ def test_a_fork_replaces_an_earlier_branch_but_no_other_recording(recorded):
     with pytest.raises(SpanreelError, match="no branch"):
         recorded.session("branch", fork_at_step=0, fork_name="shop").__enter__()
     assert (FOLDER / "shop.jsonl").read_bytes() == original
+    (FOLDER / "shop-fork.jsonl").write_text("Can't be read.")
+    with pytest.raises(SpanreelError, match="no branch"):
+        recorded.session(fork_at_step=0).__enter__()
+    with recorded.session(live=["llm"]):  # which saves none
+        recorded.agent()
 
 
 def test_a_changed_request_before_a_fork_at_the_first_tool_is_not_sent(shop):
@@ -296,6 +301,21 @@ def test_past_the_fork_a_tool_that_failed_before_it_can_be_tried_again(shop):
         shop.ran.append("the bank")
 
 
+def test_a_recorded_retry_that_is_still_to_come_holds_no_new_call_back(shop):
+    @spanreel.tool
+    def search(words):
+        shop.ran.append(words)
+        if len(shop.ran) == 1:
+            raise ValueError("The index is busy.")
+
+    for options, words in (({}, "old"), ({"fork_at_step": 1}, "new")):
+        with shop.session(**options):
+            with pytest.raises(ValueError):
+                search("a")
+            shop.ask("Plan."), search(words), search("a")
+    assert shop.ran == ["a", "old", "a", "new"]
+
+
 @spanreel.tool
 async def nap(seconds):
     await asyncio.sleep(seconds)
@@ -342,15 +362,16 @@ def test_a_branch_is_as_old_as_the_answers_that_it_took_over(recorded):
             recorded.agent()
 
 
+@pytest.mark.parametrize("model", ["llama-3.3-70b-versatile", "gpt-4o-mini"])
 @pytest.mark.parametrize("options", [{}, {"volatile": ["uuid"]}, {"max_tokens": 999}])
 def test_the_replay_of_an_overridden_call_has_the_price_of_the_model_that_answered(
-    provider, options, monkeypatch
+    provider, model, options, monkeypatch
 ):
     monkeypatch.setenv("GROQ_API_KEY", "dummy")
     ask, query = Chat(provider.url), "select provider, request_model, cost_usd from llm_calls"
-    override = {"provider": "groq", "model": "llama-3.3-70b-versatile", "base_url": f"{provider.url}/v1"}
+    override = {"provider": "groq", "model": model, "base_url": f"{provider.url}/v1"}
     with spanreel.session("run.jsonl", override=override) as live:
         ask()
     with spanreel.session("run.jsonl", "replay", **options) as replayed:
         ask()
-    assert replayed.sql(query) == live.sql(query) == [("groq", override["model"], ANY)]
+    assert replayed.sql(query) == live.sql(query) == [("groq", model, ANY)]
