@@ -49,6 +49,7 @@ _LATER_INDEX = re.compile(rb'ndex": ?[1-9]')
 _FIELD = re.compile(
     rb'":(?<=(...)":)(?<!"id":)(?<!"model":)(?<!"object":)(?<!"type":) ?"(%b)' % _STRING.encode()
 )
+_DISTINCTIVE_LENGTH = 8
 
 
 @dataclass(slots=True)
@@ -212,9 +213,16 @@ def needle(value: str) -> bytes:
 
 
 def _any_of(values: Iterable[str]) -> re.Pattern[str]:
-    """Matches the longest of the values. One that is all digits is not found inside a longer number."""
-    ordered = sorted(values, key=len, reverse=True)
-    return re.compile("|".join(rf"(?<!\d){v}(?!\d)" if v.isdigit() else re.escape(v) for v in ordered))
+    """Matches the longest of the values."""
+    return re.compile("|".join(map(_on_its_own, sorted(values, key=len, reverse=True))))
+
+
+def _on_its_own(value: str) -> str:
+    """Digits are not found inside a longer number, nor a short word inside a longer one."""
+    is_short = len(value) < _DISTINCTIVE_LENGTH
+    if value.isdigit():
+        return rf"(?<!\d)(?<!\d\.){value}(?!\.?\d)" if is_short else rf"(?<!\d){value}(?!\d)"
+    return rf"(?<![A-Za-z]){value}(?![A-Za-z])" if is_short and value.isalpha() else re.escape(value)
 
 
 def with_chunks(response: Response, chunks: list[bytes]) -> Response:

@@ -190,7 +190,7 @@ class Director:
             try:
                 self._begin(call)
                 if self.injector and call.dialect:
-                    self._note_recorded_start(call)
+                    self._note_recorded_start(call, may_be_faulted=True)
                     plan = self.injector.plan(
                         call, partial(self._peek, call), partial(self._honest_plan, call)
                     )
@@ -210,11 +210,13 @@ class Director:
         if self.keeps_tools and (caller := self.callers.current().id) is not None:
             call.attributes[attr.CALLER] = caller
 
-    def _note_recorded_start(self, call: Call | ToolRun) -> None:
+    def _note_recorded_start(self, call: Call | ToolRun, *, may_be_faulted: bool) -> None:
         """Should a fault end this step, the calls that came before it are still due."""
         if self.player and (match := self.player.match(call)):
             entry = match.entry
             self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.step, entry.span.order_ns))
+            if may_be_faulted:
+                self.player.pass_over(entry)
 
     def _look_up(self, call: Call | ToolRun) -> Match | None:
         """None for a call that goes live."""
@@ -248,8 +250,10 @@ class Director:
         return fork.is_live(call.category, None if call.attributes.get(attr.ATTEMPT) else step, call.scope)
 
     def _peek(self, call: Call) -> Response | None:
-        match = self._look_up(call)
-        return self.player.plan(match, call, self._miss).response if match and self.player else None
+        if not ((match := self._look_up(call)) and self.player):
+            return None
+        self.player.matcher.volatile.bind(match.pairs)
+        return self.player.plan(match, call, self._miss).response
 
     def _honest_plan(self, call: Call) -> Plan:
         __tracebackhide__ = True
@@ -274,9 +278,10 @@ class Director:
         if self.ledger.notes["used input"]:  # which came as JSON, with its dates as text
             run.classes = run.classes._replace(matches_any_text=True)
         if self.injector:
-            self._note_recorded_start(run)
             run.delay_s = self.injector.delay_s(run)
-            if failure := self.injector.tool_failure(run):
+            failure = self.injector.tool_failure(run)
+            self._note_recorded_start(run, may_be_faulted=failure is not None)
+            if failure:
                 run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000
                 return None
         match = self._look_up(run)

@@ -97,6 +97,13 @@ class Asked:
             return self.arguments
         return body_form(self.request) if self.dialect else http_form(self.request, self.to_provider)
 
+    def has_text_of(self, entry: Recorded) -> bool:
+        return entry.content == self._text
+
+    @cached_property
+    def _text(self) -> str:
+        return self.request.body.decode("utf-8", "replace") if self.request else self.arguments
+
     def read(self, body: Json) -> Prompt | None:
         if self.dialect and self.request:
             with suppress(Exception):  # the body may be in any shape

@@ -38,7 +38,7 @@ class Injector:
         notes = self._ledger.notes
         failed = {fired["step"] for fired in notes["faults"] if fired["kind"] != "latency_jitter"}
         given_up = set(notes["delayed steps"]) - set(notes["awaited steps"])
-        return (failed | given_up) - set(self._ledger.claims.values())
+        return (failed | given_up) - {*self._ledger.claims.values(), *notes["repeated steps"]}
 
     def plan(self, call: Call, peek: Callable[[], Response | None], honest: Callable[[], Plan]) -> Plan:
         """`peek` gives the recorded reply without using it up, or None for a live call."""

@@ -105,7 +105,7 @@ class Matcher:
         Calls that differ only in a header, such as parts of one download, are told apart where they can be.
         """
         second_best = None
-        for match in self.equals(asked, lambda entry: entry.position not in self.claims):
+        for match in self._unclaimed_equals(asked):
             if not (asked.request and match.entry.header_changes(asked.request.headers, asked.dialect)):
                 return match
             second_best = second_best or match
@@ -113,7 +113,7 @@ class Matcher:
             return second_best
         used = list(self.equals(asked, lambda entry: entry.position in self.claims))
         if used and self.options.allow_repeats:
-            return used[-1]
+            return ([match for match in used if asked.has_text_of(match.entry)] or used)[-1]
         if used or not (self.options.semantic and asked.dialect):
             return None
         threshold = self.options.semantic_threshold
@@ -123,6 +123,14 @@ class Matcher:
             if m.reworded and not m.reworded.veto and m.reworded.score >= threshold
         ]
         return max(accepted, key=lambda match: match.reworded.score if match.reworded else 0, default=None)
+
+    def _unclaimed_equals(self, asked: Asked) -> Iterator[Match]:
+        """Where a difference is excused, a call that has none comes first."""
+        if self.options.ignore_fields or not self.options.match_parameters:
+            yield from self.equals(
+                asked, lambda each: each.position not in self.claims and asked.has_text_of(each)
+            )
+        yield from self.equals(asked, lambda each: each.position not in self.claims)
 
     def find_scrubbed(self, asked: Asked, redactor: Redactor) -> Match | None:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""

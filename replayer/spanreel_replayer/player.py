@@ -103,8 +103,9 @@ class Player:
         match = None if self.overdue_age_s else self._find(call)
         if match and (caller := self.overtaker(match.entry, match.identical)) is not None:
             match = self.matcher.callers_own(self.asked(call), caller) or match
-        is_good = match and self._can_serve(match.entry, call) and not self._due_before(match.entry)
-        return match if is_good else None
+        if match and self._due_before(match.entry):
+            match = self._one_in_order(call)
+        return match if match and self._can_serve(match.entry, call) else None
 
     def overtaker(self, entry: Recorded, is_identical: bool) -> int | None:
         """The present caller, if this match is another's and one of its own may be just as good."""
@@ -185,18 +186,33 @@ class Player:
         if not self._options.strict_order:
             return None
         calls, claims = self.recording.calls, self._ledger.claims
-        while self._next_due < entry.position and not self._is_awaited(calls[self._next_due]):
-            self._next_due += 1
-        if entry.category == "http" or self._next_due >= entry.position:
+        if entry.category == "http" or entry.position in claims:
             return None
         if self._options.allow_unused:  # calls may be left out, but not be made late
             later = (calls[position] for position in claims if position > entry.position)
-            return next((other for other in later if other.category != "http"), None)
-        return calls[self._next_due]
+            return next(
+                (each for each in later if each.category != "http" and not self._is_inner(each)), None
+            )
+        while self._next_due < entry.position and not self._is_awaited(calls[self._next_due]):
+            self._next_due += 1
+        return calls[self._next_due] if self._next_due < entry.position else None
+
+    def _one_in_order(self, call: Call | ToolRun) -> Match | None:
+        """Of equal calls, the first may be too late or too early where another is not."""
+        claims = self._ledger.claims
+        equal = self.matcher.equals(self.asked(call), lambda entry: not self._due_before(entry))
+        usable = (each for each in equal if self._options.allow_repeats or each.entry.position not in claims)
+        return min(usable, key=lambda each: each.entry.position in claims, default=None)
+
+    def pass_over(self, faulted: Recorded) -> None:
+        """The run may go on without its answer."""
+        for entry in (faulted, *self.recording.inside.get(faulted.span_id, ())):
+            self._ledger.count(f"passed over {entry.position}")
 
     def _is_awaited(self, entry: Recorded) -> bool:
         is_due = entry.position not in self._ledger.claims and entry.category != "http"
-        return is_due and not self._may_go_unasked(entry)
+        is_excused = self._may_go_unasked(entry) or self._ledger.counters.get(f"passed over {entry.position}")
+        return is_due and not is_excused
 
     def _may_go_unasked(self, entry: Recorded) -> bool:
         is_live = _LIVE_NAMES.get(entry.category or "") in self._options.live
@@ -204,8 +220,11 @@ class Player:
 
     def _is_served(self, entry: Recorded) -> bool:
         """On its own, and not with a tool that made it."""
-        tools = [outer for outer in self.recording.ancestors(entry) if outer.category == "tool"]
-        return self._is_answered(entry) and not any(map(self._is_answered, tools))
+        return self._is_answered(entry) and not self._is_inner(entry)
+
+    def _is_inner(self, entry: Recorded) -> bool:
+        tools = (outer for outer in self.recording.ancestors(entry) if outer.category == "tool")
+        return any(map(self._is_answered, tools))
 
     def _is_answered(self, entry: Recorded) -> bool:
         return not self._may_go_unasked(entry) and entry.tool_name not in self._tools_that_run
@@ -217,6 +236,8 @@ class Player:
 
     def claim(self, match: Match, call: Call | ToolRun, *, is_answered: bool = True) -> None:
         entry, step, volatile = match.entry, call.attributes.get(attr.STEP), self.matcher.volatile
+        if entry.position in self._ledger.claims:
+            self._ledger.note("repeated steps", self._ledger.claims[entry.position])
         self._ledger.claim(entry.position, step)
         self.matcher.read_ahead(entry)
         volatile.bind(match.pairs)

@@ -29,7 +29,7 @@ def unused(director: Director) -> list[Recorded]:
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
-            if all(_came_before(entry, *starts.get(step, (None, 0))) for step in diverted)
+            if all(_came_before(entry, *starts[step]) for step in diverted if step in starts)
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and _is_a_chore(entry.attributes))
             if director.fork is None or director.fork.expects(entry)

@@ -550,3 +550,40 @@ def test_values_that_a_rewording_has_moved_are_not_paired_by_their_order(chat):
         chat.ask("Check-in: 2026-03-01. Check-out: 2026-03-09.")
     moved = "Check-out: 2027-05-09. Check-in: 2027-05-01."
     chat.miss(lambda: chat.ask(moved), volatile=["timestamp"], semantic=True)
+
+
+@pytest.mark.parametrize(
+    ("texts", "option", "answers"),
+    [
+        ("BA", "allow_unused", "23"),
+        ("AABA", "allow_repeats", "1123"),
+        ("ACB", "allow_unused", None),
+    ],
+)
+def test_strict_order_with_calls_left_out_or_repeated(chat, texts, option, answers):
+    chat.answer_with(*"1234")
+    with chat.record():
+        list(map(chat.ask, "ABAC"))
+    options = {"strict_order": True, option: True}
+    if answers is None:
+        assert "out of order" in chat.miss(lambda: list(map(chat.ask, texts)), **options)
+    else:
+        with chat.replay(**options):
+            assert "".join(map(chat.ask, texts + "C")) == answers + "4"
+
+
+@pytest.mark.parametrize("options", [{"volatile": ["uuid"]}, {"match_headers": ["x-tenant"]}, {}])
+def test_an_exact_match_beats_one_that_is_only_excused(chat, options):
+    chat.answer_with("cold", "hot")
+    with chat.record():
+        chat.ask(temperature=0), chat.ask(temperature=1)
+    with chat.replay(match_parameters=False, allow_repeats=True, **options):
+        assert [chat.ask(temperature=each) for each in (1, 0, 0)] == ["hot", "cold", "cold"]
+
+
+def test_a_short_volatile_value_is_not_renewed_inside_a_word_or_a_price(chat):
+    chat.answer_with("Try 1, ann: the annual plan is $1.50, or 21.1 euros.")
+    with chat.record():
+        chat.ask("attempt 1 by user=ann")
+    with chat.replay(volatile=[r"(?<=attempt )\d+", r"(?<=user=)\w+"]):
+        assert chat.ask("attempt 2 by user=bob") == "Try 2, bob: the annual plan is $1.50, or 21.1 euros."

@@ -1,0 +1,65 @@
+"""A fault excuses what it kept the run from, and no more."""
+
+from contextlib import suppress
+
+import httpx2
+import openai
+import pytest
+
+import spanreel
+from spanreel import faults
+
+
+@pytest.fixture
+def support(chat):
+    refund = spanreel.tool(name="refund")(lambda amount: chat.ask(f"Draft {amount}."))
+
+    def support(amount=20, checks=True, gives_up=True):
+        if checks:
+            chat.ask("Check.")
+        try:
+            refund(amount)
+        except RuntimeError:
+            if gives_up:
+                return
+        chat.ask("Tell.")
+
+    with chat.record():
+        support()
+    return support
+
+
+@pytest.mark.parametrize("change", [{"amount": 9999}, {"amount": 9999, "checks": False}])
+def test_a_changed_call_does_not_pass_by_meeting_a_fault(chat, support, change):
+    with chat.replay(faults=[faults.tool_error()]):
+        support()
+    assert "never asked for" in chat.miss(lambda: support(**change), faults=[faults.tool_error()])
+
+
+def test_in_strict_order_a_run_may_go_on_past_a_faulted_step(chat, support):
+    with chat.replay(faults=[faults.tool_error()], strict_order=True) as run:
+        support(gives_up=False)
+    assert [call.fault for call in run.calls] == [None, "tool_error", None]
+
+
+def test_a_repeat_does_not_make_a_retried_fault_excuse_later_calls(chat, support):
+    def stuck():
+        with suppress(openai.RateLimitError):
+            chat.ask("Check.")
+        chat.ask("Check."), chat.ask("Check.")
+
+    assert "never asked for" in chat.miss(stuck, faults=[faults.rate_limit()], allow_repeats=True)
+
+
+def test_a_damaged_reply_has_this_runs_volatile_values(chat):
+    def read(ticket):
+        text = ""
+        with suppress(httpx2.HTTPError, openai.APIError):
+            for chunk in chat.create(f"{ticket} is open, and so on and so on.", stream=True):
+                text += chunk.choices[0].delta.content or ""
+        return text
+
+    with chat.record():
+        read("T-1")
+    with chat.replay(volatile=[r"T-\d"], faults=[faults.cut_stream(after_chunks=6)]):
+        assert "T-2" in read("T-2")
