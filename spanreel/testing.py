@@ -34,7 +34,7 @@ def assert_replays(
     __tracebackhide__ = True
     report = _replay(recording, command, folder, options, sandbox)
     if fixed:
-        report.recorded_ending = Ending()
+        report.recorded_ending = Ending(all_errors=report.recorded_ending.all_errors)
         report.verdict = verdict_of(report)
     if not report.ok:
         hint = "If the recorded failure is now fixed, set fixed=True in this test."

@@ -153,8 +153,9 @@ class _Shelf:
             or attr.TOOL_RESULT not in span.attributes
         ):
             return
-        span.attributes[attr.RECORDING] = self._name
-        self._results.add(run, span)
+        # What the host's processors and resource add is no part of a result, and this file is committed.
+        own = replace(span, attributes=run.described | {attr.RECORDING: self._name}, resource={})
+        self._results.add(run, own)
 
 
 class _Results:

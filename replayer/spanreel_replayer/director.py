@@ -225,7 +225,7 @@ class Director:
             return None
         match = self.player.match(call)
         if self.fork and self._is_past(self.fork, call, match):
-            self.fork.note_live(call)
+            self.fork.note_live(call, self.callers.current().id)
             match = None
         elif match is None and self.brief.activity != "extend":
             raise self._miss(self.player.explain(call))

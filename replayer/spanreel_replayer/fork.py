@@ -83,13 +83,16 @@ class Fork:
             return True
         return self._steps.get(entry, self.step) < self.step and not self.falls_inside(entry)
 
-    def note_live(self, call: OpenSpan) -> None:
+    def note_live(self, call: OpenSpan, caller: int | None) -> None:
+        self._ledger.count(f"live caller {caller}")
         self._ledger.count(f"live {call.category}")
         if call.category == "tool":
             self._ledger.count(f"live tool {call.span_id}")
 
     def awaits(self, tool: str, caller: int | None) -> bool:
         """Then this caller's run of it that matches nothing is the awaited one, changed, however late."""
+        if self._ledger.counters.get(f"live caller {caller}"):  # which may ask for anything by now
+            return False
         earlier = self._recording.calls[: self._first_live]
         own = (entry for entry in earlier if (entry.tool_name, entry.caller) == (tool, caller))
         return any(entry.position not in self._ledger.claims and self.expects(entry) for entry in own)

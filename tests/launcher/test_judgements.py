@@ -155,6 +155,8 @@ def test_an_error_that_a_trace_lacks_is_not_hidden_by_one_that_it_has():
     assert not ending_of([span("agent"), fallback]).is_repeated_by(
         launched(span("agent"), failed("agent", at=1))
     )
+    assert "AttributeError" in str(launched(caught, fallback, crash="AttributeError"))
+    assert Ending().is_repeated_by(launched(span("agent"), failed("agent", at=1))), "as an older report says"
     # This trace can't say what became of the error.
     assert ending_of([caught]).is_repeated_by(launched(caught, crash="RuntimeError"))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
@@ -77,3 +78,15 @@ def test_a_cached_method_replays_with_its_own_calls(chat):
         Shop().price("lamp")
     with chat.replay(TRACE):
         assert Shop().price("lamp") == "echo: lamp"
+
+
+def test_what_the_host_adds_to_a_cached_functions_span_stays_out_of_the_cache():
+    @spanreel.cached("greetings", recording_format="jsonl")
+    def greet():
+        trace.get_current_span().set_attribute("user.email", "ann@example.com")
+        return "Hello"
+
+    with in_production():
+        greet()
+    assert "ann@" in Path(TRACE).read_text("utf-8")
+    assert "ann@" not in Path(".spanreel/recordings/greetings.jsonl").read_text("utf-8")

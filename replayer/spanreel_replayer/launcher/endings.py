@@ -19,15 +19,16 @@ class Ending:
     """The class of an exception that the program's own hook reported. None if nothing looked for one."""
     other_errors: list[str] = field(default_factory=list)
     """Sorted, of the outermost agents after the first."""
-    all_errors: list[str] = field(default_factory=list, compare=False)
-    """Sorted, of every outermost agent, request and program."""
+    all_errors: list[str] | None = field(default=None, compare=False)
+    """Sorted, of every outermost agent, request and program. An older report has none."""
     went_on: bool = field(default=False, compare=False)
     """Whether a trace shows that its first agent was not the end, as when the agent's error was caught."""
 
     def __str__(self) -> str:
         if self.exit_code is None:
             return self.error or ("an error" if self.failed else "no error")
-        errors = ", ".join(dict.fromkeys(filter(None, (self.error or self.crash, *self.other_errors))))
+        named = self.error or self.crash, *self.other_errors, *(self.all_errors or ())
+        errors = ", ".join(dict.fromkeys(filter(None, named)))
         return f"exit status {self.exit_code}" + (f" ({errors})" if errors else "")
 
     @property
@@ -45,7 +46,8 @@ class Ending:
             return is_same and self.crash in (None, new.crash)
         if (self.error, new.exit_code, new.failed) == ("SystemExit", 0, False):  # see `_failed`
             return True
-        is_all_known = set(new.all_errors if self.went_on else new.other_errors) <= set(self.all_errors)
+        errors = (new.all_errors or []) if self.went_on else new.other_errors
+        is_all_known = self.all_errors is None or set(errors) <= set(self.all_errors)
         return not self.is_comparable or (
             is_all_known and (self.failed, self.error) == (new.failed, new.error)
         )

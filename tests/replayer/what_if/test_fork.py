@@ -278,10 +278,21 @@ def test_a_live_tool_that_starts_early_sends_its_own_requests(shop, live):
 
 
 def test_a_changed_tool_call_from_before_the_fork_does_not_run_when_it_starts_late(shop):
+    async def pay(amount, is_late):
+        for _ in range(3 * is_late):
+            await asyncio.sleep(0)
+        paying(shop)(amount)
+
+    async def ask():
+        shop.ask("a")
+
+    async def work(*payment):
+        await asyncio.gather(pay(*payment), ask())
+
     with shop.session():
-        paying(shop)(1), shop.ask("a")
+        asyncio.run(work(1, False))
     with pytest.raises(ReplayMismatch, match="changed"), shop.session(fork_at_step=1):
-        shop.ask("a"), paying(shop)(2)
+        asyncio.run(work(2, True))
     assert shop.paid == [1]
 
 
