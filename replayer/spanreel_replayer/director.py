@@ -224,30 +224,17 @@ class Director:
         if self.player is None:
             return None
         match = self.player.match(call)
-        if self.fork and self._is_past(self.fork, call, match):
-            self.fork.note_live(call, self.callers.current().id)
+        if self.fork and self.fork.sends(call, match.entry if match else None, self.callers.current().id):
             match = None
         elif match is None and self.brief.activity != "extend":
             raise self._miss(self.player.explain(call))
         if match is None and call.category != "llm" and not self.is_trial:
-            given = call.arguments if isinstance(call, ToolRun) else call.request
-            if found := PLACEHOLDER.search(repr(given)):
-                self.ledger.note("placeholders", found[0])
+            self._note_a_placeholder(call.arguments if isinstance(call, ToolRun) else call.request)
         return match
 
-    def _is_past(self, fork: Fork, call: Call | ToolRun, match: Match | None) -> bool:
-        step = call.attributes.get(attr.STEP)
-        if match:
-            return fork.is_live(call.category, step, call.scope, match.entry)
-        owes_every_call = not (self.injector or self.brief.options.allow_unused)
-        if (
-            isinstance(call, ToolRun)
-            and owes_every_call
-            and fork.awaits(call.tool.name, self.callers.current().id)
-        ):
-            return False
-        # A new try of a call that failed before the fork has that call's step, but comes at the latest.
-        return fork.is_live(call.category, None if call.attributes.get(attr.ATTEMPT) else step, call.scope)
+    def _note_a_placeholder(self, given_live: object) -> None:
+        if found := PLACEHOLDER.search(repr(given_live)):
+            self.ledger.note("placeholders", found[0])
 
     def _peek(self, call: Call) -> Response | None:
         if not ((match := self._look_up(call)) and self.player):

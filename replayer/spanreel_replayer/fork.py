@@ -37,6 +37,7 @@ class Fork:
         self.step = fork_step(options, recording)
         self._kinds, self._recording, self._ledger = set(options.live), recording, ledger
         self._steps = recording.steps
+        self._owes_every_call = not (options.faults or options.allow_unused)
         later = (entry.position for entry, step in self._steps.items() if step >= self.step)
         self._is_all_live = not (self.step or options.fork_at_tool)
         self._first_live = 0 if self._is_all_live else min(later, default=len(recording.calls))
@@ -50,6 +51,19 @@ class Fork:
             if self._kinds
             else {entry for entry in past if self._steps.get(entry, self.step) >= self.step}
         )
+
+    def sends(self, call: OpenSpan, entry: Recorded | None, caller: int | None) -> bool:
+        """Whether this call goes live, which is then noted. `entry` is the recorded call that matches."""
+        step, tool = call.attributes.get(attr.STEP), call.attributes.get(attr.TOOL_NAME)
+        if entry is None and tool and self._awaits(tool, caller):
+            return False
+        if entry is None and call.attributes.get(attr.ATTEMPT):
+            step = None  # a new try of a call that failed before the fork comes at the latest step
+        if not self.is_live(call.category, step, call.scope, entry):
+            return False
+        for name in (call.category, f"caller {caller}", *[f"tool {call.span_id}"] * bool(tool)):
+            self._ledger.count(f"live {name}")
+        return True
 
     def is_live(
         self, category: str, step: int | None, scope: OpenSpan | None, entry: Recorded | None = None
@@ -83,15 +97,9 @@ class Fork:
             return True
         return self._steps.get(entry, self.step) < self.step and not self.falls_inside(entry)
 
-    def note_live(self, call: OpenSpan, caller: int | None) -> None:
-        self._ledger.count(f"live caller {caller}")
-        self._ledger.count(f"live {call.category}")
-        if call.category == "tool":
-            self._ledger.count(f"live tool {call.span_id}")
-
-    def awaits(self, tool: str, caller: int | None) -> bool:
+    def _awaits(self, tool: str, caller: int | None) -> bool:
         """Then this caller's run of it that matches nothing is the awaited one, changed, however late."""
-        if self._ledger.counters.get(f"live caller {caller}"):  # which may ask for anything by now
+        if not self._owes_every_call or self._ledger.counters.get(f"live caller {caller}"):
             return False
         earlier = self._recording.calls[: self._first_live]
         own = (entry for entry in earlier if (entry.tool_name, entry.caller) == (tool, caller))

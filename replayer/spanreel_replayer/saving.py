@@ -11,7 +11,7 @@ from spanreel_exporter.lines import HEADER
 from spanreel_exporter.spool import spools_in
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, sha256_hex, without
 from spanreel_replayer.recording import Recording
@@ -53,10 +53,16 @@ def note_recorded_starts(branch: list[Span], parent: Recording) -> None:
             span.attributes[attr.RECORDED_START] = starts[span.attributes[attr.RECORDED_SPAN_ID]]
 
 
-def is_a_branch(path: Path) -> bool:
+def check_replaceable(branch: Path) -> None:
     with suppress(TraceFileError):
-        return any(attr.PARENT_RECORDING in span.attributes for span in read_spans(path))
-    return False
+        if not branch.exists() or any(
+            attr.PARENT_RECORDING in span.attributes for span in read_spans(branch)
+        ):
+            return
+    raise SpanreelError(
+        f"The fork would replace {branch}, which is no branch, or can't be read. "
+        "Give another fork_name, or delete it."
+    )
 
 
 def requests_digest(spans: Iterable[Span]) -> str:

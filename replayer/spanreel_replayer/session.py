@@ -106,15 +106,8 @@ class Session(Block):
         # Read now: inside a call, the SDK would turn a damaged file's error into its own.
         recording = director.player.recording if director.player else None
         self._target = self._branch_path() if director.fork else self.path
-        if (
-            director.brief.activity == "fork"
-            and self._target.exists()
-            and not saving.is_a_branch(self._target)
-        ):
-            raise SpanreelError(
-                f"The fork would replace {self._target}, which is no branch, or can't be read. "
-                "Give another fork_name, or delete it."
-            )
+        if director.brief.activity == "fork":
+            saving.check_replaceable(self._target)
         self._target, self._history = self._target.absolute(), HISTORY.absolute()
         ambient.log_use(self.path, self._target)
         self._saved_to: Path | None = None
