@@ -8,7 +8,7 @@ processors:
       - action: delete
         pattern: ^gen_ai\.(input\.messages|output\.messages|system_instructions|tool\.definitions|tool\.call\.(arguments|result))$
       - action: delete
-        pattern: ^spanreel\.(input|decision|answer|tool\.outcome|source\.content|(request|response)\.(headers|reason|body|encoding|text|chunk_\w+))$
+        pattern: ^spanreel\.(input|decision|answer|tool\.outcome|source\.content|volatile\.aliases|(request|response)\.(headers|reason|body|encoding|text|chunk_\w+))$
 
 exporters:
   otlp_http/backend:

@@ -7,9 +7,10 @@ from urllib.parse import unquote_plus
 from pydantic_core import from_json
 
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.span import Attributes, to_json
 
-_HOLDERS = (attr.PAYLOADS - {attr.ALIASES}) | {attr.URL}
+_HOLDERS = (attr.PAYLOADS - {attr.ALIASES, attr.REQUEST_BODY}) | {attr.URL}
 
 
 def aliases_of(call: Attributes) -> dict[str, str]:
@@ -23,7 +24,8 @@ def with_aliases(call: Attributes, aliases: Mapping[str, str]) -> Attributes:
     """Only those of values that the call holds, so that no scrubbed one lives on here."""
     call = {name: value for name, value in call.items() if name != attr.ALIASES}
     if aliases:
-        text = "\n".join(str(call[name]) for name in _HOLDERS & call.keys())
+        upload = request_of(call).body.decode(errors="replace")  # which may be stored as base64
+        text = "\n".join([upload, *(str(call[name]) for name in _HOLDERS & call.keys())])
         text += unquote_plus(text)
         if held := {own: usual for own, usual in aliases.items() if own in text}:
             call[attr.ALIASES] = to_json(held)

@@ -49,11 +49,12 @@ def test_volatile_values_are_one_to_one_across_old_and_new_calls(chat, stream):
     assert "one to one" in chat.miss(lambda: work(2, lambda: str(uuid.uuid4())), volatile=["uuid"])
 
 
-def test_also_in_a_url_and_a_tools_arguments(chat):
+def test_also_in_a_url_an_upload_and_a_tools_arguments(chat):
     def work(moment, is_longer):
         chat.ask(moment)
         if is_longer:
             httpx2.get(chat.url + "/orders", params={"since": moment})
+            httpx2.post(chat.url + "/scans", data={"at": moment}, files={"scan": b"\xff\x00"})
             lookup(moment)
 
     options = {"volatile": ["timestamp"], "allow_hosts": []}
