@@ -61,9 +61,12 @@ def test_replay_blocks_a_connection_unless_its_host_is_allowed(name):
     assert_blocked_unless_allowed(CLIENTS[name], DBAPIError, *(driver.Error for driver in DRIVERS))
 
 
-@pytest.mark.parametrize(
-    ("driver", "parameter"), [(psycopg2, "host"), (MySQLdb, "unix_socket"), (mysql.connector, "unix_socket")]
-)
-def test_a_unix_socket_is_no_host(driver, parameter):
+def test_a_postgres_socket_is_no_host():
+    with pytest.raises(psycopg2.OperationalError, match=r"\.s\.PGSQL\.5432"):
+        replaying(lambda: psycopg2.connect(host=str(Path.cwd())))
+
+
+@pytest.mark.parametrize("driver", [MySQLdb, mysql.connector])
+def test_nor_is_a_mysql_socket(driver):
     with pytest.raises(driver.Error, match="socket"):
-        replaying(lambda: driver.connect(**{parameter: str(Path.cwd() / "absent")}))
+        replaying(lambda: driver.connect(unix_socket=str(Path.cwd() / "absent")))
