@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.payloads import request_of
-from spanreel_instrumentation.span import Attributes, to_json
+from spanreel_instrumentation.span import Attributes, to_json, without
 
 _HOLDERS = (attr.PAYLOADS - {attr.ALIASES, attr.REQUEST_BODY}) | {attr.URL}
 
@@ -22,7 +22,7 @@ def aliases_of(call: Attributes) -> dict[str, str]:
 
 def with_aliases(call: Attributes, aliases: Mapping[str, str]) -> Attributes:
     """Only those of values that the call holds, so that no scrubbed one lives on here."""
-    call = {name: value for name, value in call.items() if name != attr.ALIASES}
+    call = without(call, frozenset({attr.ALIASES}))
     if aliases:
         upload = request_of(call).body.decode(errors="replace")  # which may be stored as base64
         text = "\n".join([upload, *(str(call[name]) for name in _HOLDERS & call.keys())])

@@ -45,12 +45,10 @@ class Fork:
     @property
     def all_past(self) -> set[Recorded]:
         """The recorded calls that will go live whatever their kind."""
+        if self._kinds:
+            return set()
         past = self._recording.calls[self._first_live :]
-        return (
-            set()
-            if self._kinds
-            else {entry for entry in past if self._steps.get(entry, self.step) >= self.step}
-        )
+        return {entry for entry in past if self._steps.get(entry, self.step) >= self.step}
 
     def sends(self, call: OpenSpan, entry: Recorded | None, caller: int | None) -> bool:
         """Whether this call goes live, which is then noted. `entry` is the recorded call that matches."""
@@ -61,8 +59,10 @@ class Fork:
             step = None  # a new try of a call that failed before the fork comes at the latest step
         if not self.is_live(call.category, step, call.scope, entry):
             return False
-        for name in (call.category, f"caller {caller}", *[f"tool {call.span_id}"] * bool(tool)):
-            self._ledger.count(f"live {name}")
+        self._ledger.count(f"live {call.category}")
+        self._ledger.count(f"live caller {caller}")
+        if tool:
+            self._ledger.count(f"live tool {call.span_id}")
         return True
 
     def is_live(

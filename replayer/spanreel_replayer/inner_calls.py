@@ -31,7 +31,7 @@ def settle(matcher: Matcher, ledger: Ledger, tool: Recorded) -> Iterator[Recorde
 def replay(matcher: Matcher, ledger: Ledger, tool: Recorded, run: OpenSpan) -> None:
     """Each gets a span and a step, which keeps later steps at their numbers."""
     steps: dict[int | None, int | None] = {None: None}
-    copies = {tool: run}
+    copies, is_kept = {tool: run}, run.session and run.session.keeps_tools
     for entry in matcher.recording.inside[tool.span_id]:
         if (recorded_step := matcher.recording.steps.get(entry)) not in steps:
             steps[recorded_step] = ledger.count("steps")
@@ -39,7 +39,6 @@ def replay(matcher: Matcher, ledger: Ledger, tool: Recorded, run: OpenSpan) -> N
         marks = replay_marks(entry)
         if step is not None:
             marks |= {attr.STEP: step, attr.ATTEMPT: entry.attributes.get(attr.ATTEMPT, 0)}
-        is_kept = run.session and run.session.keeps_tools
         aliases = matcher.volatile.aliases_of_a_copy(entry.aliases) if is_kept else {}
         copy = OpenSpan(
             entry.span.name, entry.category or "", run.settings, run.session, marks, for_host=False

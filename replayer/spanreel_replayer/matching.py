@@ -212,7 +212,8 @@ class Matcher:
         """Unclaimed calls that differ from `asked` only in wording, however much."""
         from spanreel_replayer.semantic import compare, scorer_for
 
-        scorer, prompt = scorer_for(self.options.semantic), asked.read(self.forms.body(asked))
+        scorer, prompt = scorer_for(self.options.semantic), asked.read(asked_body := self.forms.body(asked))
+        asked_text = canonical_text(asked_body) if self.volatile.is_declared else ""
         for entry in self.keys("llm"):
             if entry.position in self.claims or entry.route != asked.route:
                 continue
@@ -220,16 +221,15 @@ class Matcher:
                 continue
             if self.forms.headers(before := self.forms.recorded(entry)) != self.forms.headers(asked):
                 continue
-            body, pairs = self._with_values_of(asked, entry, self.forms.body(before))
+            body, pairs = self._with_values_of(asked_text, entry, self.forms.body(before))
             recorded = asked.read(body)
             self._lengths[entry] = len(recorded.messages) if recorded else -1
             if recorded and (comparison := compare(recorded, prompt, scorer)):
                 yield Match(entry, pairs=pairs, reworded=comparison)
 
-    def _with_values_of(self, asked: Asked, entry: Recorded, body: Json) -> tuple[Json, Pairs]:
+    def _with_values_of(self, asked_text: str, entry: Recorded, body: Json) -> tuple[Json, Pairs]:
         if self.volatile.is_declared:
-            texts = canonical_text(body), canonical_text(self.forms.body(asked))
-            found = self.volatile.refilled(*texts, entry.aliases)
+            found = self.volatile.refilled(canonical_text(body), asked_text, entry.aliases)
             if found and not self._changes_model(entry, found[1]):
                 with suppress(ValueError):  # a pattern may cut across JSON's own marks
                     return parse_json(found[0]), found[1]

@@ -305,9 +305,9 @@ class Player:
 
     def tool_outcome(self, match: Match) -> Attributes:
         attributes = of_the_call(match.entry)
-        if self._ledger.notes["volatile"]:
-            replacements = self.matcher.volatile.replacements(match.entry.aliases)
-            for name in attributes.keys() & {attr.TOOL_RESULT, attr.TOOL_OUTCOME} if replacements else ():
+        has_pairs = self._ledger.notes["volatile"]
+        if has_pairs and (replacements := self.matcher.volatile.replacements(match.entry.aliases)):
+            for name in attributes.keys() & {attr.TOOL_RESULT, attr.TOOL_OUTCOME}:
                 attributes[name] = replaced(attributes[name], replacements)
         return attributes
 

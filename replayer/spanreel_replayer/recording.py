@@ -116,8 +116,9 @@ class Recording:
     @property
     def oldest_ns(self) -> int | None:
         """A branch is as old as the answers that it took over."""
-        taken_over = (entry.times.start_ns for entry in self.calls if attr.PARENT_RECORDING in self._run)
-        return self.start_ns and min([self.start_ns, *taken_over])
+        if not self.start_ns or attr.PARENT_RECORDING not in self._run:
+            return self.start_ns
+        return min([self.start_ns, *(entry.times.start_ns for entry in self.calls)])
 
     @property
     def clock_ns(self) -> int | None:
