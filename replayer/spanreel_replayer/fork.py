@@ -74,9 +74,9 @@ class Fork:
             step = self.step
         elif entry in self._steps and entry.position not in self._ledger.claims:
             step = self._steps[entry]
-        elif step is None:  # plain HTTP goes with the latest step, unless it was recorded before the fork
-            if entry and entry.position < self._first_live and entry.position not in self._ledger.claims:
-                return False
+        elif step is None and entry and entry.position not in self._ledger.claims:
+            step = self.step if entry.position >= self._first_live else -1
+        elif step is None:  # other plain HTTP goes with the latest step
             step = self.step if self._is_all_live else counters["steps"] - 1
         if step < self.step:
             return False

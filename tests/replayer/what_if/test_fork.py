@@ -208,6 +208,16 @@ def test_plain_http_that_was_recorded_before_the_fork_is_not_sent_again_when_it_
     assert (len(shop.paid), len(shop.prompts)) == (1, 3)
 
 
+def test_plain_http_that_was_recorded_after_the_fork_is_sent_when_it_comes_early(shop):
+    steps = [lambda: shop.ask("First"), lambda: shop.ask("Second")]
+    steps.append(lambda: shop.http.post(shop.url + "/charges", json={}))
+    for options, order in (({}, (0, 1, 2)), ({"fork_at_step": 1}, (0, 2, 1))):
+        with shop.session(**options):
+            for index in order:
+                steps[index]()
+    assert (len(shop.paid), len(shop.prompts)) == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("options", "prompts", "message"),
     [
