@@ -11,11 +11,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from spanreel_exporter.store import Store, modified
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, logger
 from spanreel_instrumentation.timing import now_s
 
 _PAUSE_SECONDS = 60
 _BACKGROUND_SECONDS = 300
+_LAST_TRY_SECONDS = 30
 _CLOCK_SLACK_SECONDS = 2  # some file systems round times down
 _CHILD = """
 import json, sys
@@ -30,7 +31,7 @@ except Exception as error:
 
 def push_new_files(store: Store, url: str, timeout: float | None) -> None:
     """With no `timeout`, it leaves a pause after any process's last try, and waits for no other push."""
-    pushed = store.spool_folder / f"pushed-{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
+    pushed = _mark(store, url)
     tried = pushed.with_suffix(".tried")
     if timeout is None and now_s() < modified(tried) + _PAUSE_SECONDS:
         return
@@ -41,6 +42,21 @@ def push_new_files(store: Store, url: str, timeout: float | None) -> None:
             _run_child(files, url, _BACKGROUND_SECONDS if timeout is None else timeout)
             pushed.touch()
             os.utime(pushed, (started, started))
+
+
+def push_before_deleting(store: Store, url: str, files: list[Path]) -> None:
+    """One more try. The store's limits hold even if it fails."""
+    if any(modified(file) >= modified(_mark(store, url)) for file in files):
+        try:
+            _run_child(list(map(str, files)), url, _LAST_TRY_SECONDS)
+        except (OSError, SpanreelError) as error:
+            names = ", ".join(file.name for file in files)
+            logger.warning("Spanreel deletes %s, which it could not push. %s", names, error)
+
+
+def _mark(store: Store, url: str) -> Path:
+    """Files that are older than this one have been pushed."""
+    return store.spool_folder / f"pushed-{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
 
 
 def _python() -> str:

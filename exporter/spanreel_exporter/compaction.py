@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from spanreel_exporter.autopush import push_before_deleting
 from spanreel_exporter.files import make_private, put_in_place
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, encode, raw_lines, read_lines
@@ -29,7 +30,7 @@ def spool_lock(spool: Path) -> FileLock:
 def compact(store: Store, timeout: float) -> None:
     """Raises `filelock.Timeout` if another compaction takes longer than `timeout` seconds."""
     with FileLock(store.spool_folder / "compaction.lock", timeout=timeout):
-        store.trim()  # first, as it may free a full disk
+        trim(store)  # first, as it may free a full disk
         for batch in _batches(store):
             if store.path.suffix == ".jsonl":
                 damaged = _add_to_text(store, batch)
@@ -41,7 +42,15 @@ def compact(store: Store, timeout: float) -> None:
                     logger.warning("Spanreel could not read every line of a spool. It is kept as %s.", kept)
                 else:
                     spool.unlink()
-            store.trim()
+            trim(store)
+
+
+def trim(store: Store) -> None:
+    surplus = store.surplus()
+    if surplus and (url := store.options.auto_push):
+        push_before_deleting(store, url, surplus)
+    for path in surplus:
+        path.unlink(missing_ok=True)
 
 
 def check_target(store: Store) -> None:

@@ -48,6 +48,15 @@ def mounted(paths: Iterable[Source], **selection: Any) -> Iterator[Connection]:
             raise TraceFileError(f"Can't copy the spans: {str(error).splitlines()[0]}") from None
 
 
+def stored_spans(has_payloads: bool) -> str:
+    """For a copy. One that claimed the size of payloads it lacks would outrank the full span."""
+    return (
+        "stored_spans"
+        if has_payloads
+        else "(SELECT * REPLACE (0::BIGINT AS payload_bytes) FROM stored_spans)"
+    )
+
+
 def count_rows(connection: Connection, rows: str = "stored_spans") -> int:
     return int(connection.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
 
@@ -80,7 +89,8 @@ def export(paths: Sequence[Source], target: Path, **selection: Any) -> int:
             with replacing(target) as draft:
                 _write_otlp(draft, map(restore, spans_in(connection)), form, name.endswith(".gz"))
         elif target.suffix == ".parquet":
-            rows = f"SELECT {', '.join(COLUMNS)} FROM stored_spans ORDER BY trace_id, start_ns"
+            spans = stored_spans(selection.get("payloads", True))
+            rows = f"SELECT {', '.join(COLUMNS)} FROM {spans} ORDER BY trace_id, start_ns"
             with replacing(target) as draft:
                 connection.execute(
                     f"COPY ({rows}) TO {quote(draft.absolute())} (FORMAT parquet, COMPRESSION zstd)"

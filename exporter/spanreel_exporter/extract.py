@@ -30,6 +30,8 @@ def extract(
     [(first, last, low, high)] = connection.execute(f"{bounds} FROM {rows}").fetchall()
     rows += f" AND start_ns BETWEEN {first} AND {last} AND trace_id BETWEEN {quote(low)} AND {quote(high)}"
     spans = list(spans_in(connection, rows))
+    # An earlier extract's session may be around just a part of the run.
+    spans = [span for span in spans if span.span_id != _session_id(span)] or spans
     if service:
         known = ", ".join(services_of(spans)) or "none"
         spans = [span for span in spans if span.resource.get(attr.SERVICE_NAME) == service]
@@ -64,8 +66,11 @@ def resolve_id(connection: Connection, id: str) -> str:
 
 def _session_around(spans: list[Span]) -> Span:
     first = spans[0]
-    span_id = hashlib.sha256(f"session {first.run_id}".encode()).hexdigest()[:16]
     attributes = {attr.CATEGORY: "session", attr.RUN_ID: first.run_id}
     end_ns = max(span.end_ns for span in spans)
-    span = Span(first.trace_id, span_id, None, "session", first.start_ns, end_ns, attributes)
+    span = Span(first.trace_id, _session_id(first), None, "session", first.start_ns, end_ns, attributes)
     return replace(span, resource=first.resource, scope={"name": SCOPE_NAME})
+
+
+def _session_id(member: Span) -> str:
+    return hashlib.sha256(f"session {member.run_id}".encode()).hexdigest()[:16]

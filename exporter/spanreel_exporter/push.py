@@ -9,11 +9,12 @@ from pathlib import Path
 import duckdb
 
 from spanreel_exporter.database import Connection, new_connection
+from spanreel_exporter.exporting import stored_spans
 from spanreel_exporter.lake import Lake, may_hold, open_lake, parquet_sql, part_name
 from spanreel_exporter.lines import SPOOL_SUFFIX
 from spanreel_exporter.listing import Source, unreadable_folders
 from spanreel_exporter.outgoing import Outgoing, Report, sha256_of
-from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, FORMAT_VERSION, NAMES_A_TIER, quote
+from spanreel_exporter.schema import COLUMNS, EVENTS_SIZE, FORMAT_KEY, FORMAT_VERSION, NAMES_A_TIER, quote
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, SUFFIXES, span_from_row
 from spanreel_instrumentation import attributes as attr
@@ -38,7 +39,7 @@ def preview(paths: Sequence[Source], url: str | None, *, payloads: bool = True) 
 def push(
     paths: Sequence[Source], url: str, *, payloads: bool = True, approved: Collection[str] | None = None
 ) -> Report:
-    """Uploads the spans that the lake lacks, or holds with less payload.
+    """Uploads the spans that the lake lacks, or holds with less payload or fewer events.
 
     `approved` are the hashes of a preview's files. It stops before any other file.
     """
@@ -101,7 +102,8 @@ class _Push:
         connection.execute(
             f"""CREATE TABLE unsent AS
             SELECT trace_id, span_id, {_START} AS start, end_ns, payload_bytes > 0 AS has_payloads,
-                {size} AS payload_bytes, {size} + strlen(concat(attributes, events, resource)) AS text_bytes
+                {size} AS payload_bytes, {EVENTS_SIZE} AS events_size,
+                {size} + strlen(concat(attributes, events, resource)) AS text_bytes
             FROM stored_spans"""
         )
         days = connection.execute(f"SELECT min(start), max(start) FROM unsent GROUP BY start // {_DAY_NS}")
@@ -118,7 +120,7 @@ class _Push:
         parts = connection.execute("SELECT day, part, min(start), max(start) FROM planned GROUP BY ALL")
         for day, part, first_ns, last_ns in sorted(parts.fetchall()):
             rows = f"""SELECT {", ".join(COLUMNS)}
-                FROM (SELECT * REPLACE ({size} AS payload_bytes) FROM stored_spans)
+                FROM {stored_spans(self._payloads)}
                 SEMI JOIN (FROM planned WHERE day = {day} AND part = {part}) USING (trace_id, span_id)
                 WHERE {f"start_ns BETWEEN {first_ns} AND {last_ns}" if first_ns else "true"}"""
             self._send_part(connection, rows, first_ns, last_ns)
@@ -132,7 +134,8 @@ class _Push:
                     f"""DELETE FROM unsent WHERE EXISTS (
                         FROM {parquet_sql(locations)} AS sent
                         WHERE sent.trace_id = unsent.trace_id AND sent.span_id = unsent.span_id
-                            AND (sent.payload_bytes, sent.end_ns) >= (unsent.payload_bytes, unsent.end_ns))"""
+                            AND (sent.payload_bytes, sent.end_ns, {EVENTS_SIZE})
+                                >= (unsent.payload_bytes, unsent.end_ns, unsent.events_size))"""
                 ).fetchall()
             self._known += known
 

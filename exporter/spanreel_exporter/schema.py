@@ -76,7 +76,8 @@ COLUMNS = {
 
 NAMES_A_TIER = f"contains(attributes, '{attr.TIER}')"
 
-FULLEST_FIRST = "payload_bytes DESC, end_ns DESC"
+EVENTS_SIZE = "coalesce(length(CAST(events AS STRING)), 0)"
+FULLEST_FIRST = f"payload_bytes DESC, end_ns DESC, {EVENTS_SIZE} DESC"
 """Of two rows for one span, the first in this order is kept."""
 
 

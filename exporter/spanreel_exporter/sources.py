@@ -170,6 +170,11 @@ class _Mounting:
             parts.append(
                 f"SELECT {self._columns}, file, {tier_sql(True)}, rowid AS row_key FROM copied_spans"
             )
+        if self.result.lakes and (count := len(parts)) > 1:  # two paths may lead to one of a lake's files
+            parts = [
+                f"SELECT * REPLACE (row_key * {count} + {number} AS row_key) FROM ({part})"
+                for number, part in enumerate(parts)
+            ]
         rows = "(" + "\n    UNION ALL ".join(parts) + ") AS found"
         is_one_table = (
             len(parts) == len(self._parts) == self._attached == 1

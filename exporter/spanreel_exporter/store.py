@@ -82,19 +82,20 @@ class Store:
         when = datetime.fromtimestamp(started, UTC).strftime(_TIME_FORMAT)
         return self.path / f"{when}-{text_bytes}-{new_id(32)}.duckdb"
 
-    def trim(self) -> None:
-        """Obeys `retention` and `max_store_size`. The newest file stays whatever its size.
+    def surplus(self) -> list[Path]:
+        """The files that `retention` and `max_store_size` don't allow. The newest may have any size.
 
         Spools don't count: they shrink many times over once they are compacted.
         """
         retention, max_size = self.options.retention, self.options.max_store_size
         paths = [segment.path for segment in self.segments()]
-        size = total_size(paths)
+        size, surplus = total_size(paths), []
         for path in paths:
             expired = retention is not None and modified(path) < now_s() - retention
             if expired or (max_size is not None and size > max_size and path != paths[-1]):
                 size -= total_size([path])
-                path.unlink(missing_ok=True)
+                surplus.append(path)
+        return surplus
 
 
 def spool_folder(store: Path) -> Path:

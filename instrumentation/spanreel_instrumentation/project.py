@@ -35,4 +35,6 @@ def _read_settings(path: Path, modified_ns: int) -> Mapping[str, Any]:
     for name in _PATH_OPTIONS:
         if isinstance(value := settings.get(name), str) and not names_a_function(value):
             settings[name] = path.parent / Path(value).expanduser()
+    if isinstance(lake := settings.get("auto_push"), str) and lake and "://" not in lake:
+        settings["auto_push"] = str(path.parent / Path(lake).expanduser())
     return settings

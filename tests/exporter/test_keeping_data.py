@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import spanreel
+from spanreel_exporter.compaction import trim
 from spanreel_exporter.outgoing import without_content
 from spanreel_exporter.store import Store
 from spanreel_exporter.tracefile import read_spans
@@ -20,7 +21,7 @@ def test_spools_that_wait_do_not_push_out_a_stores_history():
     for started in (0, 1):
         os.utime(save(store.segment_path(started, 100), [llm()]), (started, started))
     save(store.spool_folder / "busy.spool", [llm(prompt="x" * 2_000_000)])
-    store.trim()
+    trim(store)
     assert len(store.segments()) == 2
 
 

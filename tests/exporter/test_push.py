@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+import spanreel
 from spanreel_exporter import push as pushing
 from spanreel_exporter.lake import Lake, is_lake, lake_sql
 from spanreel_exporter.push import preview, push
@@ -99,6 +100,31 @@ def test_payloads_can_stay_local_and_follow_later():
     push(["x.jsonl"], "lake")
     assert in_lake()[1::2] == spans
     assert push(["x.jsonl"], "lake", payloads=False).files == []
+
+
+def test_an_export_without_payloads_does_not_stand_in_for_the_full_spans(cli):
+    spans = three_days()
+    assert cli("export", "x.jsonl", "--no-payloads", "-o", "meta.parquet").code == 0
+    push(["meta.parquet"], "lake"), push(["x.jsonl"], "lake")
+    assert in_lake()[1::2] == spans
+
+
+def test_an_event_that_a_later_copy_of_a_span_adds_is_read_and_pushed():
+    event = {"name": "gen_ai.evaluation.result", "time_ns": 1, "attributes": {}}
+    for name, events in (("a.jsonl", []), ("b.jsonl", [event])):
+        write_spans(Path(name), [call(0, start_ns=to_ns(day(1)), events=events)])
+        push([name], "lake")
+    for paths in (["a.jsonl", "b.jsonl"], ["lake"]):
+        with spanreel.connect(*paths) as traces:
+            assert len(traces.sql("FROM evaluations")) == 1
+    assert push(["a.jsonl", "b.jsonl"], "lake").files == []
+
+
+@pytest.mark.parametrize("again", ["lake/", ".", "lake/date=2026-03-01", "lake/**/*.parquet"])
+def test_a_lake_that_two_paths_lead_to_is_read_once(again):
+    three_days(), push(["x.jsonl"], "lake"), Path("x.jsonl").unlink()
+    with spanreel.connect("lake", again) as traces:
+        assert len(traces.sql("FROM llm_calls")) == 6
 
 
 def test_reading_opens_only_the_days_asked_for():

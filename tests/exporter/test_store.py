@@ -172,3 +172,15 @@ def test_auto_push_warns_when_it_fails_and_catches_up_later(caplog):
     Path("lake").unlink()
     run(auto_push="lake")
     assert len(open_lake("lake").parts()) == 1
+
+
+@pytest.mark.parametrize("is_lake_back", [True, False])
+def test_a_file_gets_a_last_push_before_it_is_deleted(caplog, is_lake_back):
+    run(call(0))
+    os.utime(*files(), (time.time() - 8 * 86400,) * 2)
+    if not is_lake_back:
+        Path("lake").write_text("in the way")
+    run(auto_push="lake", retention="7d")
+    assert files() == []
+    assert ("which it could not push" in caplog.text) != is_lake_back
+    assert len(list(Path().glob("lake/*/*.parquet"))) == is_lake_back

@@ -21,7 +21,7 @@ import spanreel
 from spanreel.scripted import ScriptedProvider
 from spanreel_exporter.intake import from_sdk
 from spanreel_exporter.otlp import decode_request, encode_request
-from spanreel_exporter.tracefile import read_spans
+from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.span import run_digest
@@ -191,6 +191,21 @@ def test_extract_cuts_out_one_trace(store, id, cli):
         "bug",
         run_digest(store[:3]),
     )
+
+
+def test_extract_does_not_take_over_an_earlier_extracts_session(store, cli):
+    assert cli("extract", "abcd1", "-o", "earlier").code == 0
+    spans = read_spans(path := Path(".spanreel/recordings/earlier.duckdb"))
+    [root] = [each for each in spans if each.category == "session"]
+    end_ns, root.end_ns = root.end_ns, root.start_ns
+    write_spans(path, spans)
+    assert cli("extract", "abcd1", "-o", "x.jsonl").code == 0
+    assert [each.end_ns for each in read_spans(Path("x.jsonl")) if each.category == "session"] == [end_ns]
+
+
+def test_a_store_that_an_import_makes_ignores_itself_in_git(store, cli):
+    assert cli("export", "-o", "x.jsonl").code == cli("import", "x.jsonl", "-o", "new/").code == 0
+    assert Path("new/.gitignore").read_text() == "*\n"
 
 
 def test_extract_takes_a_run_with_all_its_traces(store, cli):

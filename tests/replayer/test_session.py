@@ -284,6 +284,14 @@ def test_an_expired_recording_is_stale_in_replay_and_recorded_again_in_auto(chat
     assert run.report.recorded == 1
 
 
+@pytest.mark.parametrize("lake", ["lake", "s3://traces/prod"])
+def test_a_local_lake_in_pyproject_starts_at_that_file(monkeypatch, lake):
+    Path("pyproject.toml").write_text(f"[tool.spanreel]\nauto_push = '{lake}'")
+    expected = lake if "://" in lake else str(Path.cwd() / lake)
+    Path("sub").mkdir(), monkeypatch.chdir("sub")
+    assert spanreel.session("run").options.auto_push == expected
+
+
 def test_argument_beats_variable_beats_pyproject_but_a_variable_of_replay_beats_all(monkeypatch):
     Path("pyproject.toml").write_bytes(
         b'\xef\xbb\xbf[tool.spanreel]\r\nmode = "extend"\r\nstrict-order = true\r\nvolatile = ["uuid"]\r\n'

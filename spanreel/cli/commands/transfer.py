@@ -26,6 +26,7 @@ def import_(
     redact_keys: Annotated[list[str] | None, typer.Option(help="More field names to scrub.")] = None,
 ) -> None:
     """Add other tools' traces and cassettes to a trace file, scrubbing secrets."""
+    from spanreel_exporter.files import private_folder
     from spanreel_exporter.importing import import_files
     from spanreel_exporter.recordings import recording_path
     from spanreel_exporter.tracefile import SUFFIXES
@@ -34,7 +35,7 @@ def import_(
     is_store = Path(output).is_dir() and (Path(output).name != output or Path(output, "spool").is_dir())
     is_usual_store = Path(output).absolute() == options.traces.absolute() and not output.endswith(SUFFIXES)
     is_store = is_store or is_usual_store or output.endswith(("/", os.sep))
-    target = Path(output, "imported.duckdb") if is_store else recording_path(output, options)
+    target = private_folder(Path(output)) / "imported.duckdb" if is_store else recording_path(output, options)
     held_spans = target.exists()
     result = import_files(files, target, options)
     known = (
