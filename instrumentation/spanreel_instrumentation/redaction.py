@@ -15,8 +15,9 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import payloads, secrets
 from spanreel_instrumentation.aliases import aliases_of, with_aliases
 from spanreel_instrumentation.exchange import Request, Response
+from spanreel_instrumentation.field_roles import may_hold_credential_field
 from spanreel_instrumentation.framing import apply_edits, form_parts, is_line_stream, rechunk
-from spanreel_instrumentation.scrubbing import Scrubber, may_hold_credential_field
+from spanreel_instrumentation.scrubbing import Scrubber
 from spanreel_instrumentation.secrets import (
     PLACEHOLDER,
     REDACTED,
@@ -36,6 +37,7 @@ _LLM_PATH = re.compile(
 )
 _VAULT_PATH = re.compile(r"[^?]*/(?:(?:client_)?secrets|credentials)(?:[/?]|$)")
 _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s]+)")
+_FILE_NAME = re.compile(rb'; filename="([^"\r\n]*)"')
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _HEADER_ATTRIBUTE = re.compile(r"(?:^|[._])headers?\.(.+)")
 _QUOTED_HEADER = re.compile(r"""["']([\w-]+)["']: ?\[?["']((?>[^"'\\]|\\.)*+)""")
@@ -68,6 +70,12 @@ class Redactor:
 
     def learn(self, credential: str) -> None:
         self._scrubber.learn(credential)
+
+    def learn_secrets(self, originals: Mapping[str, str]) -> None:
+        """Those among another redactor's."""
+        for placeholder, value in originals.items():
+            if SECRET_PLACEHOLDER.fullmatch(placeholder):
+                self.learn(value)
 
     @property
     def originals(self) -> Mapping[str, str]:
@@ -228,15 +236,20 @@ class Redactor:
         if content_type.startswith("multipart/") and body.startswith(b"--"):
             return self._multipart(chunks, body)
         known, deltas = scrubber.credentials, is_reply and (llm or not body.startswith(b"{"))
-        chunks = splice(chunks, find, deltas=deltas)
+        chunks = splice(chunks, find, deltas=None if deltas and not llm else deltas)
         # A field may have revealed a credential that stands earlier, and records may be deltas after all.
         if scrubber.credentials is not known or (is_reply and not deltas):
             chunks = splice(chunks, scrubber.find_credentials)
         return chunks
 
     def _multipart(self, chunks: list[bytes], body: bytes) -> list[bytes]:
-        edits = []
+        edits, head_start = [], 0
         for name, part in form_parts(body):
+            for file in _FILE_NAME.finditer(body, head_start, part.start):
+                clean = self._scrubber.text(file[1].decode(errors="surrogateescape"))
+                if (file_name := clean.encode(errors="surrogateescape")) != file[1]:
+                    edits.append((*file.span(1), file_name))
+            head_start = part.end
             find: Finder = self._scrubber.find_in_http_body
             if b"\0" not in part.document:
                 find = _under(name, find)

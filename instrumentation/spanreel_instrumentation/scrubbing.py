@@ -3,18 +3,27 @@
 import base64
 import re
 import string
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
-from spanreel_instrumentation import environment, secrets
+from spanreel_instrumentation import environment, field_roles, secrets
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.secrets import FIELD_PREFIX, PLACEHOLDER, REDACTED
-from spanreel_instrumentation.splice import NAME, NESTED, NUMBER, Edit, Finder, Path, needle, text_edits
+from spanreel_instrumentation.splice import (
+    NAME,
+    NUMBER,
+    Edit,
+    Finder,
+    Path,
+    apart_from,
+    joined_edits,
+    needle,
+    text_edits,
+)
 
 _MAX_CREDENTIALS = 24
 _MAX_ORIGINALS = 4096
@@ -32,36 +41,19 @@ _CARD = re.compile(
     r"(?:\d{14,19}|\d{4}([" + re.escape(_GAPS) + r"])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))(?!\w|[.-]\d)",
     re.A,
 )
-_IN_A_CARD = (string.digits + _GAPS + r"\uaAfF").encode()  # the letters are those of an escaped gap
+_IN_A_CARD = (string.digits + _GAPS + r"\uaAfF%+").encode()  # the last are those of an escaped gap
 _DIGITS = bytes(ord("0" if byte in _IN_A_CARD else "x") for byte in range(256))
 _BLOB_LENGTH = 80
 _BASE64_ALPHABETS = [string.ascii_letters + string.digits + marks for marks in ("+/", "-_")]
 _BASE64 = re.compile(r"[\w+/=-]+", re.A)
 _SEALED_FIELD = re.compile(r"(?i)signature$|^encrypted|^redacted_?content")
-_SCHEMA = re.compile(
-    r"(?:response/|generation_?[cC]onfig/|text/)?"
-    r"(?:tools|functions|toolConfig|format|response_format|output_(?:config|format)|response\w*[sS]chema)/"
-)
 _SCHEMA_PROSE = frozenset({"description", "default", "examples", "enum", "const"})
-_TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
 _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 # What `typed_values` needs to rebuild a tool's result, and which says nothing of its content.
 _TYPE_FIELDS = frozenset(
     {"$type", "$factory", "$maxlen", "$declared", "$dtype", "$shape", "__pydantic_fields_set__"}
 )
-# A request may carry the credentials of a remote MCP server, a search index or a sandbox.
-_CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
-_LLM_CREDENTIAL_FIELDS = (
-    *("authorization", "authorization_token", "api_key", "apiKey", "api_key_string", "apiKeyString"),
-    *("aws_secret_access_key", "aws_session_token", "azure_ad_token"),  # for a gateway to use
-)
-_LLM_FIELD_HINT = re.compile(
-    rb'"(?:a(?:uth(?:oriz|entic|Conf|_conf)|pi(?:_k|K)|ws_se|zure_ad)|headers|environment|env")'
-)
-_PRINTED_HOLDERS = frozenset(map(str.lower, _CREDENTIAL_HOLDERS + _LLM_CREDENTIAL_FIELDS))
-_CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
-_TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
-_PASSWORD = re.compile(r"(?!https?://)(?=\D*\d)\S{8,}")
+_QUERY_PARAMETER = re.compile(r"""[?&]([\w%.\[\]-]++)=([^&#\s<>"'\\]*[^&#\s<>"'\\.,;)])""")
 _lock = fork_safe_lock()
 
 
@@ -138,20 +130,19 @@ class Scrubber:
     def find_in_llm_body(self, text: str, path: Path) -> list[Edit]:
         """Spares what the SDK and the provider need intact: schemas, counts and the protocol's own fields."""
         parent, field = ("", "", *path)[-2:]
-        in_schema = _SCHEMA.match("/".join(path))
-        is_tool_data = _TOOL_DATA.intersection(path) or "input" in path[1:] or path[:2] == ("input", "result")
-        if is_tool_data and not in_schema:
+        in_schema = field_roles.is_in_schema(path)
+        if field_roles.is_tool_data(path) and not in_schema:
             return self.find(text, path)
         if field == NUMBER:
             return [] if in_schema else self._field_edits(text, path)
-        if _is_for_a_remote_tool(path):
+        if field_roles.is_for_a_remote_tool(path):
             return self._credential_edits(text)
-        if parent in _CREDENTIAL_HOLDERS:
+        if parent in field_roles.CREDENTIAL_HOLDERS:
             return self.find(text, path)
         if in_schema or field in _PROTOCOL_FIELDS:
             own = self._own(text) if field in _SCHEMA_PROSE else ()
             return self._edits(text, self._secrets(text), own)
-        return self.find(text, () if field in ("id", "name") else path)
+        return self.find(text, () if field_roles.is_the_protocols_label(path) else path)
 
     def find_in_sdk_arguments(self, text: str, path: Path) -> list[Edit]:
         """As in a model call's body, which here may have `extra_headers`, or be as Python prints it."""
@@ -159,13 +150,17 @@ class Scrubber:
             return self.find_in_llm_body(text, tuple(re.sub(r"^\w+_headers$", "headers", n) for n in path))
         return [
             (field.start, field.end, field.quote + new + field.quote)
-            for field in named_fields(text, _PRINTED_HOLDERS)
-            if _is_for_a_remote_tool(tuple(name for name in field.path if name != "properties"))
+            for field in named_fields(text, field_roles.PRINTED_HOLDERS)
+            if field_roles.is_for_a_remote_tool(tuple(name for name in field.path if name != "properties"))
             for _, _, new in self._credential_edits(field.value)
         ]
 
     def find_in_http_body(self, text: str, path: Path) -> list[Edit]:
-        return self._credential_edits(text) if _is_named_a_credential(text, path) else self.find(text, path)
+        return (
+            self._credential_edits(text)
+            if field_roles.is_named_a_credential(text, path)
+            else self.find(text, path)
+        )
 
     def find_in_vault_body(self, text: str, path: Path) -> list[Edit]:
         """At an endpoint for secrets, a `value` is one. Google's and Kubernetes's come in base64."""
@@ -192,6 +187,29 @@ class Scrubber:
             return self._edits(text, self._secrets(text))
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
+        edits = self._text_edits(text)
+        has_rules = self.keys or self._patterns or self._email or self._card
+        return self._with_links(text, edits) if has_rules and "=" in text else edits
+
+    def names_parameter(self, name: str) -> bool:
+        """Also where it is nested, as in `person[ssn]`."""
+        return not self.keys.isdisjoint((lower := name.lower(), *re.split(r"[][]+", lower)))
+
+    def _with_links(self, text: str, edits: list[Edit]) -> list[Edit]:
+        """A link, as to the next page, gets the placeholders of the request that follows it."""
+        named, encoded = [], []
+        for parameter in _QUERY_PARAMETER.finditer(text):
+            if REDACTED in (quoted := parameter[2]):
+                continue
+            if self.names_parameter(unquote_plus(parameter[1])):
+                named.append((*parameter.span(2), self.placeholder("field", unquote(quoted))))
+            elif (value := unquote_plus(quoted)) != quoted and (found := self._text_edits(value)):
+                encoded.append(
+                    (*parameter.span(2), quote(apply_edits(value, found), safe="", errors="replace"))
+                )
+        return joined_edits(edits, [*named, *encoded])
+
+    def _text_edits(self, text: str) -> list[Edit]:
         findings = self._secrets(text), self._presets(text), self._own(text)
         if not (self.keys and (fields := self._fields_in(text))):
             return self._edits(text, *findings)
@@ -256,54 +274,13 @@ class Scrubber:
         taken = [match.span() for match in PLACEHOLDER.finditer(text)]
         merged: list[Edit] = []
         for start, end, kind in sorted(
-            _apart_from(found, taken), key=lambda f: (f[0], -f[1], f[2] != "secret")
+            apart_from(found, taken), key=lambda f: (f[0], -f[1], f[2] != "secret")
         ):
             if merged and start < merged[-1][1]:
                 merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
             else:
                 merged.append((start, end, kind))
         return [(start, end, self.placeholder(kind, text[start:end])) for start, end, kind in merged]
-
-
-def may_hold_credential_field(data: bytes, *, llm: bool) -> bool:
-    if llm:
-        return bool(_LLM_FIELD_HINT.search(data))
-    return any(map(data.lower().__contains__, _CREDENTIAL_FIELD_HINTS))
-
-
-def _is_named_a_credential(text: str, path: Path) -> bool:
-    """In plain HTTP. A `value` goes by the name of the object that holds it."""
-    parent, field = ("", "", *(path[:-1] if path[-1:] == ("value",) else path))[-2:]
-    if parent.lower().endswith("headers") and secrets.is_credential_name(field):
-        return True
-    may_be_a_payments = field.lower() == "authorization"
-    if not may_be_a_payments and (secrets.is_credential_field(field) or _is_a_handed_over_value(path)):
-        return True
-    shape = _PASSWORD if field.lower().endswith("password") else _TOKEN
-    return secrets.may_be_credential_field(field) and bool(shape.fullmatch(text))
-
-
-def _is_for_a_remote_tool(path: Path) -> bool:
-    parent, field = ("", "", *path)[-2:]
-    if parent in _CREDENTIAL_HOLDERS and (
-        secrets.is_credential_name(field) or secrets.is_key_name(field) or field.lower() == "cookie"
-    ):
-        return True
-    if "properties" in path:  # a schema may name any field
-        return False
-    if secrets.is_credential_field(field) and not set(path).isdisjoint(_CREDENTIAL_HOLDERS):
-        return True
-    return field in _LLM_CREDENTIAL_FIELDS or _is_a_handed_over_value(path)
-
-
-def _is_a_handed_over_value(path: Path) -> bool:
-    """A credential whose own field has a name that says nothing, or that the user chose."""
-    match path:
-        case (*_, "authorization" | "domain_secrets", "value"):
-            return True
-        case (*_, "env", name, "value") | (*_, "env", name):
-            return secrets.is_credential_name(name)
-    return False
 
 
 def _in_base64(text: str, start: int, end: int, kind: str) -> bool:
@@ -319,13 +296,6 @@ def _in_base64(text: str, start: int, end: int, kind: str) -> bool:
         if inside and around + end - start >= _BLOB_LENGTH and not text[start:end].strip(alphabet):
             return True
     return False
-
-
-def _apart_from(found: list[Edit], taken: list[tuple[int, int]]) -> Iterator[Edit]:
-    for start, end, kind in found:
-        index = bisect_right(taken, (end, 0)) - 1
-        if index < 0 or taken[index][1] <= start:
-            yield start, end, kind
 
 
 def _passes_luhn(number: str) -> bool:

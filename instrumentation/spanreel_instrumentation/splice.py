@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
+from urllib.parse import quote
 
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.framing import (
@@ -44,12 +45,16 @@ _HEX = "[0-9a-fA-F]"
 _ESCAPE = re.compile(rf'\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u{_HEX}{{4}}|\\["\\/bfnrt]')
 # A stream's events each have their own value for these, so they are no parts of one text.
 _LABEL = re.compile(r"(?:.*_)?(?:id|at|type)|.*Id|model|object|role|event|obfuscation|p")
+_WHOLE_ARGUMENTS = frozenset({"args", "arguments"})  # as an object, they come in one event
 _INDEX = re.compile(rb'ndex": ?(\d+)')
 _LATER_INDEX = re.compile(rb'ndex": ?[1-9]')
 _FIELD = re.compile(
     rb'":(?<=(...)":)(?<!"id":)(?<!"model":)(?<!"object":)(?<!"type":) ?"(%b)' % _STRING.encode()
 )
 _DISTINCTIVE_LENGTH = 8
+_SCRUBBED_BY_RULE = tuple(f"REDACTED-{kind}-" for kind in ("field", "pattern", "email", "card"))
+_IN_A_QUERY = re.compile(r"[?&][\w%.\[\]-]+=[\w%+.~-]*\Z")
+_UNFIT_FOR_A_QUERY = re.compile(r"[&#\s]|^\+|\+(?=.*@)")  # any other plus may have stood for a space
 
 
 @dataclass(slots=True)
@@ -137,7 +142,7 @@ def _value_edits(value: _Value, find: Finder) -> list[Edit]:
     return edits and value.placed(edits)
 
 
-def _stream_edits(documents: Sequence[str], find: Finder) -> list[list[Edit]]:
+def _stream_edits(documents: Sequence[str], find: Finder, may_be_records: bool) -> list[list[Edit]]:
     """The edits of each document. Strings at the same place in successive documents are one text."""
     edits: list[list[Edit]] = [[] for _ in documents]
     texts: dict[object, list[tuple[int, _Value]]] = defaultdict(list)
@@ -148,17 +153,45 @@ def _stream_edits(documents: Sequence[str], find: Finder) -> list[list[Edit]]:
         for value in values or ():
             texts[value.path, *map(tuple, value.places)].append((number, value))
     for pieces in texts.values():
-        path = pieces[0][1].path
-        distinct = {value.raw: value for _, value in pieces}
-        if len(distinct) > 1 and path and path[-1] not in (NAME, NUMBER) and not _LABEL.fullmatch(path[-1]):
-            for index, shared in _shared_edits([value.text for _, value in pieces], find, path).items():
-                edits[pieces[index][0]] += pieces[index][1].placed(shared)
-            continue
-        found = {raw: text_edits(value.text, find, path) for raw, value in distinct.items()}
-        for number, value in pieces:
-            if found[value.raw]:
-                edits[number] += value.placed(found[value.raw])
+        for index, found in _piece_edits([value for _, value in pieces], find, may_be_records).items():
+            edits[pieces[index][0]] += pieces[index][1].placed(found)
     return [sorted(each) for each in edits]
+
+
+def _piece_edits(pieces: list[_Value], find: Finder, may_be_records: bool) -> dict[int, list[Edit]]:
+    """Where they may be records, they are if each is found whole. If not, both readings count."""
+    path, distinct = pieces[0].path, {value.raw: value for value in pieces}
+    is_text = len(distinct) > 1 and _may_come_in_pieces(path)
+    if is_text and not may_be_records:
+        return _shared_edits([value.text for value in pieces], find, path)
+    found = {raw: text_edits(value.text, find, path) for raw, value in distinct.items()}
+    alone = {index: found[value.raw] for index, value in enumerate(pieces) if found[value.raw]}
+    wholes = (
+        found[raw] and found[raw][0][:2] == (0, len(each.text)) for raw, each in distinct.items() if raw
+    )
+    if not is_text or all(wholes):
+        return alone
+    shared = _shared_edits([value.text for value in pieces], find, path)
+    for index, own in alone.items():
+        shared[index] = joined_edits(shared.get(index, []), own)
+    return shared
+
+
+def _may_come_in_pieces(path: Path) -> bool:
+    is_content = bool(path) and path[-1] not in (NAME, NUMBER) and not _LABEL.fullmatch(path[-1])
+    return is_content and _WHOLE_ARGUMENTS.isdisjoint(path[:-1])
+
+
+def joined_edits(first: list[Edit], others: Iterable[Edit]) -> list[Edit]:
+    """Those of `others` that overlap none of `first` are added."""
+    return sorted([*first, *apart_from(others, [edit[:2] for edit in first])])
+
+
+def apart_from(edits: Iterable[Edit], taken: list[tuple[int, int]]) -> Iterator[Edit]:
+    for start, end, new in edits:
+        index = bisect_right(taken, (end, 0)) - 1
+        if index < 0 or taken[index][1] <= start:
+            yield start, end, new
 
 
 def _shared_edits(pieces: list[str], find: Finder, path: Path) -> dict[int, list[Edit]]:
@@ -175,13 +208,18 @@ def _shared_edits(pieces: list[str], find: Finder, path: Path) -> dict[int, list
     return shares
 
 
-def splice(chunks: list[bytes], find: Finder, *, deltas: bool = True) -> list[bytes]:
-    """The same list if there is nothing to change. Without `deltas`, documents are unrelated records."""
+def splice(chunks: list[bytes], find: Finder, *, deltas: bool | None = True) -> list[bytes]:
+    """The same list if there is nothing to change.
+
+    `deltas` says whether a stream's documents hold pieces of one text, or are records. None is for either.
+    """
     body = b"".join(chunks)
     frames = frames_of(body)
     documents = [frame.document.decode(errors="surrogateescape") for frame in frames]
-    joined = deltas and len(frames) > 1
-    edits = _stream_edits(documents, find) if joined else [text_edits(each, find) for each in documents]
+    if deltas is False or len(frames) < 2:
+        edits = [text_edits(each, find) for each in documents]
+    else:
+        edits = _stream_edits(documents, find, may_be_records=deltas is None)
     changes = [
         (frame.start, frame.end, frame.holding(apply_edits(document, found).encode(errors="surrogateescape")))
         for frame, document, found in zip(frames, documents, edits, strict=True)
@@ -222,7 +260,17 @@ def _on_its_own(value: str) -> str:
     is_short = len(value) < _DISTINCTIVE_LENGTH
     if value.isdigit():
         return rf"(?<!\d)(?<!\d\.){value}(?!\.?\d)" if is_short else rf"(?<!\d){value}(?!\d)"
-    return rf"(?<![A-Za-z]){value}(?![A-Za-z])" if is_short and value.isalpha() else re.escape(value)
+    if is_short and value.isalpha():
+        return rf"(?:(?<![A-Za-z])|(?<=%[0-7][A-F])){value}(?![A-Za-z])"
+    return re.escape(value)
+
+
+def _spelled_for_its_place(new: str, old: re.Match[str]) -> str:
+    """What was scrubbed out of a link's query is known decoded."""
+    start = old.start()
+    if old[0].startswith(_SCRUBBED_BY_RULE) and _IN_A_QUERY.search(old.string, max(start - 200, 0), start):
+        return quote(new, safe="", errors="replace") if _UNFIT_FOR_A_QUERY.search(new) else new
+    return new
 
 
 def with_chunks(response: Response, chunks: list[bytes]) -> Response:
@@ -246,7 +294,7 @@ def replace_in_response(response: Response, replacements: Mapping[str, str]) -> 
 
     def find(text: str, path: Path) -> list[Edit]:
         found = (match for match in pattern.finditer(text) if replacements[match[0]] != match[0])
-        return [(*match.span(), replacements[match[0]]) for match in found]
+        return [(*match.span(), _spelled_for_its_place(replacements[match[0]], match)) for match in found]
 
     return with_chunks(response, splice(response.chunks, find))
 

@@ -49,8 +49,10 @@ class UrlScrubber:
                 self._scrubber.learn(value)
             if is_credential or name == "key" or value in os.environ.values():
                 return f"{parameter[1]}={REDACTED}"
-        elif not (is_coin or name == "key" or name.lower() in self._scrubber.keys):
+        elif not (is_coin or name == "key" or self._scrubber.names_parameter(name)):
             return f"{parameter[1]}={self._quoted(parameter[2], unquote_plus)}"
+        if "+" in parameter[2]:  # so that replay can put it back where a reply has it with spaces
+            self._scrubber.placeholder("field", unquote_plus(parameter[2]))
         return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
 
     def form(self, form: str) -> str:
@@ -60,7 +62,8 @@ class UrlScrubber:
                 return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
             if secrets.is_credential_name(name) or (name == "code" and "grant_type=" in form):
                 name = "access_token"
-            edits = text_edits(value, self._scrubber.find_in_http_body, (name,))
+            nesting = re.findall(r"[^][]+", name) if self._scrubber.names_parameter(name) else ()
+            edits = text_edits(value, self._scrubber.find_in_http_body, (*nesting, name))
             if not edits:
                 return parameter[0]
             return f"{parameter[1]}={quote(apply_edits(value, edits), safe='', errors='replace')}"

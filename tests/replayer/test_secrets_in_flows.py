@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 import spanreel
-from spanreel_instrumentation import scrubbing
+from spanreel_instrumentation import field_roles
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.exchange import Response
 from tests.support.secrets import KEY, OTHER_KEY, SHAPED, stored_text
@@ -60,7 +60,7 @@ def test_a_recording_from_before_a_field_was_known_as_a_secret_still_matches(cha
         chat.ask(f"It is signed with {secret}.")
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(scrubbing, "_is_named_a_credential", lambda *_: False)
+        earlier.setattr(field_roles, "is_named_a_credential", lambda *_: False)
         with chat.record(allow_hosts=[]):
             register(unknown := "an0earlier0release0missed0this")
     assert unknown in stored_text(workdir)
