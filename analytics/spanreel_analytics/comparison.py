@@ -150,4 +150,5 @@ def _fields(span: Span, has_payloads: bool) -> dict[str, str]:
         with suppress(*ODD_DATA):  # as replay reads it: an upload's boundary is random
             body = body_form(request_of(span.attributes))
             fields["request"] = body if isinstance(body, str) else canonical_text(body)
-    return fields | {name: in_one_spelling(fields[name]) for name in _JSON_FIELDS if name in fields}
+    as_json = (*_JSON_FIELDS, "reply") if span.category == "http" else _JSON_FIELDS
+    return fields | {name: in_one_spelling(fields[name]) for name in as_json if name in fields}

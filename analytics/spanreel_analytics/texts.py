@@ -31,6 +31,7 @@ _FRESH_FIELD = re.compile(
     r"(|call_|tool_use_|container_|approval_request_)id|toolUseId|retrieved_at|cache_control"
     r"|encrypted_.*|.*[sS]ignature"
 )
+_FRESH_IN_AN_ERROR = re.compile(r"(?i)(|request|trace|correlation|error)[_-]?id|time(stamp)?|date|instance")
 _ARGUMENTS = ("input", "args", "arguments")
 # Fields of a message or a part that its text shows, or that each API and framework fills in its own way.
 _NO_SETTING = frozenset(
@@ -56,9 +57,19 @@ def call_fields(span: Span) -> dict[str, str]:
     fields |= {label: found.get(name) for label, name in _PLAIN_FIELDS.items()}
     if span.category == "llm":
         fields["url"] = None  # the same call may go through another gateway
-    reply = found.get(attr.RESPONSE_BODY) if attr.ERROR_TYPE not in found else None
+    reply = found.get(attr.RESPONSE_BODY) if attr.ERROR_TYPE not in found else _refusal(span)
     fields["reply"] = "\n".join(text for _, text in answered) if answered else reply
     return {name: str(value) for name, value in fields.items() if value not in (None, "")}
+
+
+def _refusal(span: Span) -> str | None:
+    """Why the server turned the request down. A failure that passes is worded anew each time."""
+    status, body = span.attributes.get(attr.HTTP_STATUS), span.attributes.get(attr.RESPONSE_BODY)
+    if status not in range(400, 500) or status in (408, 429) or not isinstance(body, str):
+        return None
+    with suppress(ValueError, RecursionError):
+        return canonical_text(_lasting(json.loads(body), _FRESH_IN_AN_ERROR))
+    return None  # a gateway's page has ids of its own
 
 
 def _parameters(span: Span) -> dict[str, str]:
@@ -104,8 +115,23 @@ def message_texts(messages: str | None, *, brief: bool = False) -> list[tuple[st
     `brief` only names a provider's own part, such as a built-in tool's call or result, and has no settings.
     """
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return [(str(each["role"]), _message_text(each, brief)) for each in json.loads(messages or "[]")]
+        read = json.loads(messages or "[]")
+        _note_crossed_results(read)
+        return [(str(each["role"]), _message_text(each, brief)) for each in read]
     return [("messages", str(messages))]
+
+
+def _note_crossed_results(messages: list[Message]) -> None:
+    """Ids are left out, so a result that is not in its call's place says which call it answers."""
+    ids: list[object] = []
+    answered = 0
+    for part in parts_in(messages):
+        if part["type"] == "tool_call":
+            ids, answered = [*([] if answered else ids), part.get("id")], 0
+        elif part["type"] == "tool_call_response":
+            if part.get("id") in ids and ids[answered : answered + 1] != [part.get("id")]:
+                part["answers call"] = ids.index(part.get("id")) + 1
+            answered += 1
 
 
 def in_one_spelling(text: str) -> str:
@@ -154,13 +180,13 @@ def _part_text(part: dict[str, object], brief: bool) -> str:
     return f"[{part['type']}] {content}".strip()
 
 
-def _lasting(value: Json) -> Json:
+def _lasting(value: Json, fresh: re.Pattern[str] = _FRESH_FIELD) -> Json:
     if isinstance(value, list):
-        return list(map(_lasting, value))
+        return [_lasting(item, fresh) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        name: inner if name in _ARGUMENTS else _lasting(inner)
+        name: inner if name in _ARGUMENTS else _lasting(inner, fresh)
         for name, inner in value.items()
-        if not _FRESH_FIELD.fullmatch(name)
+        if not fresh.fullmatch(name)
     }

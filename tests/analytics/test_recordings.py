@@ -132,6 +132,41 @@ def test_key_order_is_no_difference():
     assert [step.status for step in compare_runs(run(a=1, b=2), run(b=1, a=2)).steps] == ["changed"] * 2
 
 
+@pytest.mark.parametrize(
+    ("status", "old", "new", "differs"),
+    [
+        (200, {"a": 1, "b": 2}, {"b": 2, "a": 1}, False),
+        (409, {"error": "out of stock"}, {"error": "card declined"}, True),
+        (409, {"error": "sold", "request_id": "a"}, {"request_id": "b", "error": "sold"}, False),
+        (429, {"error": "wait 2s"}, {"error": "wait 3s"}, False),
+    ],
+)
+def test_a_plain_reply_and_the_reason_for_a_refusal_count_by_their_values(status, old, new, differs):
+    def run(body):
+        transport = httpx2.MockTransport(lambda request: httpx2.Response(status, json=body))
+        with spanreel.session("a", "passthrough") as run, httpx2.Client(transport=transport) as shop:
+            shop.post("http://shop.test/refunds")
+        return run.spans
+
+    assert bool(compare_runs(run(old), run(new)).divergence) == differs
+
+
+def test_results_that_answer_each_others_calls_are_a_difference():
+    def run(called, answered):
+        calls = [
+            {"type": "tool_call", "id": id, "name": "check", "arguments": n} for n, id in enumerate(called)
+        ]
+        results = [
+            {"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": result}]}
+            for id, result in zip(answered, ("yes", "no"), strict=True)
+        ]
+        messages = [{"role": "assistant", "parts": calls}, *results]
+        return [llm(prompt="Hi", extra={attr.INPUT_MESSAGES: json.dumps(messages)})]
+
+    assert not compare_runs(run("ab", "ab"), run("xy", "xy")).divergence
+    assert compare_runs(run("ab", "ab"), run("xy", "yx")).divergence
+
+
 def test_nor_is_what_a_client_makes_up_for_each_run():
     def run(content, key):
         with ScriptedProvider(lambda prompt: "Hi") as server:
