@@ -30,6 +30,15 @@ def other_replies(old: list[Span], new: list[Span]) -> str:
     return ""
 
 
+def are_comparable(old: list[Span], new: list[Span]) -> bool:
+    """Without payloads, a live reply looks like any other."""
+    calls = (span.attributes for span in old + new if span.status != "error")
+    return all(attr.REPLAYED in span.attributes for span in new) or all(
+        attr.OUTPUT_MESSAGES in call or attr.RESPONSE_BODY in call or call.get(attr.OPERATION) == "embeddings"
+        for call in calls
+    )
+
+
 def _step(pair: tuple[Attributes, ...]) -> int | None:
     return (pair[1] or pair[0]).get(attr.STEP)
 

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from spanreel.cohort_changes import other_replies
+from spanreel.cohort_changes import are_comparable, other_replies
 from spanreel.cohorts import Cohort, Member, Status, Use
+from spanreel.scenarios.runs import ROLE
 from spanreel_analytics.traces import QueryError, Traces
 from spanreel_exporter.extract import extract
 from spanreel_exporter.schema import quote
@@ -29,6 +30,9 @@ from spanreel_replayer.launcher.runs import replay_command
 from spanreel_replayer.recording import Recording
 
 _VIEWS = ("runs", "llm_calls", "tool_calls", "http_calls", "spans")
+_IS_A_JUDGE_OR_A_TRIAL = (
+    f"""coalesce(CASE WHEN category = 'session' THEN (attributes ->> '$."{ROLE}"') <> 'run' END, false)"""
+)
 
 
 def replay_cohort(
@@ -117,6 +121,7 @@ def _select(traces: Traces, where: str, service: str | None) -> list[str]:
                 f"""WITH matching AS (SELECT run_id FROM {view} WHERE (\n{where}\n))
                 SELECT run_id FROM spans SEMI JOIN matching USING (run_id) WHERE {of_service}
                 GROUP BY run_id HAVING bool_or(category IN ('llm', 'tool', 'http') AND replayed IS NOT TRUE)
+                    AND NOT bool_or({_IS_A_JUDGE_OR_A_TRIAL})
                 ORDER BY min(start_ns) DESC, run_id"""
             )
         except QueryError as refusal:
@@ -148,6 +153,8 @@ def _replay_member(
     other_answer = "the agent noted another answer" * report.answer_changed
     if status == "unchanged" and (cause := other_replies(old, new) or other_answer):
         status = "diverged"
+    elif status == "unchanged" and not are_comparable(old, new):
+        status, cause = "failed", "its replies are not stored, so they can't be compared"
     has_crashed = report.ending.failed and not report.ended_as_recorded
     at_ns = recording.start_ns or 0  # one moment for both, since prices change
     after = _use(new, at_ns, options) if ran_through and not has_crashed else None

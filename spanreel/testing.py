@@ -8,7 +8,6 @@ from typing import Any
 
 from spanreel_replayer.launcher.commands import Command
 from spanreel_replayer.launcher.diagnosis import diagnose
-from spanreel_replayer.launcher.endings import Ending
 from spanreel_replayer.launcher.generating import shape_of
 from spanreel_replayer.launcher.process import Launch
 from spanreel_replayer.launcher.reports import ReplayReport
@@ -34,7 +33,7 @@ def assert_replays(
     __tracebackhide__ = True
     report = _replay(recording, command, folder, options, sandbox)
     if fixed:
-        report.recorded_ending = Ending(all_errors=report.recorded_ending.all_errors)
+        report.recorded_ending = report.recorded_ending.once_fixed()
         report.verdict = verdict_of(report)
     if not report.ok:
         hint = "If the recorded failure is now fixed, set fixed=True in this test."

@@ -1,7 +1,7 @@
 """Decides each call of a session. It composes the steps, budget, faults, fork, player and override."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -53,6 +53,10 @@ from spanreel_replayer.unseen import unseen_clients
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
 _ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}
+_OUT_OF_REACH = (
+    "The tool {} was called in a child process, where a mock or an experiment can't answer for it, "
+    "so it was not run. Call it in the entrypoint's own process."
+)
 _LOST_CHANGE = (
     "%r changed while the tool %s was recorded. Replay skips the tool, and so that change. "
     "If the run depends on it, use @spanreel.tool(replay=False)."
@@ -75,6 +79,8 @@ class Brief:
     folders: list[str] = field(default_factory=loading.module_folders)
     pid: int = field(default_factory=os.getpid)
     """Of the process that opened the session."""
+    mocked_tools: Sequence[str] = ()
+    """Only that process can answer for these, and no other may run them."""
 
 
 class Director:
@@ -181,6 +187,9 @@ class Director:
         scope = current_scope.get() or self.callers.starting_scope()
         return scope if scope and scope.session is self else self.root
 
+    def admit_session(self, name: str) -> None:
+        """One is about to open inside this one, and will take the calls."""
+
     def exempts(self, url: str, provider: str | None) -> bool:
         return self.hosts.exempts(url, provider)
 
@@ -239,15 +248,18 @@ class Director:
     def _peek(self, call: Call) -> Response | None:
         if not ((match := self._look_up(call)) and self.player):
             return None
-        self.player.matcher.volatile.bind(match.pairs)
-        return self.player.plan(match, call, self._miss).response
+        with self.player.matcher.volatile.supposing(match.pairs):
+            return self.player.plan(match, call, self._miss).response
 
     def _honest_plan(self, call: Call) -> Plan:
         __tracebackhide__ = True
         if (match := self._look_up(call)) and self.player:
             self.player.claim(match, call)
             return self.player.plan(match, call, self._miss)
-        plan = self.override.plan(call.request, call.dialect) if self.override and call.dialect else Plan()
+        plan = Plan()
+        if self.override and call.dialect:
+            self.override.restore_placeholders(call.request, self.settings.redactor)
+            plan = self.override.plan(call.request, call.dialect)
         refuse_placeholder(plan.request or call.request)
         return plan
 
@@ -279,6 +291,9 @@ class Director:
             self.player.claim(match, run, is_answered=False)
             match = None
         if not (match and self.player):
+            if run.tool.name in self.brief.mocked_tools and not self.is_trial:
+                self.ledger.note("out of reach", problem := _OUT_OF_REACH.format(run.tool.name))
+                raise self.halt(SpanreelError(problem))
             if attr.FAULT in run.attributes:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
             self._under_way.add(run)

@@ -18,6 +18,8 @@ _WHAT_IFS = ("fork_at_step", "fork_at_tool", "fork_name", "live", "override", "f
 class WithoutWhatIfs(Session):
     """For calls beside those under test, such as a judge's, which a flag or a variable is not aimed at."""
 
+    is_beside_the_test = True
+
     @override
     def _resolve(self) -> None:
         super()._resolve()

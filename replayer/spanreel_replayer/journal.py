@@ -99,9 +99,9 @@ class Journal:
         """In start order."""
         with in_bulk():
             own = [ended.span for ended in self._ended[:]]
-        return sorted(own + self._read_children(), key=lambda span: span.start_ns)
+        return sorted(own + self.of_children(), key=lambda span: span.start_ns)
 
-    def _read_children(self) -> list[Span]:
+    def of_children(self) -> list[Span]:
         if self._of_children is not None or self._folder is None:
             return self._of_children or []
         paths = spools_in(self._folder)
@@ -119,7 +119,7 @@ class Journal:
                         spool.append(encode(new))
 
     def close(self) -> None:
-        self._of_children = self._read_children()
+        self._of_children = self.of_children()
         self._durable = False
         for spool in self._spools.values():
             spool.close()

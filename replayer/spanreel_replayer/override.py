@@ -23,7 +23,9 @@ from spanreel_instrumentation.model import Prompt, Reply
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.providers import Provider, provider_at, provider_name, provider_named
+from spanreel_instrumentation.redaction import PLACEHOLDER, Redactor
 from spanreel_instrumentation.span import Attributes, Span
+from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.changes import Changes, Edit, latest_question
 from spanreel_replayer.fitting import Fitting
 from spanreel_replayer.fork import fork_step
@@ -49,6 +51,15 @@ class Override:
             _Target(self.changes.provider, self.changes.base_url) if self.changes.provider else None
         )
         self._allow_lossy, self._ledger = allow_lossy, ledger or Ledger()
+
+    def restore_placeholders(self, request: Request, redactor: Redactor) -> None:
+        """An edit of a stored prompt has them. The application's own request shows what they stand for."""
+        given = self.changes.model_dump(include={"system", "user_message", "tool_descriptions"})
+        if PLACEHOLDER.search(text := json.dumps(given)):
+            redactor.request(request)
+            self.changes = self.changes.model_copy(
+                update=json.loads(replaced(text, dict(redactor.originals)))
+            )
 
     def plan(self, request: Request, dialect: Dialect) -> Plan:
         if dialect.operation == "embeddings":

@@ -19,6 +19,7 @@ from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
+from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
 from spanreel_replayer.director import Activity, Brief, Director
@@ -43,6 +44,8 @@ _WAYS_TO_RUN_LATER = ("__await__", "__next__", "__anext__", "__enter__", "__aent
 
 class Session(Block):
     """`with` calls `open`, `stop` and `conclude`. A caller that learns the result later calls them itself."""
+
+    is_beside_the_test = False
 
     def __init__(
         self,
@@ -95,6 +98,9 @@ class Session(Block):
         if self._director and self._director.is_open:
             raise SpanreelError(f"The session {self.name!r} is open already.")
         self._resolve()
+        scope = current_scope.get()
+        if scope and isinstance(outer := scope.session, Director) and not self.is_beside_the_test:
+            outer.admit_session(self.name)
         director = self._new_director(self._activity())
         if (
             director.player

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from operator import itemgetter
+from urllib.parse import quote, quote_plus
 
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.exchange import Response
@@ -17,10 +18,12 @@ from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
 
 _SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
+_COLON = "(?::|%3A)"  # or as it stands in a URL
+_TIME = rf"\d\d{_COLON}\d\d(?:{_COLON}\d\d(?:[.,]\d+)?)?(?:Z|(?:[+-]|%2B)\d\d{_COLON}?\d\d)?"
 PRESETS = {
     "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|(?<![0-9a-fA-F])[0-9a-fA-F]{32}(?![0-9a-fA-F])",
-    "timestamp": r"(?<!\d)(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+    "timestamp": rf"(?<!\d)(?:\d{{4}}-\d\d-\d\d(?:(?:[T ]|%20|\+(?=\d\d%)){_TIME})?"
     r"|\d\d:\d\d:\d\d(?:\.\d+)?|(?:(?<![\w.-])|(?<=\\[nt]))1[6-9]\d{8}(?:\d{3})?(?:\.\d+)?(?![\w-]))",
     "tmp_path": rf"(?:{_SLASH}[\w.~+-]{{1,64}}+){{0,8}}?{_SLASH}"
     rf"(?:pytest-of-[\w.@-]+{_SLASH}pytest-\d+(?:{_SLASH}popen-gw\d+)?{_SLASH}[\w-]+"
@@ -112,6 +115,18 @@ class Volatile:
         if pairs:
             self._ledger.note("volatile", pairs)
 
+    @contextmanager
+    def supposing(self, pairs: Pairs) -> Iterator[None]:
+        """For a reply that is not used up, whose retry may bring other values."""
+        self._catch_up()
+        known = self._new_of, self._old_of, self._replacements, self._unchanged
+        self._new_of, self._old_of, self._replacements, self._unchanged = map(dict, known)
+        self._add(pairs)
+        try:
+            yield
+        finally:
+            self._new_of, self._old_of, self._replacements, self._unchanged = known
+
     def pin(self, reply: str, aliases: Pairs) -> None:
         """A value that a reply brings in is not the application's to change."""
         self._catch_up()
@@ -175,11 +190,24 @@ class Volatile:
     def _catch_up(self) -> None:
         notes = self._ledger.notes["volatile"]
         for pairs in notes[self._notes_read :]:
-            self._new_of |= pairs
-            self._old_of |= {new: old for old, new in pairs.items()}
-            for old, new in pairs.items():
-                if old != new:
-                    self._replacements[_unescaped(old)] = _unescaped(new)
-                elif not SECRET_PLACEHOLDER.search(old):
-                    self._unchanged[_unescaped(old)] = _unescaped(new)
+            self._add(pairs)
         self._notes_read = len(notes)
+
+    def _add(self, pairs: Pairs) -> None:
+        pairs = dict(self._as_in_a_url(pairs)) | pairs
+        self._new_of |= pairs
+        self._old_of |= {new: old for old, new in pairs.items()}
+        for old, new in pairs.items():
+            if old != new:
+                self._replacements[_unescaped(old)] = _unescaped(new)
+            elif not SECRET_PLACEHOLDER.search(old):
+                self._unchanged[_unescaped(old)] = _unescaped(new)
+
+    def _as_in_a_url(self, pairs: Pairs) -> Iterator[tuple[str, str]]:
+        """Only a spelling that is volatile too, as a later request may pass it on."""
+        for old, new in pairs.items():
+            for encode in (quote, quote_plus) if old != new else ():
+                quoted = encode(old, safe="", errors="replace")
+                is_new = quoted != old and quoted not in self._new_of
+                if is_new and any(pattern.fullmatch(quoted) for pattern in self._patterns):
+                    yield quoted, encode(new, safe="", errors="replace")

@@ -154,6 +154,7 @@ class _Helpers:
 
     def verdict(self, expectation: LlmJudge, turn: Turn) -> tuple[bool, str]:
         model, asked = judge.judge_model(self.checker.checks, expectation), judge.question(expectation, turn)
+        self.checker.redactor.learn_secrets(self.run.originals)
         scrub = self.checker.redactor.text
         reply = self.checker.ask(model, asked, judge.question_key(model, scrub(asked)), self.run)
         passed, reason = judge.read_verdict(reply, expectation.threshold)

@@ -37,7 +37,8 @@ class Base:
     scenario_path: Path | None
 
     def trial(self, scenario: Scenario | None = None, fork_step: int = 0) -> Trial:
-        return Trial(Source(scenario or self.scenario, self.scenario_path), self.path, fork_step)
+        source = Source(scenario or self.scenario, self.scenario_path)
+        return Trial(source, self.path, fork_step, originals=self.run.originals)
 
     def with_result(self, call: ToolCall, key: tuple[str, int], result: Json) -> Trial:
         *_, span = (span for span in self.run.spans if span.attributes.get(attr.STEP) == call.step)

@@ -27,7 +27,7 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import ReplayMismatch, SpanreelError, SpanreelWarning
 from spanreel_instrumentation.groups import agent, step
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.span import Span, run_digest
+from spanreel_instrumentation.span import run_digest
 from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer.failures import is_account_problem
 from spanreel_replayer.hosted import WithoutWhatIfs
@@ -45,6 +45,8 @@ class Trial:
     base: Path | None = None
     fork_step: int = 0
     changes: Mapping[tuple[str, int], MadeUp] = field(default_factory=dict)
+    originals: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What is known to be behind the placeholders in `base`."""
 
 
 @dataclass
@@ -66,6 +68,7 @@ def ask_judge(model: Model, asked: str, key: str, run: Run, account: Account, fi
     client = ModelClient(model)
     stage = _JudgesStage("judge", Script(account), {"providers": client.providers})
     stage.open()
+    stage.director.settings.redactor.learn_secrets(run.originals)
     stage.director.root.attributes |= {runs.ROLE: "judge", runs.JUDGED_RUN: run.id, runs.QUESTION: key}
     try:
         return client.complete(judge.prompt_for(asked)).text or ""
@@ -217,23 +220,24 @@ class Runner:
         script = Script(self.account, scenario.agent.max_turns or scenario.max_turns, mocks, trial.changes)
         options = {"providers": self._providers, **(scenario.budget.model_dump() if scenario.budget else {})}
         if scenario.agent.system_prompt is not None and not self._agent.takes_system_prompt:
-            options["override"] = {"system": scenario.agent.system_prompt}
+            options["override"] = {**self.settings.options.override, "system": scenario.agent.system_prompt}
         if base := trial.base if trial.fork_step else None:
             options["fork_at_step"] = trial.fork_step
         name = scenario.name if self._role == "run" else f"{self.source.scenario.name}/{self._role}"
         stage, error = Stage(name, script, options, base), None
         stage.open()
+        stage.director.settings.redactor.learn_secrets(trial.originals)
         try:
             self._converse(stage, script, scenario)
         except BaseException as raised:  # an agent may even call sys.exit
             error = raised
         noted = stage.finish()
-        error = error if isinstance(error, KeyboardInterrupt) else noted or error
-        run = Run(stage.spans, stage.director.settings.redactor.originals)
+        error = error if isinstance(error, Stopped | KeyboardInterrupt) else noted or error
+        run = Run(stage.clean_spans, stage.director.settings.redactor.known_values())
         source = trial.source
         if trial.changes:
             source = Source(with_changes_mocked(scenario, run, trial.changes), source.path)
-        self._mark(run.root, source, stage, error)
+        self._mark(run, source, stage, error)
         return run, error
 
     def _converse(self, stage: Stage, script: Script, scenario: Scenario) -> None:
@@ -245,19 +249,22 @@ class Runner:
                     opened = current_scope.get()
                     assert opened
                     opened.attributes[runs.STEP] = index
-                    group.note(answer=answer(each.user_message))
+                    try:
+                        group.note(answer=answer(each.user_message))
+                    finally:
+                        stage.count_childrens_calls()
                     if stage.director.errors:  # the agent caught what should have stopped it
                         raise stage.director.errors[0]
 
-    def _mark(self, root: Span, source: Source, stage: Stage, error: BaseException | None) -> None:
-        redactor, scenario = stage.director.settings.redactor, source.scenario
-        models = (span.attributes.get(attr.REQUEST_MODEL) for span in Run(stage.spans).chat_calls)
+    def _mark(self, run: Run, source: Source, stage: Stage, error: BaseException | None) -> None:
+        root, redactor, scenario = run.root, stage.director.settings.redactor, source.scenario
+        models = (span.attributes.get(attr.REQUEST_MODEL) for span in run.chat_calls)
         marks = {
             runs.SCENARIO: scenario.name,
             runs.ROLE: self._role,
             runs.MODEL: next(filter(None, models), scenario.agent.model),
             attr.INPUT: redactor.json_text(source.text),
-            attr.RUN_DIGEST: run_digest(stage.spans),
+            attr.RUN_DIGEST: run_digest(run.spans),
             attr.RUN_MODE: "fork" if stage.director.fork else "record",
             attr.ERROR_TYPE: error and type(error).__name__,
         }

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,10 @@ from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.director import Brief, Director
 from spanreel_replayer.hosted import HostedSession
 from spanreel_replayer.journal import Journal
+from spanreel_replayer.late_secrets import without_late_secrets
 from spanreel_replayer.ledger import Ledger
+
+_TOO_MANY_TURNS = "The step has no answer after {} model calls (max_turns)."
 
 
 class TurnLimit(Halt):
@@ -108,18 +111,28 @@ class _Director(Director):
     is_trial = True
 
     def __init__(self, brief: Brief, script: Script) -> None:
-        super().__init__(brief, Ledger(), Journal(brief.name, durable=False))
+        mocked = [name for name, mocks in script.mocks.items() if mocks] + [
+            name for name, _ in script.changes
+        ]
+        super().__init__(replace(brief, mocked_tools=mocked), Ledger(), Journal(brief.name, durable=False))
         self.script, self.shortcut = script, None  # the script has a say in every call
         self._numbers = CallNumbers()
+
+    def admit_session(self, name: str) -> None:
+        problem = (
+            f"The entrypoint opens the session {name!r}, which would hide its calls from mocks, limits and "
+            "expectations. Point the scenario at a function that opens none."
+        )
+        if self.is_open:
+            self.script.account.stop(SpanreelError(problem))
+            raise self.halt(Stopped(problem))
 
     def plan(self, call: Call) -> Plan:
         script = self.script
         if script.account.stopped:
             raise self.halt(Stopped(script.account.stopped))
         if call.category == "llm" and script.max_turns and script.turns >= script.max_turns:
-            raise self.halt(
-                TurnLimit(f"The step has no answer after {script.turns} model calls (max_turns).")
-            )
+            raise self.halt(TurnLimit(_TOO_MANY_TURNS.format(script.turns)))
         return super().plan(call)
 
     def plan_tool(self, run: ToolRun) -> Attributes | None:
@@ -139,6 +152,8 @@ class _Director(Director):
         if span.category == "tool" and not isinstance(span, ToolRun):  # replayed with the tool around it
             with self.ledger:
                 self._numbers.take(span.described[attr.TOOL_NAME], span.described[attr.TOOL_ARGUMENTS])
+        elif span.category == "http":
+            _ = span.span  # scrubbing it now learns its tokens before a tool hands them on
         elif isinstance(span, Call) and span.category == "llm":
             self.script.turns += (
                 not span.failed and span.dialect is not None and span.dialect.operation != "embeddings"
@@ -177,10 +192,29 @@ class Stage(HostedSession):
             {"mode": "auto", "fork_name": "trial", "allow_unused": True} if base else {"mode": "passthrough"}
         )
         super().__init__(base or "scenario", {**options, **mode}, lambda brief: _Director(brief, script))
-        self.name = name
+        self.name, self._script, self._counted = name, script, set[str]()
         if self.options.mode == "replay":
             raise SpanreelError(
                 "This needs a live model, which mode replay, set by flag or variable, forbids."
             )
         if self.options.payloads == "none":
             raise SpanreelError("Expectations read a run's payloads, so the option payloads can't be none.")
+
+    def count_childrens_calls(self) -> None:
+        """A child process has no script, so its calls are held against the limits after the step."""
+        director, script = self.director, self._script
+        for span in director.journal.of_children():
+            if span.category == "llm" and span.span_id not in self._counted:
+                self._counted.add(span.span_id)
+                script.turns += span.status != "error" and span.attributes.get(attr.OPERATION) != "embeddings"
+                script.account.spend(span)
+        with director.ledger as ledger:
+            for problem in ledger.notes["out of reach"]:
+                script.account.stop(SpanreelError(problem))
+                raise director.halt(Stopped(problem))
+        if script.max_turns and script.turns > script.max_turns:
+            director.halt(TurnLimit(_TOO_MANY_TURNS.format(script.max_turns)))
+
+    @property
+    def clean_spans(self) -> list[Span]:
+        return without_late_secrets(self.spans, self.director.settings.redactor)

@@ -8,6 +8,7 @@ import spanreel
 from spanreel import cohorts
 from spanreel.cohort_changes import other_replies
 from spanreel.cohort_replay import replay_cohort
+from spanreel.scenarios.runs import ROLE
 from spanreel.scripted import ScriptedProvider, echo, tool_call
 from spanreel_exporter.foreign import normalise
 from spanreel_exporter.tracefile import read_spans, write_spans
@@ -233,3 +234,20 @@ def test_a_live_reply_is_compared_in_every_choice():
 
     assert not other_replies(answered("a", "b"), answered("a", "b"))
     assert "other choices" in other_replies(answered("a", "b"), answered("a", "c"))
+
+
+def test_live_replies_that_are_not_stored_are_not_called_unchanged(cli):
+    write_app(code := "ask('hours')")
+    with spanreel.session("blind/run.jsonl", payloads="none"):
+        exec(APP + code, {})
+    result = cli("replay", "--from", "blind", "--live", "llm", "--payloads", "none", "--format", "json", *RUN)
+    [member] = json.loads(result.out)["members"]
+    assert (result.code, member["status"], "not stored" in member["cause"]) == (1, "failed", True)
+
+
+def test_a_scenarios_judge_and_experiments_are_no_runs_of_the_application():
+    for text, role in (("hours", "run"), ("crash", "judge"), ("refund one", "fuzz")):
+        spans = read_spans(path := Path(f"store/{text}.jsonl"))
+        spans[0].attributes[ROLE] = role
+        write_spans(path, spans)
+    assert len(replay_cohort(["store"], None, RUN[1:]).members) == 2

@@ -2,12 +2,14 @@ import json
 import runpy
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
+from spanreel.testing import assert_replays
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_replayer.launcher import generating
 from spanreel_replayer.launcher.endings import ending_of
@@ -150,6 +152,45 @@ def test_a_test_of_a_recorded_failure_is_told_when_that_is_fixed(cli, provider):
     with pytest.raises(AssertionError, match=r"(?s)printed.*about to fail") as failure:
         run_generated(test)
     assert "set fixed=True" not in str(failure.value)
+
+
+def test_a_fixed_run_may_keep_only_errors_that_were_caught_beside_its_crash(cli, provider):
+    jobs = """import spanreel
+for error in {}:
+    try:
+        with spanreel.agent("job"):
+            ask("alpha")
+            if error: raise error
+    except ValueError:
+        pass"""
+
+    def passes(recorded, now):
+        write_app(jobs.format(recorded))
+        cli("record", "bug.jsonl", *RUN)
+        write_app(jobs.format(now))
+        with suppress(AssertionError):
+            return assert_replays(Path("bug.jsonl").absolute(), RUN[1:], Path.cwd(), fixed=True).ok
+        return False
+
+    assert not passes("None, ValueError", "None, ValueError")
+    assert passes("None, ValueError, KeyError", "None, ValueError, None")
+
+
+WITH_AN_ADDRESS = "import spanreel\nwith spanreel.agent('a') as a: a.note(answer=ask('ann@example.com'))"
+
+
+def test_a_replay_that_diverged_does_not_take_the_answer_out_of_a_test(cli, recorded):
+    recorded(WITH_AN_ADDRESS)
+    write_app(WITH_AN_ADDRESS.replace("ann@", "bob@"))
+    assert cli("replay", "run", *RUN).code == 1
+    assert cli("generate-test", "run").code == 0
+    assert "same_answer=True" in Path("tests/test_run.py").read_text()
+
+
+def test_an_answer_is_the_same_under_a_new_rule_to_scrub(recorded):
+    recorded(WITH_AN_ADDRESS)
+    path = Path(".spanreel/recordings/run.jsonl").absolute()
+    assert assert_replays(path, RUN[1:], Path.cwd(), {"redact": ["email"]}, same_answer=True).ok
 
 
 def test_an_edited_test_is_not_overwritten(cli, recorded):

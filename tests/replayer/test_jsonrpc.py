@@ -69,3 +69,12 @@ def test_any_other_change_misses(chat, post, recorded, change):
     with chat.record(allow_hosts=[]):
         post(recorded)
     assert "changed" in chat.miss(lambda: post(recorded | change), allow_hosts=[])
+
+
+@pytest.mark.parametrize("options", [{"ignore_fields": ["metadata.run"]}, {"match_parameters": False}])
+def test_an_id_that_happens_to_be_a_later_calls_does_not_take_its_answer(chat, post, options):
+    states = iter(expected := ["queued", "running", "done"])
+    chat.other = lambda request: json_response(rpc(id=json.loads(request.body)["id"], result=next(states)))
+    for session, first in ((chat.record, 1), (chat.replay, 3)):
+        with session(allow_hosts=[], **options):
+            assert [post(rpc(id=first + n, method="status")).json()["result"] for n in range(3)] == expected

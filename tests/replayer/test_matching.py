@@ -362,6 +362,23 @@ def test_a_volatile_value_in_a_link_is_renewed_if_the_applications_and_fixed_if_
     chat.miss(lambda: start_and_ask(lambda place: place[:-1] + "8"), **options)
 
 
+@pytest.mark.parametrize("moment", ["2026-01-0{0}T1{0}:00:00+01:00", "2026-01-0{0} 1{0}:00"])
+def test_a_percent_encoded_timestamp_is_renewed_in_a_link(chat, moment):
+    chat.other = lambda request: Response(200, [("location", f"{request.url}&page=2")])
+    for session, since in ((chat.record, moment.format(1)), (chat.replay, moment.format(2))):
+        with session(volatile=["timestamp"], allow_hosts=[]):
+            link = httpx.get(f"{chat.url}/events", params={"since": since}).headers["location"]
+            assert httpx.get(link).url.params["since"] == since
+            chat.ask(f"More is at {link}")
+
+
+def test_a_short_volatile_word_is_renewed_after_an_escape(chat):
+    chat.script = lambda prompt: "out%2Fqwerty"
+    for session, job in ((chat.record, "qwerty"), (chat.replay, "asdfgh")):
+        with session(volatile=["qwerty|asdfgh"]):
+            assert chat.ask(job) == f"out%2F{job}"
+
+
 def test_a_timestamp_may_be_volatile(chat):
     with chat.record():
         chat.ask("It is 2026-01-02T03:04:05Z.")

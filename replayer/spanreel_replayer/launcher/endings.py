@@ -36,6 +36,11 @@ class Ending:
         """A trace may say that a request failed, and not how."""
         return self.exit_code is not None or self.error is not None or not self.failed
 
+    def once_fixed(self) -> "Ending":
+        """Errors that were caught beside the failure may stay. With no failure, they were the fault."""
+        caught = set(self.all_errors or ()) - {self.error, self.crash} if self.failed else ()
+        return Ending(all_errors=sorted(caught))
+
     def is_repeated_by(self, new: "Ending") -> bool:
         if self.exit_code is not None:
             is_same = (self.exit_code, self.error, self.other_errors) == (

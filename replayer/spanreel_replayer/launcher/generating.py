@@ -126,7 +126,7 @@ def generate_test(
         given[f"# {must if ending.is_comparable else 'The run failed, and any ending is accepted.'}"] = ""
         given["# Once that is fixed, make this True."] = ""
         given["fixed"] = False
-    elif answers_in(spans) and not (latest.answer_changed if latest else "volatile" in chosen):
+    elif answers_in(spans) and not (latest.answer_changed if latest and latest.ok else "volatile" in chosen):
         given["same_answer"] = True
     text = _source(function, given, diagnostic)
     if not force and path.exists() and path.read_text("utf-8", "replace") != text:

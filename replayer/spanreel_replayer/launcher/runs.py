@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -148,7 +149,7 @@ def replay_command(
     recorded, spans, seen = session.director.player.recording.spans, session.spans, session.report
     if not seen.calls and not session.director.player.recording.calls:
         error = error or f"{session.path} holds no call, so there was nothing to replay."
-    root = session.director.root.span
+    root, redactor = session.director.root.span, session.director.settings.redactor
     report = ReplayReport(
         *(name, session.path, run_digest(recorded), root.run_id, from_ns(root.start_ns), root.duration_ms),
         verdict="failed",
@@ -159,15 +160,17 @@ def replay_command(
         record_command=again,
         error=error,
         edited_input=input is not None,
-        answer_changed=bool(answers_in(recorded) - answers_in(spans)),
+        answer_changed=bool(
+            Counter(map(redactor.json_text, answers_in(recorded).elements())) - answers_in(spans)
+        ),
         options=options_set(session.options),
         drift=seen.drift,
         faults=seen.faults,
         saved_to=seen.saved_to,
         kept_at=seen.kept_at,
         has_payloads=True,
-        command=[session.director.settings.redactor.text(word) for word in command.arguments],
-        output=session.director.settings.redactor.text(finished.output) or None,
+        command=[redactor.text(word) for word in command.arguments],
+        output=redactor.text(finished.output) or None,
     )
     report.verdict = verdict_of(report)
     return report, spans

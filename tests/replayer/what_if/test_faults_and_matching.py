@@ -1,6 +1,8 @@
 """A fault excuses what it kept the run from, and no more."""
 
+import json
 from contextlib import suppress
+from uuid import uuid4
 
 import httpx2
 import openai
@@ -63,3 +65,12 @@ def test_a_damaged_reply_has_this_runs_volatile_values(chat):
         read("T-1")
     with chat.replay(volatile=[r"T-\d"], faults=[faults.cut_stream(after_chunks=6)]):
         assert "T-2" in read("T-2")
+
+
+def test_the_retry_of_a_damaged_reply_may_bring_other_volatile_values(chat):
+    with chat.record():
+        chat.ask(f"Job {uuid4()}")
+    with chat.replay(faults=[faults.malformed_json()], volatile=["uuid"]):
+        with pytest.raises(json.JSONDecodeError):
+            chat.ask(f"Job {uuid4()}")
+        assert chat.ask(job := f"Job {uuid4()}") == f"echo: {job}"
