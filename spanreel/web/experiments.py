@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.model import Prompt, text_of
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.prices import cost_of
+from spanreel_instrumentation.providers import provider_name
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import Span
 from spanreel_replayer import override
@@ -40,6 +43,7 @@ _SETTINGS = {
     **{"temperature": "Temperature", "top_p": "Top-p", "max_tokens": "Output limit"},
 }
 _TOOL = "tool:"
+_is_chat = attrgetter("is_chat")
 
 
 @dataclass
@@ -90,8 +94,13 @@ class Draft:
         if self.step not in self.steps:
             raise SpanreelError(f"The recording has no step {self.step} to fork from.")
         later = {step: entry for entry, step in numbered.items() if step >= self.step}
-        self.calls = [entry.span for entry in later.values() if entry.category == "llm"]
-        self.controls = {"input": self._input(recording.first_input()), **_request_controls(self.calls)}
+        calls = [entry for entry in later.values() if entry.category == "llm"]
+        in_tools = set(chain.from_iterable(recording.inside.values()))
+        outer = [entry.span for entry in calls if entry not in in_tools]
+        self.calls = [entry.span for entry in calls] if self.runs_tools else outer
+        # The same whatever runs live, or a change of that would make the form's values look edited.
+        self._shown = next(filter(_is_chat, chain(outer, (entry.span for entry in calls))), None)
+        self.controls = {"input": self._input(recording.first_input()), **_request_controls(self._shown)}
 
     def _input(self, noted: list[Any]) -> Control:
         if not noted:
@@ -136,7 +145,7 @@ class Draft:
             edits["provider"] = self.value("provider")
         return {
             "fork_at_step": self.step,
-            "live": None if self.runs_tools else "llm",
+            "live": () if self.runs_tools else "llm",
             "override": edits | ({"tool_descriptions": tools} if tools else {}) or None,
             "allow_lossy": "allow_lossy" in self.given or None,
             "max_cost_usd": self.given.get("max_cost_usd") or None,
@@ -154,6 +163,11 @@ class Draft:
         """What would not carry over. It refuses what can't run, and sends nothing."""
         if not (self.calls or self.runs_tools):
             raise SpanreelError("No model call follows this step, so nothing would run live.")
+        if "user_message" in self.edits and next(filter(_is_chat, self.calls), None) is not self._shown:
+            raise SpanreelError(
+                "The new user message would go to a model call inside a tool, which runs live first. "
+                "Fork from a later step, or let only models run live."
+            )
         _ = self.input
         options = load_options(flags=self.flags)
         return override.preview(options, self.path) if options.override else []
@@ -193,14 +207,12 @@ def saved(recording: Path | None) -> list[Experiment]:
     return sorted(found, key=lambda each: each.started_at, reverse=True)
 
 
-def _request_controls(calls: list[Span]) -> dict[str, Control]:
-    """From the first call that would be live."""
-    chats = [span for span in calls if span.is_chat]
-    found = chats[0].attributes if chats else {}
-    prompt, why_not = _prompt_of(found) if chats else (Prompt(), "No chat call follows this step.")
+def _request_controls(chat: Span | None) -> dict[str, Control]:
+    found = chat.attributes if chat else {}
+    prompt, why_not = _prompt_of(found) if chat else (Prompt(), "No chat call follows this step.")
     instructions = [prompt.system, *(each["parts"] for each in prompt.messages if each["role"] == "system")]
     question = latest_question(prompt)
-    settings = prompt.parameters | {"provider": found.get(attr.PROVIDER, ""), "model": prompt.model or ""}
+    settings = prompt.parameters | {"provider": _provider_asked(found), "model": prompt.model or ""}
     controls = {
         "user_message": Control("User message", question[0])
         if question
@@ -219,6 +231,14 @@ def _request_controls(calls: list[Span]) -> dict[str, Control]:
     for control in controls.values():
         control.why_not = why_not or control.why_not
     return controls
+
+
+def _provider_asked(found: Mapping[str, Any]) -> str:
+    """A branch's call may name another, which answered in its place."""
+    if attr.OVERRIDDEN not in found:
+        return str(found.get(attr.PROVIDER, ""))
+    dialect = DIALECTS.get(found.get(attr.DIALECT, ""))
+    return provider_name(found.get(attr.URL, ""), "", dialect, load_options().providers) or ""
 
 
 def _prompt_of(found: Mapping[str, Any]) -> tuple[Prompt, str]:

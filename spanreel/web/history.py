@@ -17,6 +17,8 @@ from spanreel_instrumentation.span import sum_digests
 from spanreel_replayer.launcher import reports
 from spanreel_replayer.launcher.commands import Command, remembered
 from spanreel_replayer.launcher.reports import ReplayReport
+from spanreel_replayer.launcher.runs import options_set
+from spanreel_replayer.recording import Recording
 
 
 @dataclass
@@ -31,6 +33,9 @@ class Stored:
         run, (file, runs) = snapshot.waterfall(run_id), snapshot.file_of(run_id)
         is_recording = file.suffix in (".duckdb", ".jsonl") and runs == 1
         is_recording &= not file.resolve().is_relative_to(load_options().traces.resolve())
+        if is_recording and not remembered(file):  # it may be a copy, such as a generated test's
+            copies = (path for path in snapshot.files_with_copies if remembered(path))
+            file = next((path for path in copies if _is_recording_of(path, run_id)), file)
         return cls(run, file, file if is_recording else None)
 
     @property
@@ -79,13 +84,20 @@ class Stored:
         raise NotFound("There is no such replay. The store keeps the latest of each recording.")
 
 
+def _is_recording_of(path: Path, run_id: str) -> bool:
+    session = Recording(path).session
+    return session is not None and session.run_id == run_id
+
+
 def _from_here(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def is_plain(report: ReplayReport) -> bool:
-    """As opposed to an experiment."""
-    return report.options.keys().isdisjoint({"live", "fork_at_step", "fork_at_tool", "faults"})
+    """As opposed to an experiment. The project's own faults are in every replay."""
+    faults = report.options.get("faults")
+    is_offline = report.options.keys().isdisjoint({"live", "fork_at_step", "fork_at_tool"})
+    return is_offline and (not faults or faults == options_set(load_options()).get("faults"))
 
 
 def replay_url(run_id: str, report: ReplayReport) -> str:

@@ -40,6 +40,13 @@ class Snapshot(Traces):
         )
         return "run_list"
 
+    @cached_property
+    def files_with_copies(self) -> list[Path]:
+        """Those with a span that is shown from another file."""
+        if not self.query("FROM duckdb_tables() WHERE table_name = 'superseded_spans'"):
+            return []
+        return [Path(file) for (file,) in self.query("SELECT DISTINCT file FROM superseded_spans ORDER BY 1")]
+
     def spans(self, run_id: str, *, payloads: bool = True) -> list[Span]:
         columns = SPAN_COLUMNS if payloads else SPAN_COLUMNS.replace("payloads", "NULL")
         rows = self.query(
@@ -87,7 +94,8 @@ class Library:
         """One user at a time, as a DuckDB connection needs."""
         with self._lock:
             if refresh or self._snapshot is None:
-                state = state_of(sources := self.sources())
+                sources, prices = self.sources(), load_options().prices
+                state = prices, state_of([*sources, str(prices)] if isinstance(prices, Path) else sources)
                 if self._snapshot is None or state != self._state:
                     self.close()
                     self._snapshot, self._state = Snapshot(sources), state

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -182,3 +183,42 @@ def test_an_experiment_on_cut_messages_says_why_it_has_no_controls(tab, url):
         each.attributes[attr.INPUT_MESSAGES] = each.attributes[attr.INPUT_MESSAGES][:30]
     save(RECORDING, spans)
     assert "messages were cut" in tab.get(f"{url}/experiment", step=1).text
+
+
+def test_replay_is_free_whatever_the_project_sets(tab, url, provider):
+    Path("pyproject.toml").write_text("[tool.spanreel]\nfork_at_tool = 'refund'")
+    assert "makes live calls" in tab.finish(f"{url}/replays").text
+    assert (provider.requests, Path("refunds.txt").read_text()) == ([], "x")
+    Path("pyproject.toml").write_text("[tool.spanreel]\nfaults = ['latency_jitter(max_ms=1)']")
+    assert "Replay passed" in tab.finish(f"{url}/replays").text
+
+
+def test_a_copy_of_a_recording_does_not_hide_its_command(tab, url):
+    shutil.copy(RECORDING, RECORDING.with_name("backup.jsonl"))
+    assert "Replay passed" in tab.finish(f"{url}/replays").text
+
+
+def test_everything_runs_live_whatever_the_project_sets(tab, url, provider):
+    Path("pyproject.toml").write_text("[tool.spanreel]\nlive = ['tools']")
+    tab.finish(f"{url}/experiments", step=1, live="all", confirmed="yes")
+    assert (len(provider.requests), Path("refunds.txt").read_text()) == (1, "xx")
+
+
+def test_an_experiments_controls_are_not_those_of_a_call_inside_a_tool(tab, provider):
+    Path("agent.py").write_text(AGENT.replace('log.write("x")', 'ask("Inside")'))
+    Path("prompt.txt").write_text("You are helpful.")
+    runs.record("run", [sys.executable, "agent.py"])
+    url = run_url(read_spans(RECORDING)[0].run_id)
+    fields = tab.get(f"{url}/experiment", step=1).fields
+    assert fields["user_message"] == "Say goodbye"
+    assert "made 1 model call " in tab.post(f"{url}/experiment/preview", **fields).text
+    edited = fields | {"live": "all", "user_message": "Say hello"}
+    assert "inside a tool" in tab.post(f"{url}/experiment/preview", **edited).text
+
+
+def test_an_experiment_on_a_branch_names_the_provider_that_the_application_asks(tab, url, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    other = {"override": "provider=anthropic,model=claude-haiku-4-5", "allow_lossy": True}
+    branch = runs.replay("run", (), {"live": "llm", "fork_name": "branch", **other}).saved_to
+    page = tab.post(f"{run_url(read_spans(branch)[0].run_id)}/experiment/preview", step=0)
+    assert "live calls to openai" in page.text

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from spanreel.cli.commands.ui import project_at
 from spanreel.web.rendering import run_url
 from spanreel_instrumentation import attributes as attr
 from tests.analytics.simulation import traffic
@@ -226,3 +227,25 @@ def test_a_path_shows_only_its_own_traces(open_tab):
         == names(open_tab("else*/*.jsonl").get("/runs"))
         == ["given"]
     )
+
+
+def test_a_call_from_outside_a_session_has_a_step_to_fork_from(tab):
+    save(".spanreel/recordings/bug.jsonl", [call := llm()])
+    assert attr.STEP not in call.attributes
+    assert "Fork from here" in tab.get(run_url(call.run_id)).text
+
+
+def test_costs_follow_a_change_of_prices(tab):
+    save(".spanreel/recordings/run.jsonl", [llm(model="own", tokens=(1_000_000, 0))])
+    Path("pyproject.toml").write_text("[tool.spanreel]\nprices = 'prices.toml'")
+    for price in (7, 123):
+        Path("prices.toml").write_text(f"[[price]]\nmodel = 'own'\ninput = {price}\noutput = 0")
+        assert f"${price}" in tab.get("/runs").text
+
+
+def test_a_folder_of_tests_is_no_project_for_the_history_in_it():
+    Path("tests/.spanreel/history").mkdir(parents=True)
+    assert project_at(Path("tests")) is None
+    assert project_at(Path("tests/.spanreel")) == Path("tests")
+    Path("tests/.spanreel/recordings").mkdir()
+    assert project_at(Path("tests")) == Path("tests")

@@ -24,18 +24,13 @@ def ui(
     import threading
     import webbrowser
 
-    from spanreel_exporter.files import LOCAL_STORE
-
     with needs_extra("web"):
         from spanreel.web import app as web
         from spanreel.web.safety import Guard
 
-    if path:
-        folder = Path(path).expanduser().absolute()
-        project = folder.parent if folder.name == LOCAL_STORE.name else folder
-        if (project / LOCAL_STORE).is_dir():
-            os.chdir(project)
-            path = None
+    if path and (project := project_at(Path(path).expanduser().absolute())):
+        os.chdir(project)
+        path = None
     # The server raises its signal again once it has stopped. This way, running jobs are ended first.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(
@@ -48,3 +43,14 @@ def ui(
         if open:
             threading.Thread(target=webbrowser.open, args=[guard.url], daemon=True).start()
         web.server_for(web.create_app(state, guard)).run([listener])
+
+
+def project_at(folder: Path) -> Path | None:
+    """Running pytest in a folder of tests leaves a history there, which makes it no project."""
+    from spanreel_exporter.files import LOCAL_STORE
+    from spanreel_exporter.history import HISTORY
+
+    project = folder.parent if folder.name == LOCAL_STORE.name else folder
+    has_only_history = list((project / LOCAL_STORE).glob("[!.]*")) == [project / HISTORY]
+    is_of_tests = has_only_history and project == folder and not (project / "pyproject.toml").exists()
+    return project if (project / LOCAL_STORE).is_dir() and not is_of_tests else None

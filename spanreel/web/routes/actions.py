@@ -28,7 +28,8 @@ def replay(visit: Visit) -> Response:
     name, is_sandboxed = stored.runnable(), "sandbox" in visit.values and not sandbox.unavailable()
 
     def work(job: Job) -> str:
-        report = runs.replay(name, launch=job.launch(sandbox=is_sandboxed), show_payloads=True)
+        free = {"mode": "replay"}  # as the page says, whatever the project's settings
+        report = runs.replay(name, (), free, job.launch(sandbox=is_sandboxed), show_payloads=True)
         if report.path is None:
             raise SpanreelError(f"The report can't be kept in this folder.\n\n{diagnose(report, True)}")
         return replay_url(stored.run.run_id, report)
