@@ -5,6 +5,7 @@ import re
 import string
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import quote, unquote, unquote_plus
 
 from spanreel_instrumentation import environment, field_roles, secrets
@@ -53,7 +54,9 @@ _PROTOCOL_FIELDS = frozenset({"type", "role", "model", "object", NAME})
 _TYPE_FIELDS = frozenset(
     {"$type", "$factory", "$maxlen", "$declared", "$dtype", "$shape", "__pydantic_fields_set__"}
 )
-_QUERY_PARAMETER = re.compile(r"""[?&]([\w%.\[\]-]++)=([^&#\s<>"'\\]*[^&#\s<>"'\\.,;)])""")
+# In prose, there is no telling where a link ends.
+_LINK = re.compile(r"""(?:\A|(?<=['"<]))(?:https?://|/)[^\s'"<>{}`\\]++(?=\Z|['">])""")
+_QUERY_PARAMETER = re.compile(r"[?&]([^?&#=]++)=([^&#]+)")
 _lock = fork_safe_lock()
 
 
@@ -98,12 +101,14 @@ class Scrubber:
     def placeholder(self, kind: str, value: str) -> str:
         if kind == "email" and "@" not in value:
             value = unquote(value)  # or a link would not match the request that follows it
-        placeholder = secrets.placeholder(kind, value)
+        self.remember(placeholder := secrets.placeholder(kind, value), value)
+        return placeholder
+
+    def remember(self, scrubbed: str, original: str) -> None:
         with _lock:
-            self.originals[placeholder] = value
+            self.originals[scrubbed] = original
             if len(self.originals) > _MAX_ORIGINALS:
                 del self.originals[next(iter(self.originals))]
-        return placeholder
 
     def may_change(self, data: bytes) -> bool:
         """Never false for data in which `find` has something to replace, even if it is JSON-escaped."""
@@ -197,17 +202,17 @@ class Scrubber:
 
     def _with_links(self, text: str, edits: list[Edit]) -> list[Edit]:
         """A link, as to the next page, gets the placeholders of the request that follows it."""
-        named, encoded = [], []
-        for parameter in _QUERY_PARAMETER.finditer(text):
+        links = (_QUERY_PARAMETER.finditer(text, *link.span()) for link in _LINK.finditer(text))
+        found = []
+        for parameter in chain.from_iterable(links):
             if REDACTED in (quoted := parameter[2]):
                 continue
             if self.names_parameter(unquote_plus(parameter[1])):
-                named.append((*parameter.span(2), self.placeholder("field", unquote(quoted))))
-            elif (value := unquote_plus(quoted)) != quoted and (found := self._text_edits(value)):
-                encoded.append(
-                    (*parameter.span(2), quote(apply_edits(value, found), safe="", errors="replace"))
-                )
-        return joined_edits(edits, [*named, *encoded])
+                found.append((*parameter.span(2), self.placeholder("field", unquote(quoted))))
+            elif (value := unquote_plus(quoted)) != quoted and (inner := self._text_edits(value)):
+                clean = quote(apply_edits(value, inner), safe="", errors="replace")
+                found.append((*parameter.span(2), clean))
+        return joined_edits(edits, found)
 
     def _text_edits(self, text: str) -> list[Edit]:
         findings = self._secrets(text), self._presets(text), self._own(text)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
-from urllib.parse import quote
 
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.framing import (
@@ -46,15 +45,13 @@ _ESCAPE = re.compile(rf'\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u
 # A stream's events each have their own value for these, so they are no parts of one text.
 _LABEL = re.compile(r"(?:.*_)?(?:id|at|type)|.*Id|model|object|role|event|obfuscation|p")
 _WHOLE_ARGUMENTS = frozenset({"args", "arguments"})  # as an object, they come in one event
+_LINK_START = re.compile(r"https?:|\\?/\w|\Z")
 _INDEX = re.compile(rb'ndex": ?(\d+)')
 _LATER_INDEX = re.compile(rb'ndex": ?[1-9]')
 _FIELD = re.compile(
     rb'":(?<=(...)":)(?<!"id":)(?<!"model":)(?<!"object":)(?<!"type":) ?"(%b)' % _STRING.encode()
 )
 _DISTINCTIVE_LENGTH = 8
-_SCRUBBED_BY_RULE = tuple(f"REDACTED-{kind}-" for kind in ("field", "pattern", "email", "card"))
-_IN_A_QUERY = re.compile(r"[?&][\w%.\[\]-]+=[\w%+.~-]*\Z")
-_UNFIT_FOR_A_QUERY = re.compile(r"[&#\s]|^\+|\+(?=.*@)")  # any other plus may have stood for a space
 
 
 @dataclass(slots=True)
@@ -161,7 +158,7 @@ def _stream_edits(documents: Sequence[str], find: Finder, may_be_records: bool) 
 def _piece_edits(pieces: list[_Value], find: Finder, may_be_records: bool) -> dict[int, list[Edit]]:
     """Where they may be records, they are if each is found whole. If not, both readings count."""
     path, distinct = pieces[0].path, {value.raw: value for value in pieces}
-    is_text = len(distinct) > 1 and _may_come_in_pieces(path)
+    is_text = len(distinct) > 1 and _may_come_in_pieces(path) and not all(map(_LINK_START.match, distinct))
     if is_text and not may_be_records:
         return _shared_edits([value.text for value in pieces], find, path)
     found = {raw: text_edits(value.text, find, path) for raw, value in distinct.items()}
@@ -265,14 +262,6 @@ def _on_its_own(value: str) -> str:
     return re.escape(value)
 
 
-def _spelled_for_its_place(new: str, old: re.Match[str]) -> str:
-    """What was scrubbed out of a link's query is known decoded."""
-    start = old.start()
-    if old[0].startswith(_SCRUBBED_BY_RULE) and _IN_A_QUERY.search(old.string, max(start - 200, 0), start):
-        return quote(new, safe="", errors="replace") if _UNFIT_FOR_A_QUERY.search(new) else new
-    return new
-
-
 def with_chunks(response: Response, chunks: list[bytes]) -> Response:
     if chunks is response.chunks:
         return response
@@ -294,7 +283,7 @@ def replace_in_response(response: Response, replacements: Mapping[str, str]) -> 
 
     def find(text: str, path: Path) -> list[Edit]:
         found = (match for match in pattern.finditer(text) if replacements[match[0]] != match[0])
-        return [(*match.span(), _spelled_for_its_place(replacements[match[0]], match)) for match in found]
+        return [(*match.span(), replacements[match[0]]) for match in found]
 
     return with_chunks(response, splice(response.chunks, find))
 

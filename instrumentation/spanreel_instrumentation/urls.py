@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, unquote_plus
 from spanreel_instrumentation import secrets
 from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.scrubbing import Scrubber
-from spanreel_instrumentation.secrets import REDACTED, SECRET_PREFIX
+from spanreel_instrumentation.secrets import PLACEHOLDER, REDACTED, SECRET_PREFIX
 from spanreel_instrumentation.splice import text_edits
 
 _USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
@@ -25,7 +25,7 @@ class UrlScrubber:
             self._scrubber.learn(unquote(userinfo[0].rpartition(":")[2]))
             url = apply_edits(url, [(*userinfo.span(), REDACTED)])
         if "=" in url:
-            url = _PARAMETER.sub(self._query_parameter, url)
+            url = _PARAMETER.sub(self._remembered_parameter, url)
         if "%" in url:
             url = re.sub(r"[^/?&=#]+", lambda part: self._quoted(part[0], unquote), url)
         return self._scrubber.text(url)
@@ -35,6 +35,13 @@ class UrlScrubber:
         text = decode(quoted)
         scrubbed = self._scrubber.text(text)
         return quoted if scrubbed == text else quote(scrubbed, safe="", errors="replace")
+
+    def _remembered_parameter(self, parameter: re.Match[str]) -> str:
+        """Should a reply's link repeat it, replay puts it back as it is spelled here."""
+        clean = self._query_parameter(parameter)
+        if clean != parameter[0] and PLACEHOLDER.search(clean) and SECRET_PREFIX not in clean:
+            self._scrubber.remember(clean, parameter[0])
+        return clean
 
     def _query_parameter(self, parameter: re.Match[str]) -> str:
         """What may also pick a record, as `key=alpha` may, has to stay distinct from other values."""

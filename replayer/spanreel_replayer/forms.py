@@ -98,8 +98,9 @@ class Asked:
         return body_form(self.request) if self.dialect else http_form(self.request, self.to_provider)
 
     def has_text_of(self, entry: Recorded) -> bool:
-        """A JSON-RPC id that happens to be equal says nothing."""
-        return entry.content == self._text and not (self.category == "http" and '"jsonrpc"' in self._text)
+        if self.category == "http" and '"jsonrpc"' in self._text:  # an id may be equal by chance
+            return jsonrpc.are_equal(entry.content or "", self._text)
+        return entry.content == self._text
 
     @cached_property
     def _text(self) -> str:

@@ -1,5 +1,7 @@
 """JSON-RPC over HTTP, as MCP uses it: what differs from run to run in a request that is the same."""
 
+import json
+
 from spanreel_instrumentation.canonical import body_form
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.model import Json
@@ -24,6 +26,16 @@ def drop_run_details(message: Json) -> None:
     for holder, name in ((message.get("params"), "_meta"), (message, "params")):
         if isinstance(holder, dict) and holder.get(name) == {}:
             del holder[name]
+
+
+def are_equal(recorded: str, asked: str) -> bool:
+    try:
+        old, new = json.loads(recorded), json.loads(asked)
+    except (ValueError, RecursionError):
+        return recorded == asked
+    drop_run_details(old)
+    drop_run_details(new)
+    return bool(old == new)
 
 
 def readdressed(response: Response, call: Attributes, request: Request) -> Response:

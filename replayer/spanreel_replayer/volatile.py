@@ -18,12 +18,10 @@ from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
 
 _SLASH = r"(?:/|(?>\\\\){1,4}+)"  # as it stands in JSON text
-_COLON = "(?::|%3A)"  # or as it stands in a URL
-_TIME = rf"\d\d{_COLON}\d\d(?:{_COLON}\d\d(?:[.,]\d+)?)?(?:Z|(?:[+-]|%2B)\d\d{_COLON}?\d\d)?"
 PRESETS = {
     "uuid": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|(?<![0-9a-fA-F])[0-9a-fA-F]{32}(?![0-9a-fA-F])",
-    "timestamp": rf"(?<!\d)(?:\d{{4}}-\d\d-\d\d(?:(?:[T ]|%20|\+(?=\d\d%)){_TIME})?"
+    "timestamp": r"(?<!\d)(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
     r"|\d\d:\d\d:\d\d(?:\.\d+)?|(?:(?<![\w.-])|(?<=\\[nt]))1[6-9]\d{8}(?:\d{3})?(?:\.\d+)?(?![\w-]))",
     "tmp_path": rf"(?:{_SLASH}[\w.~+-]{{1,64}}+){{0,8}}?{_SLASH}"
     rf"(?:pytest-of-[\w.@-]+{_SLASH}pytest-\d+(?:{_SLASH}popen-gw\d+)?{_SLASH}[\w-]+"
@@ -159,7 +157,12 @@ class Volatile:
         """A redirect, or the place to ask for a job's result, may hold a value of the request's."""
         if not (self.is_declared and links_in(response) and (replacements := self.replacements(aliases))):
             return response
-        headers = []
+        encoded = {
+            encode(old, safe="", errors="replace"): encode(new, safe="", errors="replace")
+            for encode in (quote, quote_plus)
+            for old, new in replacements.items()
+        }
+        headers, replacements = [], encoded | replacements
         for name, value in response.headers:
             is_link = name.endswith(_LINK_HEADERS)
             headers.append(
@@ -194,7 +197,6 @@ class Volatile:
         self._notes_read = len(notes)
 
     def _add(self, pairs: Pairs) -> None:
-        pairs = dict(self._as_in_a_url(pairs)) | pairs
         self._new_of |= pairs
         self._old_of |= {new: old for old, new in pairs.items()}
         for old, new in pairs.items():
@@ -202,12 +204,3 @@ class Volatile:
                 self._replacements[_unescaped(old)] = _unescaped(new)
             elif not SECRET_PLACEHOLDER.search(old):
                 self._unchanged[_unescaped(old)] = _unescaped(new)
-
-    def _as_in_a_url(self, pairs: Pairs) -> Iterator[tuple[str, str]]:
-        """Only a spelling that is volatile too, as a later request may pass it on."""
-        for old, new in pairs.items():
-            for encode in (quote, quote_plus) if old != new else ():
-                quoted = encode(old, safe="", errors="replace")
-                is_new = quoted != old and quoted not in self._new_of
-                if is_new and any(pattern.fullmatch(quoted) for pattern in self._patterns):
-                    yield quoted, encode(new, safe="", errors="replace")

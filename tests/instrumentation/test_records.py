@@ -61,7 +61,7 @@ def test_other_spellings(text, expected):
     "text",
     [
         'Ask for the "pin", then say "done": 1',
-        "spin=3 pin = 4 pin=unknown pin=12-34 /a?spin=5",
+        "spin=3 pin = 4 pin=unknown pin=12-34 /a?pin=5",
         'Follow {"properties": {"pin": {"title": "Pin", "type": "string"}}}',
     ],
 )

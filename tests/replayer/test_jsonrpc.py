@@ -78,3 +78,11 @@ def test_an_id_that_happens_to_be_a_later_calls_does_not_take_its_answer(chat, p
     for session, first in ((chat.record, 1), (chat.replay, 3)):
         with session(allow_hosts=[], **options):
             assert [post(rpc(id=first + n, method="status")).json()["result"] for n in range(3)] == expected
+
+
+def test_calls_that_differ_only_in_an_ignored_field_keep_their_own_answers(chat, post):
+    chat.other = lambda request: json_response(rpc(id=1, result=json.loads(request.body)["params"]["ref"]))
+    for session, refs in ((chat.record, "ab"), (chat.replay, "ba")):
+        with session(allow_hosts=[], ignore_fields=["params.ref"]):
+            for id, ref in enumerate(refs):
+                assert post(rpc(id=id, method="m", params={"ref": ref})).json()["result"] == ref

@@ -369,7 +369,6 @@ def test_a_percent_encoded_timestamp_is_renewed_in_a_link(chat, moment):
         with session(volatile=["timestamp"], allow_hosts=[]):
             link = httpx.get(f"{chat.url}/events", params={"since": since}).headers["location"]
             assert httpx.get(link).url.params["since"] == since
-            chat.ask(f"More is at {link}")
 
 
 def test_a_short_volatile_word_is_renewed_after_an_escape(chat):

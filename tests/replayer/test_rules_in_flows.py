@@ -66,6 +66,7 @@ def test_a_plain_stream_may_hold_records_and_pieces_of_a_text(chat, workdir):
         ({"redact_keys": ["ssn"]}, "filter[ssn]", "078-05-1120", "05-1120"),
         ({"redact_keys": ["name"]}, "name", "Annabel Lee", "Annabel"),
         ({"redact_keys": ["phone"]}, "phone", "+4915112345678", "15112345678"),
+        ({"redact_keys": ["q"]}, "q", "C++ a%20b & more", "more"),
         ({"redact": ["email"]}, "to", "annabel+x@example.com", "annabel"),
         ({"redact": ["card"]}, "q", "4111 1111 1111 1111", "4111+1111"),
         ({"redact": [r"ACCT\W\d{8}"]}, "q", "ACCT/00421337", "00421337"),
@@ -80,7 +81,7 @@ def test_a_link_to_the_next_page_repeats_the_query(chat, workdir, rules, name, v
     def work(client):
         first = client.get("/people", params={name: value})
         client.get(link := first.json()["next"]), client.get(first.links["next"]["url"])
-        chat.ask(f"More is at {link}.")
+        chat.ask(f"More is at {link!r}.")
         return dict(parse_qsl(urlsplit(link).query))[name]
 
     chat.other = serve
@@ -135,3 +136,15 @@ def test_an_override_that_was_made_from_a_stored_prompt_sends_the_real_value(cha
     with spanreel.session("run", live=["llm"], redact=["email"], override={"system": stored[9:]}):
         chat.ask(system="Be kind. Ask ann@example.com.")
     assert json.loads(chat.provider.requests[-1].body)["messages"][0]["content"] == "Ask ann@example.com."
+
+
+def test_links_in_a_stream_are_no_pieces_of_one_link(chat):
+    chat.other = lambda _: events({"next": link} for link in ("/p?ssn=111-11-1111", "/about", "/help"))
+    _, replayed = recorded_and_replayed(chat, lambda client: client.get("/f").text, redact_keys=["ssn"])
+    assert ("111-11" in replayed, "/about" in replayed, "/help" in replayed) == (False, True, True)
+
+
+@pytest.mark.parametrize("text", ["See **https://a.test/?ssn=1**,paid!", "fetch('/u?ssn=${n}')"])
+def test_prose_and_templates_are_not_taken_for_a_links_value(chat, text):
+    chat.script = lambda prompt: text
+    assert recorded_and_replayed(chat, lambda _: chat.ask(), redact_keys=["ssn"]) == [text, text]
