@@ -32,13 +32,17 @@ def assert_replays(
     """
     __tracebackhide__ = True
     report = _replay(recording, command, folder, options, sandbox)
+    had_failed = report.recorded_ending.failed
     if fixed:
         report.recorded_ending = report.recorded_ending.once_fixed()
         report.verdict = verdict_of(report)
     if not report.ok:
-        hint = "If the recorded failure is now fixed, set fixed=True in this test."
-        is_cured = report.recorded_ending.failed and not report.ending.failed
-        raise AssertionError(_explained(report, hint if is_cured else ""))
+        hint = ""
+        if had_failed and not (fixed or report.ending.failed):
+            hint = "If the recorded failure is now fixed, set fixed=True in this test."
+        elif fixed and not had_failed:
+            hint = "The recorded run did not crash, so fixed=True allows no agent's error, even a caught one."
+        raise AssertionError(_explained(report, hint))
     if same_answer and report.answer_changed:
         raise AssertionError(
             "The calls are the same, but the agent noted another answer than in the recorded run.\n"

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from itertools import groupby
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.canonical import canonical_text, parse_json, without_generated_cache_key
@@ -32,6 +33,7 @@ _FRESH_FIELD = re.compile(
     r"|encrypted_.*|.*[sS]ignature"
 )
 _FRESH_IN_AN_ERROR = re.compile(r"(?i)(|request|trace|correlation|error)[_-]?id|time(stamp)?|date|instance")
+_ID_IN_A_MESSAGE = re.compile(r"\b(?=[\w-]{0,60}\d)[\w-]{20,}")
 _ARGUMENTS = ("input", "args", "arguments")
 # Fields of a message or a part that its text shows, or that each API and framework fills in its own way.
 _NO_SETTING = frozenset(
@@ -68,7 +70,7 @@ def _refusal(span: Span) -> str | None:
     if status not in range(400, 500) or status in (408, 429) or not isinstance(body, str):
         return None
     with suppress(ValueError, RecursionError):
-        return canonical_text(_lasting(json.loads(body), _FRESH_IN_AN_ERROR))
+        return _ID_IN_A_MESSAGE.sub("…", canonical_text(_lasting(json.loads(body), _FRESH_IN_AN_ERROR)))
     return None  # a gateway's page has ids of its own
 
 
@@ -116,22 +118,26 @@ def message_texts(messages: str | None, *, brief: bool = False) -> list[tuple[st
     """
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         read = json.loads(messages or "[]")
-        _note_crossed_results(read)
+        read = read if brief else _with_results_in_call_order(read)
         return [(str(each["role"]), _message_text(each, brief)) for each in read]
     return [("messages", str(messages))]
 
 
-def _note_crossed_results(messages: list[Message]) -> None:
-    """Ids are left out, so a result that is not in its call's place says which call it answers."""
+def _with_results_in_call_order(messages: list[Message]) -> list[Message]:
+    """As ids are left out, only its place can say which call a result answers."""
+    ordered: list[Message] = []
     ids: list[object] = []
-    answered = 0
-    for part in parts_in(messages):
-        if part["type"] == "tool_call":
-            ids, answered = [*([] if answered else ids), part.get("id")], 0
-        elif part["type"] == "tool_call_response":
-            if part.get("id") in ids and ids[answered : answered + 1] != [part.get("id")]:
-                part["answers call"] = ids.index(part.get("id")) + 1
-            answered += 1
+
+    def place(result: Message) -> int:
+        return next(
+            (ids.index(part.get("id")) for part in result["parts"] if part.get("id") in ids), len(ids)
+        )
+
+    for is_results, run in groupby(messages, key=lambda message: message["role"] == "tool"):
+        group = list(run)
+        ordered += sorted(group, key=place) if is_results else group
+        ids = [part["id"] for part in of_type(parts_in(group), "tool_call") if part.get("id")]
+    return ordered
 
 
 def in_one_spelling(text: str) -> str:

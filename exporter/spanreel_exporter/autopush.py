@@ -11,12 +11,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from spanreel_exporter.store import Store, modified
-from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.timing import now_s
 
 _PAUSE_SECONDS = 60
 _BACKGROUND_SECONDS = 300
-_LAST_TRY_SECONDS = 30
 _CLOCK_SLACK_SECONDS = 2  # some file systems round times down
 _CHILD = """
 import json, sys
@@ -29,29 +28,26 @@ except Exception as error:
 """
 
 
-def push_new_files(store: Store, url: str, timeout: float | None) -> None:
-    """With no `timeout`, it leaves a pause after any process's last try, and waits for no other push."""
+def push_new_files(store: Store, url: str, timeout: float | None) -> bool:
+    """Whether it pushed. With no `timeout`, it leaves a pause after any try, and waits for no other push."""
     pushed = _mark(store, url)
     tried = pushed.with_suffix(".tried")
     if timeout is None and now_s() < modified(tried) + _PAUSE_SECONDS:
-        return
+        return False
     with suppress(Timeout), FileLock(pushed.with_suffix(".lock"), timeout=timeout or 0):
         started = now_s() - _CLOCK_SLACK_SECONDS
-        if files := [str(file) for file in store.files() if modified(file) >= modified(pushed)]:
+        if files := [str(file) for file in store.files() if awaits_push(store, file)]:
             tried.touch()
             _run_child(files, url, _BACKGROUND_SECONDS if timeout is None else timeout)
             pushed.touch()
             os.utime(pushed, (started, started))
+            return True
+    return False
 
 
-def push_before_deleting(store: Store, url: str, files: list[Path]) -> None:
-    """One more try. The store's limits hold even if it fails."""
-    if any(modified(file) >= modified(_mark(store, url)) for file in files):
-        try:
-            _run_child(list(map(str, files)), url, _LAST_TRY_SECONDS)
-        except (OSError, SpanreelError) as error:
-            names = ", ".join(file.name for file in files)
-            logger.warning("Spanreel deletes %s, which it could not push. %s", names, error)
+def awaits_push(store: Store, file: Path) -> bool:
+    url = store.options.auto_push
+    return bool(url and modified(file) >= modified(_mark(store, url)))
 
 
 def _mark(store: Store, url: str) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from spanreel_exporter.autopush import push_before_deleting
+from spanreel_exporter.autopush import awaits_push
 from spanreel_exporter.files import make_private, put_in_place
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, encode, raw_lines, read_lines
@@ -46,11 +46,10 @@ def compact(store: Store, timeout: float) -> None:
 
 
 def trim(store: Store) -> None:
-    surplus = store.surplus()
-    if surplus and (url := store.options.auto_push):
-        push_before_deleting(store, url, surplus)
-    for path in surplus:
-        path.unlink(missing_ok=True)
+    """A file that has yet to be pushed stays for the next try."""
+    for path in store.surplus():
+        if not awaits_push(store, path):
+            path.unlink(missing_ok=True)
 
 
 def check_target(store: Store) -> None:

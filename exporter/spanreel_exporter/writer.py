@@ -73,11 +73,22 @@ class Writer:
         if self._waiting:  # compaction may have made room
             done = self._compact(0)
         if (url := self.store.options.auto_push) and self.store.spool_folder.exists():
-            try:
-                push_new_files(self.store, url, timeout)
-            except (OSError, SpanreelError) as error:
-                self._warn("Spanreel could not push, and will try again. %s", error)
+            self._push(url, timeout)
         return done
+
+    def _push(self, url: str, timeout: float | None) -> None:
+        """The store's limits hold even if it fails."""
+        overdue = self.store.surplus()
+        try:
+            if not push_new_files(self.store, url, timeout):
+                return
+        except (OSError, SpanreelError) as error:
+            self._warn("Spanreel could not push, and will try again. %s", error)
+            for path in overdue:
+                logger.warning("Spanreel deletes %s, which it could not push.", path)
+        for path in overdue:
+            with suppress(OSError):
+                path.unlink()
 
     def catch_up(self) -> None:
         """For a new process. Where each lives for one job and ends in `os._exit`, none would ever compact."""

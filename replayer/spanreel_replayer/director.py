@@ -53,9 +53,13 @@ from spanreel_replayer.unseen import unseen_clients
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
 _ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}
-_OUT_OF_REACH = (
+_MOCK_IN_A_CHILD = (
     "The tool {} was called in a child process, where a mock or an experiment can't answer for it, "
     "so it was not run. Call it in the entrypoint's own process."
+)
+_SESSION_IN_A_SCENARIO = (
+    "The entrypoint opens the session {!r}, which would hide its calls from mocks, limits and expectations. "
+    "Point the scenario at a function that opens none."
 )
 _LOST_CHANGE = (
     "%r changed while the tool %s was recorded. Replay skips the tool, and so that change. "
@@ -79,8 +83,8 @@ class Brief:
     folders: list[str] = field(default_factory=loading.module_folders)
     pid: int = field(default_factory=os.getpid)
     """Of the process that opened the session."""
-    mocked_tools: Sequence[str] = ()
-    """Only that process can answer for these, and no other may run them."""
+    mocked_tools: Sequence[str] | None = None
+    """Set in a scenario. Only that process can answer for these, and no other may run them."""
 
 
 class Director:
@@ -189,6 +193,14 @@ class Director:
 
     def admit_session(self, name: str) -> None:
         """One is about to open inside this one, and will take the calls."""
+        if self.brief.mocked_tools is not None:
+            raise self._out_of_reach(_SESSION_IN_A_SCENARIO.format(name))
+
+    def _out_of_reach(self, problem: str) -> BaseException:
+        """It is no failure of the agent's, so the scenario stops."""
+        with self.ledger:
+            self.ledger.note("out of reach", problem)
+        return self.halt(SpanreelError(problem))
 
     def exempts(self, url: str, provider: str | None) -> bool:
         return self.hosts.exempts(url, provider)
@@ -291,9 +303,8 @@ class Director:
             self.player.claim(match, run, is_answered=False)
             match = None
         if not (match and self.player):
-            if run.tool.name in self.brief.mocked_tools and not self.is_trial:
-                self.ledger.note("out of reach", problem := _OUT_OF_REACH.format(run.tool.name))
-                raise self.halt(SpanreelError(problem))
+            if run.tool.name in (self.brief.mocked_tools or ()) and not self.is_trial:
+                raise self._out_of_reach(_MOCK_IN_A_CHILD.format(run.tool.name))
             if attr.FAULT in run.attributes:
                 run.attributes[attr.FAULT_ON_LIVE] = run.attributes.pop(attr.FAULT)
             self._under_way.add(run)

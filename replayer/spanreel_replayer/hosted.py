@@ -18,7 +18,7 @@ _WHAT_IFS = ("fork_at_step", "fork_at_tool", "fork_name", "live", "override", "f
 class WithoutWhatIfs(Session):
     """For calls beside those under test, such as a judge's, which a flag or a variable is not aimed at."""
 
-    is_beside_the_test = True
+    may_open_in_a_scenario = True
 
     @override
     def _resolve(self) -> None:
@@ -29,6 +29,8 @@ class WithoutWhatIfs(Session):
 
 class HostedSession(Session):
     """It writes no recording, not even as a fork."""
+
+    may_open_in_a_scenario = True
 
     def __init__(
         self,

@@ -19,7 +19,6 @@ from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
-from spanreel_instrumentation.tracing import current_scope
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
 from spanreel_replayer.director import Activity, Brief, Director
@@ -45,7 +44,7 @@ _WAYS_TO_RUN_LATER = ("__await__", "__next__", "__anext__", "__enter__", "__aent
 class Session(Block):
     """`with` calls `open`, `stop` and `conclude`. A caller that learns the result later calls them itself."""
 
-    is_beside_the_test = False
+    may_open_in_a_scenario = False
 
     def __init__(
         self,
@@ -98,8 +97,7 @@ class Session(Block):
         if self._director and self._director.is_open:
             raise SpanreelError(f"The session {self.name!r} is open already.")
         self._resolve()
-        scope = current_scope.get()
-        if scope and isinstance(outer := scope.session, Director) and not self.is_beside_the_test:
+        for outer in () if self.may_open_in_a_scenario else registry.possible_sessions():
             outer.admit_session(self.name)
         director = self._new_director(self._activity())
         if (

@@ -252,7 +252,7 @@ class Runner:
                     try:
                         group.note(answer=answer(each.user_message))
                     finally:
-                        stage.count_childrens_calls()
+                        stage.settle_step()
                     if stage.director.errors:  # the agent caught what should have stopped it
                         raise stage.director.errors[0]
 

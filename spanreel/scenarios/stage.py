@@ -118,15 +118,6 @@ class _Director(Director):
         self.script, self.shortcut = script, None  # the script has a say in every call
         self._numbers = CallNumbers()
 
-    def admit_session(self, name: str) -> None:
-        problem = (
-            f"The entrypoint opens the session {name!r}, which would hide its calls from mocks, limits and "
-            "expectations. Point the scenario at a function that opens none."
-        )
-        if self.is_open:
-            self.script.account.stop(SpanreelError(problem))
-            raise self.halt(Stopped(problem))
-
     def plan(self, call: Call) -> Plan:
         script = self.script
         if script.account.stopped:
@@ -200,8 +191,8 @@ class Stage(HostedSession):
         if self.options.payloads == "none":
             raise SpanreelError("Expectations read a run's payloads, so the option payloads can't be none.")
 
-    def count_childrens_calls(self) -> None:
-        """A child process has no script, so its calls are held against the limits after the step."""
+    def settle_step(self) -> None:
+        """Catches up with what the script had no say in, such as a child process's calls."""
         director, script = self.director, self._script
         for span in director.journal.of_children():
             if span.category == "llm" and span.span_id not in self._counted:

@@ -84,7 +84,7 @@ class Draft:
     given: Mapping[str, str]
     steps: dict[int, str] = field(init=False)
     calls: list[Span] = field(init=False)
-    """The recorded model calls that would be made live."""
+    """The recorded model calls from that step on."""
     controls: dict[str, Control] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -97,9 +97,9 @@ class Draft:
         calls = [entry for entry in later.values() if entry.category == "llm"]
         in_tools = set(chain.from_iterable(recording.inside.values()))
         outer = [entry.span for entry in calls if entry not in in_tools]
-        self.calls = [entry.span for entry in calls] if self.runs_tools else outer
-        # The same whatever runs live, or a change of that would make the form's values look edited.
-        self._shown = next(filter(_is_chat, chain(outer, (entry.span for entry in calls))), None)
+        self.calls = [entry.span for entry in calls]
+        # A call inside a tool is sent only if the tool runs, which the recording can't tell.
+        self._shown = next(filter(_is_chat, outer + self.calls), None)
         self.controls = {"input": self._input(recording.first_input()), **_request_controls(self._shown)}
 
     def _input(self, noted: list[Any]) -> Control:
@@ -165,8 +165,8 @@ class Draft:
             raise SpanreelError("No model call follows this step, so nothing would run live.")
         if "user_message" in self.edits and next(filter(_is_chat, self.calls), None) is not self._shown:
             raise SpanreelError(
-                "The new user message would go to a model call inside a tool, which runs live first. "
-                "Fork from a later step, or let only models run live."
+                "The new user message could go to a model call inside a tool, which comes first. "
+                "Fork from a step after that tool."
             )
         _ = self.input
         options = load_options(flags=self.flags)

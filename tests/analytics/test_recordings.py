@@ -138,6 +138,7 @@ def test_key_order_is_no_difference():
         (200, {"a": 1, "b": 2}, {"b": 2, "a": 1}, False),
         (409, {"error": "out of stock"}, {"error": "card declined"}, True),
         (409, {"error": "sold", "request_id": "a"}, {"request_id": "b", "error": "sold"}, False),
+        (400, {"error": f"Too long (req_{'1a' * 12})"}, {"error": f"Too long (req_{'2b' * 12})"}, False),
         (429, {"error": "wait 2s"}, {"error": "wait 3s"}, False),
     ],
 )
@@ -152,18 +153,19 @@ def test_a_plain_reply_and_the_reason_for_a_refusal_count_by_their_values(status
 
 
 def test_results_that_answer_each_others_calls_are_a_difference():
-    def run(called, answered):
+    def run(called, answered, words=("yes", "no")):
         calls = [
             {"type": "tool_call", "id": id, "name": "check", "arguments": n} for n, id in enumerate(called)
         ]
         results = [
             {"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": result}]}
-            for id, result in zip(answered, ("yes", "no"), strict=True)
+            for id, result in zip(answered, words, strict=True)
         ]
         messages = [{"role": "assistant", "parts": calls}, *results]
         return [llm(prompt="Hi", extra={attr.INPUT_MESSAGES: json.dumps(messages)})]
 
     assert not compare_runs(run("ab", "ab"), run("xy", "xy")).divergence
+    assert not compare_runs(run("ab", "ab"), run("xy", "yx", ("no", "yes"))).divergence
     assert compare_runs(run("ab", "ab"), run("xy", "yx")).divergence
 
 

@@ -203,9 +203,11 @@ def test_extract_does_not_take_over_an_earlier_extracts_session(store, cli):
     assert [each.end_ns for each in read_spans(Path("x.jsonl")) if each.category == "session"] == [end_ns]
 
 
-def test_a_store_that_an_import_makes_ignores_itself_in_git(store, cli):
-    assert cli("export", "-o", "x.jsonl").code == cli("import", "x.jsonl", "-o", "new/").code == 0
-    assert Path("new/.gitignore").read_text() == "*\n"
+def test_only_the_exporters_store_is_hidden_from_git_by_an_import(store, cli, monkeypatch):
+    assert cli("export", "-o", "x.jsonl").code == 0
+    monkeypatch.setenv("SPANREEL_TRACES", "usual")
+    assert [cli("import", "x.jsonl", "-o", folder).code for folder in ("usual", "fixtures/")] == [0, 0]
+    assert (Path("usual/.gitignore").read_text(), Path("fixtures/.gitignore").exists()) == ("*\n", False)
 
 
 def test_extract_takes_a_run_with_all_its_traces(store, cli):

@@ -174,6 +174,7 @@ for error in {}:
 
     assert not passes("None, ValueError", "None, ValueError")
     assert passes("None, ValueError, KeyError", "None, ValueError, None")
+    assert not passes("None, ValueError, KeyError", "None, ValueError, KeyError")
 
 
 WITH_AN_ADDRESS = "import spanreel\nwith spanreel.agent('a') as a: a.note(answer=ask('ann@example.com'))"

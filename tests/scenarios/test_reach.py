@@ -10,7 +10,7 @@ from tests.scenarios.planted import said, sound, step, system, tool, write
 from tests.support.secrets import KEY, stored_text
 
 AGENT = """
-import json, os, pathlib, subprocess, sys, httpx, spanreel
+import json, os, pathlib, subprocess, sys, threading, httpx, spanreel
 URL = os.environ["OPENAI_BASE_URL"]
 client = httpx.Client(verify=False)
 
@@ -34,8 +34,15 @@ def in_a_session(message):
     with spanreel.session("own"):
         return answer(message)
 
-def in_a_child(message):
-    code = "import my_agent, sys; print(my_agent.answer(sys.argv[1]))"
+def in_a_threads_session(message):
+    (thread := threading.Thread(target=in_a_session, args=[message])).start()
+    thread.join()
+
+def in_a_childs_session(message):
+    return in_a_child(message, function="in_a_session")
+
+def in_a_child(message, function="answer"):
+    code = f"import my_agent, sys; print(my_agent.{function}(sys.argv[1]))"
     return subprocess.run([sys.executable, "-c", code, message], capture_output=True, text=True).stdout
 """
 
@@ -47,8 +54,13 @@ def own(function, tools=(), system_prompt=None, **more):
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"), [("in_a_session", "opens the session"), ("in_a_child", "child")]
+    ("function", "cause"),
+    [
+        *((f"in_a_{place}session", "opens the session") for place in ("", "threads_", "childs_")),
+        ("in_a_child", "child"),
+    ],
 )
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_tool_that_its_mock_cannot_reach_does_not_run(scenario, serve, function, cause):
     serve(sound)
     done = scenario("run", own(function, [tool("count_items", 17)]))

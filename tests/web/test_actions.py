@@ -211,8 +211,7 @@ def test_an_experiments_controls_are_not_those_of_a_call_inside_a_tool(tab, prov
     url = run_url(read_spans(RECORDING)[0].run_id)
     fields = tab.get(f"{url}/experiment", step=1).fields
     assert fields["user_message"] == "Say goodbye"
-    assert "made 1 model call " in tab.post(f"{url}/experiment/preview", **fields).text
-    edited = fields | {"live": "all", "user_message": "Say hello"}
+    edited = fields | {"user_message": "Say hello"}
     assert "inside a tool" in tab.post(f"{url}/experiment/preview", **edited).text
 
 

@@ -38,8 +38,7 @@ class Ending:
 
     def once_fixed(self) -> "Ending":
         """Errors that were caught beside the failure may stay. With no failure, they were the fault."""
-        caught = set(self.all_errors or ()) - {self.error, self.crash} if self.failed else ()
-        return Ending(all_errors=sorted(caught))
+        return Ending(all_errors=self.all_errors if self.failed else [])
 
     def is_repeated_by(self, new: "Ending") -> bool:
         if self.exit_code is not None:

@@ -35,7 +35,9 @@ def import_(
     is_store = Path(output).is_dir() and (Path(output).name != output or Path(output, "spool").is_dir())
     is_usual_store = Path(output).absolute() == options.traces.absolute() and not output.endswith(SUFFIXES)
     is_store = is_store or is_usual_store or output.endswith(("/", os.sep))
-    target = private_folder(Path(output)) / "imported.duckdb" if is_store else recording_path(output, options)
+    if is_usual_store:  # the exporter will leave it as it is
+        private_folder(Path(output))
+    target = Path(output, "imported.duckdb") if is_store else recording_path(output, options)
     held_spans = target.exists()
     result = import_files(files, target, options)
     known = (
