@@ -13,6 +13,7 @@ from spanreel_instrumentation.dialects.base import WritingDialect
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.payloads import request_of, response_of
+from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.settings import Settings
 from spanreel_instrumentation.span import Attributes, to_json
 from spanreel_instrumentation.splice import replace_in_response, replaced
@@ -148,8 +149,15 @@ class Player:
         if match is None and isinstance(call, ToolRun):
             return self._foreign_run(call) or self._without_receivers_names(call, asked)
         if match is None and (other := asked.with_dummy_credentials()):
-            return matcher.find(other)
+            match = matcher.find(other)
+        if match is None and isinstance(call, Call) and redactor.patterns and redactor.keys:
+            match = matcher.find(self._scrubbed_in_turn(call))
         return match
+
+    def _scrubbed_in_turn(self, call: Call) -> Asked:
+        """As a recorded call is now, in which only a pattern had scrubbed a value that a key names."""
+        request = self._settings.redactor.request(Redactor(self._options.redact).request(call.request))
+        return Asked.of_request(request, call.dialect, call.provider is not None)
 
     def _without_receivers_names(self, run: ToolRun, asked: Asked) -> Match | None:
         """An older recording holds no argument with a receiver's name, whatever it was."""

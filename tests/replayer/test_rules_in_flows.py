@@ -148,3 +148,12 @@ def test_links_in_a_stream_are_no_pieces_of_one_link(chat):
 def test_prose_and_templates_are_not_taken_for_a_links_value(chat, text):
     chat.script = lambda prompt: text
     assert recorded_and_replayed(chat, lambda _: chat.ask(), redact_keys=["ssn"]) == [text, text]
+
+
+def test_a_value_that_was_scrubbed_in_part_still_matches_once_a_key_names_it(chat):
+    with chat.record(redact=["email"]):
+        chat.ask(metadata={"name": "Ann <ann@example.com>"})
+    rules = {"redact": ["email"], "redact_keys": ["name"]}
+    with chat.replay(**rules):
+        chat.ask(metadata={"name": "Ann <ann@example.com>"})
+    assert "changed" in chat.miss(lambda: chat.ask(metadata={"name": "Bob <ann@example.com>"}), **rules)
