@@ -193,14 +193,14 @@ def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, 
     is_shared = fixturedef.scope in ("session", "package")
     module = getattr(inspect.unwrap(fixturedef.func), "__globals__", {}) if is_shared else {}
     runner = ambient.runner
-    outer = runner.defaults.get("dir"), runner.is_in_fixture
+    outer = runner.defaults.get("dir"), runner.fixture_scope
     if "__file__" in module:  # a partial has no module either
         runner.defaults["dir"] = folder_beside(Path(module["__file__"]))
-    runner.is_in_fixture = True
+    runner.fixture_scope = fixturedef.scope
     try:
         return (yield)
     finally:
-        runner.defaults["dir"], runner.is_in_fixture = outer
+        runner.defaults["dir"], runner.fixture_scope = outer
 
 
 def pytest_keyboard_interrupt() -> None:

@@ -26,9 +26,12 @@ class Runner:
     catches: type[BaseException] | None = None
     """The only errors that the runner can clean up after, at this point."""
     interrupts_stalls = False
-    is_in_fixture = False
+    fixture_scope: str | None = None
+    """Of the fixture that is being set up."""
     failures = 0
     """Of tests so far. An interruption is one too."""
+    skips = 0
+    """Of tests that had begun. An expected failure is one too."""
 
     def __init__(self) -> None:
         self.flags: dict[str, Any] = {}
@@ -44,6 +47,12 @@ class Runner:
 
         flags, defaults = {**self.flags, **(flags or {})}, {**self.defaults, **(defaults or {})}
         return load_options(arguments, flags, defaults, self.project)
+
+    def setbacks(self, fixture_scope: str | None) -> int:
+        """A wider fixture's session goes on past a skip, which may well happen in every run."""
+        if fixture_scope is None:
+            return 0
+        return self.failures + (self.skips if fixture_scope == "function" else 0)
 
     def catchable(self, error: BaseException) -> BaseException:
         if self.catches and isinstance(error, Halt) and not isinstance(error, self.catches):

@@ -4,7 +4,7 @@ from __future__ import annotations  # older versions of pytest lack some of thes
 
 import shlex
 import sysconfig
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -54,7 +54,7 @@ class Runs:
     def _new_session(self, item: pytest.Item) -> Session:
         names: list[str] = []
         options: dict[str, Any] = {}
-        for marker in reversed(list(item.iter_markers("spanreel"))):
+        for marker in _markers(item):
             if len(marker.args) > 1:
                 raise SpanreelError("The spanreel marker takes a recording's name, and options as keywords.")
             names += map(str, marker.args)
@@ -167,7 +167,9 @@ class Runs:
 
     def _finish(self, item: pytest.Item, report: pytest.TestReport) -> None:
         reports, self._reports = self._reports, []
-        passed = any(each.when == "call" for each in reports) and all(each.passed for each in reports)
+        subtests = [each for each in reports if each.when == "call"][:-1]
+        judged = [each for each in reports if not (each.skipped and each in subtests)]
+        passed = any(each.when == "call" for each in judged) and all(each.passed for each in judged)
         if self._waiting:
             self._note_unopened(item)
         elif self._open and (problem := self._conclude(self._open, failed=not passed)):
@@ -194,6 +196,26 @@ class Runs:
         """After Ctrl-C."""
         if self._open:
             self._conclude(self._open, failed=True)
+
+
+def _markers(item: pytest.Item) -> Iterator[pytest.Mark]:
+    """The closest last. By pytest's own order, a subclass's or a parameter's would lose."""
+    for node in item.listchain():
+        if isinstance(node, pytest.Class):
+            layers = [vars(kind).get("pytestmark", []) for kind in reversed(node.obj.__mro__)]
+        else:
+            layers = [getattr(getattr(node, "callspec", None), "marks", [])]
+        own = [marker for marker in reversed(node.own_markers) if marker.name == "spanreel"]
+        yield from sorted(own, key=partial(_layer_of, layers))
+
+
+def _layer_of(layers: list[Any], marker: pytest.Mark) -> int:
+    for number, layer in reversed(list(enumerate(layers))):
+        if marker in (
+            getattr(each, "mark", each) for each in (layer if isinstance(layer, list) else [layer])
+        ):
+            return number
+    return -1
 
 
 def _refuse_concurrent(item: pytest.Item) -> None:

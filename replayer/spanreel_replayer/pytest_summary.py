@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # older versions of pytest lack some of these types
 
+import glob
 import os
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -28,6 +29,7 @@ class Summary:
         self._finished: set[str] = set()
         self._stopped: set[str] = set()
         self._collected = 0
+        self._has_uncollected_tests = False
 
     def note_recording(self, path: Path) -> None:
         """It is in use, whether or not its test gets to run."""
@@ -44,9 +46,17 @@ class Summary:
         counts = {"replayed": report.replayed, "recorded": report.recorded, "live": live}
         self._unsent.append({"counts": counts, "lines": lines})
         if report.saved_to and session.director.brief.activity in ("record", "fork"):
-            from spanreel_replayer.saving import requests_digest
+            from spanreel_replayer.saving import answers_digest, requests_digest
 
             self._unsent.append({"replaced": str(report.saved_to), "with": requests_digest(session.spans)})
+            if session.fixture_scope not in (None, "function"):
+                self._unsent[-1]["shared answers"] = answers_digest(session.spans)
+        options = session.options
+        if options.live or options.faults or session.director.brief.activity in ("fork", "passthrough"):
+            self._unsent.append({"strayed": session.path.stem})  # so its judges were asked other questions
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._has_uncollected_tests |= report.failed
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._unsent.append({"filtered": bool(items)})
@@ -64,6 +74,7 @@ class Summary:
     def pytest_runtest_makereport(self) -> Any:
         self.attach(report := (yield))
         ambient.runner.failures += report.failed
+        ambient.runner.skips += report.skipped
         return report
 
     def attach(self, report: Any) -> None:
@@ -83,13 +94,13 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
         prune = self._config.getoption("spanreel_prune")
-        if not (prune or any("uses" in note for note in self._notes)):
+        if hasattr(self._config, "workerinput") or not (prune or any("uses" in note for note in self._notes)):
             return
         counts = sum((Counter(note.get("counts")) for note in self._notes), Counter[str]())
         lines = [f"{counts['replayed']} replayed, {counts['recorded']} recorded"]
         lines[0] += f", {counts['live']} live and not recorded" * bool(counts["live"])
         lines += [f"{note['test']}: {line}" for note in self._notes for line in note.get("lines", ())]
-        lines += self._report_overwritten()
+        lines += self._report_overwritten() + self._report_fixtures_recorded_twice()
         if self._ran_everything(exitstatus):
             lines += self._report_unused(prune)
         elif prune:
@@ -110,11 +121,24 @@ class Summary:
             if len(set(tests.values())) > 1
         ]
 
+    def _report_fixtures_recorded_twice(self) -> list[str]:
+        answers = defaultdict[str, set[str]](set)
+        for note in self._notes:
+            if "shared answers" in note:
+                answers[note["replaced"]].add(note["shared answers"])
+        return [
+            f"A fixture recorded {os.path.relpath(path)} with {len(each)} different answers, and only tests "
+            "that got the last will replay. Record again without xdist, in a scope where it runs once."
+            for path, each in answers.items()
+            if len(each) > 1
+        ]
+
     def _ran_everything(self, exitstatus: int) -> bool:
         config = self._config
         is_cut_short = exitstatus == pytest.ExitCode.TESTS_FAILED and config.getoption("maxfail")
         return not (
             is_cut_short
+            or self._has_uncollected_tests
             or len(self._finished) < self._collected
             or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
             or any(config.getoption(name, None) for name in _FILTERS)
@@ -141,7 +165,9 @@ class Summary:
         folders = {folder_beside(module): passed for module, passed in modules.items() if module.is_file()}
         for parent in {folder.parent for folder in folders}:
             for folder in (*parent.glob("test_*"), *parent.glob("*_test")):
-                if not (parent.parent / f"{folder.name}.py").exists():
+                # A module further down may keep its recordings here, by a `dir` of its own.
+                owners = parent.parent.rglob(f"{glob.escape(folder.name)}.py")
+                if not (parent.parent / f"{folder.name}.py").exists() and all(map(modules.get, owners)):
                     folders[folder] = True
         # A test that stopped early may not have reached its judge, a cache, or a session of its own.
         names = {test.partition("[")[0].rpartition("::")[2] for test in self._stopped}
@@ -150,11 +176,12 @@ class Summary:
             for note in self._notes
             if note["test"] in self._stopped and "uses" in note
         }
+        judges = tuple(f"{note['strayed']}.judge-" for note in self._notes if "strayed" in note)
         return sorted(
             path
             for folder, all_passed in folders.items()
             for path in (*folder.glob("*.duckdb"), *folder.glob("*.jsonl"))
-            if path.with_suffix("").resolve() not in used
+            if path.with_suffix("").resolve() not in used and not path.name.startswith(judges)
             if all_passed or _is_of_another_test(path, names)
         )
 

@@ -71,6 +71,12 @@ def requests_digest(spans: Iterable[Span]) -> str:
     return sha256_hex(ascii(sorted(map(request_key, calls))).encode())
 
 
+def answers_digest(spans: Iterable[Span]) -> str:
+    """Equal for runs that were told the same, whatever the replies' ids."""
+    told = ([span.attributes.get(name) for name in (attr.OUTPUT_TEXT, attr.TOOL_RESULT)] for span in spans)
+    return sha256_hex(ascii(sorted(map(ascii, told))).encode())
+
+
 def request_key(call: Span) -> str:
     return ascii(list(map(call.attributes.get, (attr.REQUEST_HASH, attr.TOOL_NAME, attr.TOOL_ARGUMENTS))))
 

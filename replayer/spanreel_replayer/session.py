@@ -62,7 +62,8 @@ class Session(Block):
         self.name = Path(name).stem if self._given.endswith(SUFFIXES) else self._given
         self._director: Director | None = None
         self._lazy_result: str | None = None
-        self._failures_before: int | None = None
+        self.fixture_scope: str | None = None
+        self._setbacks_before = 0
         self._resolve()
 
     def _resolve(self) -> None:
@@ -202,7 +203,7 @@ class Session(Block):
                 kept = saving.by_todays_rules(saving.without_faults(spans), director.settings.redactor)
                 kept = without_late_secrets(kept, director.settings.redactor)
                 # A fixture that yields inside the block is not told of its test's failure.
-                test_failed = self._failures_before not in (None, ambient.runner.failures)
+                test_failed = self._setbacks_before != ambient.runner.setbacks(self.fixture_scope)
                 self._store(kept, bool(failed or problem or test_failed) and not save_anyway, save_anyway)
         except TraceFileError as error:
             problem = problem or error
@@ -257,7 +258,8 @@ class Session(Block):
 
     def __enter__(self) -> Self:
         self.open()
-        self._failures_before = ambient.runner.failures if ambient.runner.is_in_fixture else None
+        self.fixture_scope = ambient.runner.fixture_scope
+        self._setbacks_before = ambient.runner.setbacks(self.fixture_scope)
         return self
 
     def __exit__(
