@@ -83,6 +83,7 @@ RECORDED_SPAN_ID = "spanreel.recorded.span_id"  # on a call that matched a recor
 RECORDED_DURATION = "spanreel.recorded.duration_ms"
 RECORDED_START = "spanreel.recorded.start_ns"  # on a branch's replayed call
 ADDED_TOKENS = "spanreel.added_tokens"  # an estimate for text that a tolerated change added
+UNSENT = "spanreel.unsent"  # on the host's span of a call that was stopped before it began
 FAULT = "spanreel.fault"
 FAULT_ON_LIVE = "spanreel.fault.on_live_call"  # in place of FAULT, where the call was really made
 FAULT_DELAY = "spanreel.fault.delay_ms"
@@ -142,3 +143,7 @@ PAYLOADS = MESSAGE_CONTENT | {
 INFERENCE_OPERATIONS = frozenset(
     {"chat", "generate_content", "text_completion", "embeddings", "interactions.create"}
 )
+
+
+OWN_PREFIXES = ("spanreel.", "gen_ai.", "http.", "url.", "server.", "error.")
+"""Of a call's own attributes, as opposed to those that the host's processors add."""

@@ -105,8 +105,23 @@ def cover(covers: Callable[[str], bool], settings: Settings | None) -> None:
         instrumented[covers] = settings
     else:
         del instrumented[covers]
-    _latest = next(reversed(instrumented.copy().values()), None)
+    _latest = _joined(list(instrumented.copy().values())) if instrumented else None
     _found = {}  # not cleared: another thread may be about to add an outdated answer
+
+
+def _joined(all_on: list[Settings]) -> Settings:
+    """The latest, but with every gateway that any names, and storing no more than the strictest does."""
+    latest, options = all_on[-1], [each.options for each in all_on]
+    joined = latest.options.model_copy(
+        update={
+            "providers": {host: name for each in options for host, name in each.providers.items()},
+            "redact": tuple(dict.fromkeys(rule for each in options for rule in each.redact)),
+            "redact_keys": tuple(dict.fromkeys(key for each in options for key in each.redact_keys)),
+            "payloads": min((each.payloads for each in options), key=("none", "local", "export").index),
+        }
+    )
+    is_same = joined == latest.options
+    return latest if is_same else Settings(joined, latest.tracer_provider, latest.meter_provider)
 
 
 def settings_for(provider: str) -> Settings | None:

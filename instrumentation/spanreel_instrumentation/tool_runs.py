@@ -211,7 +211,7 @@ class ToolRun(OpenSpan):
             self._keeper.keep(self)
 
     def _for_sinks(self) -> Span:
-        return self._keeper.as_traced(self.span) if self._keeper else self.span
+        return self._keeper.as_traced(self.span) if self._keeper else super()._for_sinks()
 
     def _for_host(self) -> tuple[Attributes, frozenset[str]]:
         if self._keeper:

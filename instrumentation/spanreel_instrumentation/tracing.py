@@ -101,6 +101,10 @@ class OpenSpan:
         fault = self.attributes.get(attr.FAULT) or self.attributes.get(attr.FAULT_ON_LIVE)
         return fault not in (None, "latency_jitter")
 
+    @property
+    def is_replayed(self) -> bool:
+        return attr.REPLAYED in self.attributes
+
     def restart_clock(self) -> None:
         self.start_ns = self.end_ns = self.session.clock.now_ns() if self.session else timing.now_ns()
         self.counter_ns = timing.counter_ns()
@@ -148,6 +152,8 @@ class OpenSpan:
                 self.is_stored = False
             if self.host and self.host.is_recording():
                 self._fill_host(self.host)
+            if self.covering and self.session:
+                self._mark_covering()
         except Exception:
             internal_fault("storing a span")
         finally:
@@ -162,7 +168,7 @@ class OpenSpan:
         """For a call that was stopped before it began. Only the host, which saw it start, hears of it."""
         self.ended = True
         if self.host:
-            self.host.set_attribute(attr.ERROR_TYPE, type(error).__name__)
+            self.host.set_attributes({attr.ERROR_TYPE: type(error).__name__, attr.UNSENT: True})
             self.host.set_status(trace.StatusCode.ERROR)
             self.host.end()
 
@@ -194,6 +200,8 @@ class OpenSpan:
         return self.span
 
     def _with_own(self, details: Attributes) -> Attributes:
+        if self.is_replayed and (self.host or self.covering):  # whose additions are not the recorded run's
+            details = {name: value for name, value in details.items() if name.startswith(attr.OWN_PREFIXES)}
         attributes = {**details, **self.attributes, attr.CATEGORY: self.category}
         if self.scope:
             attributes[attr.SCOPE_SPAN_ID] = self.scope.span_id
@@ -203,7 +211,7 @@ class OpenSpan:
         return attributes if self.settings.options.payloads != "none" else without(attributes, attr.PAYLOADS)
 
     def _build(self, attributes: Attributes) -> Span:
-        if self.host and (added := self._added_by_host(attributes)):
+        if (self.host or self.covering) and (added := self._added_by_host(attributes)):
             attributes = attributes | added
         return Span(
             *(self.trace_id, self.span_id, self.parent_span_id, self.name, self.start_ns, self.end_ns),
@@ -216,19 +224,31 @@ class OpenSpan:
 
     def _added_by_host(self, own: Attributes) -> Attributes:
         """The host's processors may have added attributes, such as a user's id."""
-        given = getattr(self.host, "attributes", None) or {}
+        given = (
+            getattr(self.host, "attributes", None) or {} if self.host else _added_to_an_sdks(self.covering)
+        )
         added = {
             name: value for name in given if name not in own and not isinstance(value := given[name], bytes)
         }
         added = added and self.settings.redactor.attributes(added)
         return without(added, attr.PAYLOADS) if self.settings.options.payloads == "none" else added
 
+    @property
+    def _may_predate_the_rules(self) -> bool:
+        return self.is_replayed and bool(self.settings.redactor.patterns or self.settings.redactor.keys)
+
     def _for_sinks(self) -> Span:
-        return self.span
+        return self.settings.redactor.span(self.span) if self._may_predate_the_rules else self.span
 
     def _for_host(self) -> tuple[Attributes, frozenset[str]]:
         """And the names to withhold."""
-        return self.described, self.settings.withheld_from_host
+        attributes = self._for_sinks().attributes if self._may_predate_the_rules else self.described
+        return attributes, self.settings.withheld_from_host
+
+    def _mark_covering(self) -> None:
+        """It may be all that the host's exporters get. Of several attempts, the last one counts."""
+        if self.covering.is_recording() and (self.is_replayed or attr.REPLAYED in self.covering.attributes):
+            self.covering.set_attribute(attr.REPLAYED, self.is_replayed)
 
     def _fill_host(self, host: trace.Span) -> None:
         (described, withheld), has = self._for_host(), self._host_has
@@ -250,3 +270,11 @@ def _is_inference(span: trace.Span) -> bool:
         or attributes.get("openinference.span.kind") in ("LLM", "EMBEDDING")
         or "llm.request.type" in attributes
     )
+
+
+def _added_to_an_sdks(span: Any) -> Attributes:
+    """The anthropic SDK traces by default. Another tool's span may hold content under any name."""
+    if getattr(getattr(span, "instrumentation_scope", None), "name", None) != "com.anthropic.sdk.python":
+        return {}
+    sdks = (*attr.OWN_PREFIXES, "anthropic.")
+    return {name: value for name, value in span.attributes.items() if not name.startswith(sdks)}

@@ -21,11 +21,12 @@ from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.settings import Settings, process_settings
-from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_json
+from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_json, without
 from spanreel_instrumentation.tool_runs import ToolRun
 from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, cache_keys, saving
 
+_OF_THE_FIRST_CALLER = frozenset({attr.AGENT_NAME, attr.SCOPE_SPAN_ID, attr.RECORDING, attr.TOOL_CALL_ID})
 _STATE = "(state)"
 _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
@@ -125,7 +126,7 @@ class _Shelf:
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
-            return span.attributes
+            return without(span.attributes, _OF_THE_FIRST_CALLER)
         if mode == "replay":
             why = "its result is stale" if is_stale else "no recording exists for these arguments"
             if not span and self._results.alike(run):

@@ -210,7 +210,8 @@ def _markers(item: pytest.Item) -> Iterator[pytest.Mark]:
 
 
 def _layer_of(layers: list[Any], marker: pytest.Mark) -> int:
-    for number, layer in reversed(list(enumerate(layers))):
+    for number in reversed(range(len(layers))):
+        layer = layers[number]
         if marker in (
             getattr(each, "mark", each) for each in (layer if isinstance(layer, list) else [layer])
         ):

@@ -72,7 +72,7 @@ def _derive(span: Span) -> Attributes:
     """Odd data costs only the attributes that depend on it."""
     source, category = source_of(span), category_of(span.attributes)
     added: Attributes = {attr.SOURCE: source}
-    if category == "llm" and sent_nothing(span):
+    if attr.UNSENT in span.attributes or (category == "llm" and sent_nothing(span)):
         category = None
     if category:
         added[attr.CATEGORY] = category

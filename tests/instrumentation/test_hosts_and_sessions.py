@@ -1,0 +1,98 @@
+"""What a host pipeline gets of replays, caches and stopped calls, and from several instrumentors."""
+
+import pytest
+from opentelemetry.sdk.trace import SpanProcessor
+
+import spanreel
+from spanreel_instrumentation import attributes as attr
+from tests.instrumentation import sdks
+from tests.instrumentation.test_hosts import host
+from tests.support.chat import chat
+
+__all__ = ["chat", "host"]
+
+USERS = (
+    """select attributes ->> '$."user.id"' from spans where category in ('llm', 'tool') order by start_ns"""
+)
+
+
+class Adding(SpanProcessor):
+    def __init__(self, attributes):
+        self.attributes = attributes
+
+    def on_start(self, span, parent_context=None):
+        span.set_attributes(self.attributes)
+
+
+@spanreel.tool
+def look_up(name):
+    return f"{name}@example.com"
+
+
+def claude(chat, app):
+    client = sdks.anthropic_client(chat.url, False, open_telemetry={"tracer_provider": app.provider})
+    return lambda: client.messages.create(model="m", **sdks.CLAUDE)
+
+
+def test_a_replay_is_exported_by_todays_rules(host, chat):
+    with chat.record():
+        chat.ask(look_up("ann"))
+    app = host(local=True, redact=["email"])
+    with chat.replay(redact=["email"], payloads="export"):
+        chat.ask(address := look_up("ann"))
+    sent = str([dict(span.attributes) for span in app.exported()]) + str(app.stored("from spans"))
+    assert (address, address in sent, "REDACTED-email" in sent) == ("ann@example.com", False, True)
+
+
+def test_a_replayed_call_has_what_the_host_adds_now(host, chat):
+    app = host(local=True)
+    app.provider.add_span_processor(adding := Adding({"user.id": "ann", "plan": "gold"}))
+    with chat.record():
+        chat.ask(), look_up("x")
+    adding.attributes = {"user.id": "bob"}
+    with chat.replay():
+        chat.ask(), look_up("x")
+    assert [(span.attributes["user.id"], "plan" in span.attributes) for span in app.exported()[2:]] == [
+        ("bob", False)
+    ] * 2
+    assert app.stored(USERS) == [("ann",), ("ann",), ("bob",), ("bob",)]
+
+
+def test_the_anthropic_sdks_span_gives_the_hosts_attributes_and_is_marked_in_replay(host, chat):
+    app = host(local=True)
+    app.provider.add_span_processor(Adding({"user.id": "ann"}))
+    ask = claude(chat, app)
+    for session in (chat.record, chat.replay):
+        with session():
+            ask()
+    assert [span.attributes.get(attr.REPLAYED) for span in app.exported()] == [None, True]
+    assert app.stored("""select attributes ->> '$."user.id"' from llm_calls""") == [("ann",)] * 2
+
+
+def test_a_caches_hit_is_not_credited_to_its_first_caller(host):
+    app, cached = host(local=True), spanreel.cached("numbers")(lambda: 1)
+    with spanreel.agent("billing"):
+        cached()
+    cached()
+    assert app.stored("select agent, scope_span_id, recording from tool_calls where replayed") == [
+        (None,) * 3
+    ]
+
+
+def test_a_call_that_was_stopped_before_it_was_sent_is_no_row(host, chat):
+    app = host(local=True)
+    with pytest.raises(spanreel.BudgetExceeded), chat.record(max_tokens=1):
+        chat.ask(), chat.ask()
+    assert len(app.exported()) == 2
+    assert app.stored("select count(*) from llm_calls") == [(1,)]
+
+
+def test_a_second_instrumentor_leaves_the_first_ones_gateway_and_rules(host, chat):
+    app = host(local=True)
+    spanreel.uninstrument()
+    gateway = {chat.url.removeprefix("http://"): "groq"}
+    spanreel.GroqInstrumentor().instrument(tracer_provider=app.provider, providers=gateway, redact=["email"])
+    spanreel.AnthropicInstrumentor().instrument(tracer_provider=app.provider)
+    chat.ask(), look_up("ann")
+    assert app.stored("select provider from llm_calls") == [("groq",)]
+    assert "ann@" not in str(app.stored("from spans"))
