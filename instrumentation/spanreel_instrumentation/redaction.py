@@ -71,6 +71,9 @@ class Redactor:
     def learn(self, credential: str) -> None:
         self._scrubber.learn(credential)
 
+    def teach(self, pupil: "Redactor") -> None:
+        self._scrubber.teach(pupil._scrubber)
+
     def learn_secrets(self, originals: Mapping[str, str]) -> None:
         """Those among another redactor's."""
         for placeholder, value in originals.items():

@@ -71,6 +71,7 @@ class Scrubber:
         self._in_environment: set[str] = set()
         self._learned: dict[str, None] = {}
         self._needles: set[bytes] = set()
+        self._pupil: Scrubber | None = None
         self.credentials: set[str] = set()
         """Replaced, never changed, so that other threads can read it and callers can tell that it is new."""
 
@@ -91,6 +92,16 @@ class Scrubber:
                 self._learned[credential] = self._learned.pop(credential, None)
                 if credential not in self.credentials:
                     self._index_credentials()
+            if pupil := self._pupil:
+                pupil.learn(credential)
+
+    def teach(self, pupil: "Scrubber") -> None:
+        """The credentials so far, and from now on. It replaces an earlier pupil."""
+        self._pupil = None if pupil is self else pupil
+        with _lock:
+            known = list(self._learned)
+        for credential in known:
+            pupil.learn(credential)
 
     def _index_credentials(self) -> None:
         values = self._in_environment | set(self._learned)

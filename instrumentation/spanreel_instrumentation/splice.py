@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
+from urllib.parse import quote
 
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.framing import (
@@ -18,6 +19,7 @@ from spanreel_instrumentation.framing import (
     is_line_stream,
     rechunk,
 )
+from spanreel_instrumentation.secrets import FIELD_PREFIX
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
@@ -43,15 +45,17 @@ _JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[-\d"{[tfnNI])')
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = re.compile(rf'\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u{_HEX}{{4}}|\\["\\/bfnrt]')
 # A stream's events each have their own value for these, so they are no parts of one text.
-_LABEL = re.compile(r"(?:.*_)?(?:id|at|type)|.*Id|model|object|role|event|obfuscation|p")
+_LABEL = re.compile(
+    r"(?:.*_)?(?:id|at|type|url|uri|link)|.*Id|model|object|role|event|obfuscation|p|href|next|previous"
+)
 _WHOLE_ARGUMENTS = frozenset({"args", "arguments"})  # as an object, they come in one event
-_LINK_START = re.compile(r"https?:|\\?/\w|\Z")
 _INDEX = re.compile(rb'ndex": ?(\d+)')
 _LATER_INDEX = re.compile(rb'ndex": ?[1-9]')
 _FIELD = re.compile(
     rb'":(?<=(...)":)(?<!"id":)(?<!"model":)(?<!"object":)(?<!"type":) ?"(%b)' % _STRING.encode()
 )
 _DISTINCTIVE_LENGTH = 8
+_PARAMETER_NAME = re.compile(r"[?&][^?&#=\s]+=\Z")
 
 
 @dataclass(slots=True)
@@ -158,7 +162,7 @@ def _stream_edits(documents: Sequence[str], find: Finder, may_be_records: bool) 
 def _piece_edits(pieces: list[_Value], find: Finder, may_be_records: bool) -> dict[int, list[Edit]]:
     """Where they may be records, they are if each is found whole. If not, both readings count."""
     path, distinct = pieces[0].path, {value.raw: value for value in pieces}
-    is_text = len(distinct) > 1 and _may_come_in_pieces(path) and not all(map(_LINK_START.match, distinct))
+    is_text = len(distinct) > 1 and _may_come_in_pieces(path)
     if is_text and not may_be_records:
         return _shared_edits([value.text for value in pieces], find, path)
     found = {raw: text_edits(value.text, find, path) for raw, value in distinct.items()}
@@ -262,6 +266,15 @@ def _on_its_own(value: str) -> str:
     return re.escape(value)
 
 
+def _as_it_stood(new: str, old: re.Match[str]) -> str:
+    """A named parameter of a link was scrubbed in its decoded form."""
+    start = old.start()
+    is_parameter = old[0].startswith(FIELD_PREFIX) and _PARAMETER_NAME.search(
+        old.string, max(start - 99, 0), start
+    )
+    return quote(new, safe="", errors="replace") if is_parameter and re.search(r"[&#+%\s]", new) else new
+
+
 def with_chunks(response: Response, chunks: list[bytes]) -> Response:
     if chunks is response.chunks:
         return response
@@ -283,7 +296,7 @@ def replace_in_response(response: Response, replacements: Mapping[str, str]) -> 
 
     def find(text: str, path: Path) -> list[Edit]:
         found = (match for match in pattern.finditer(text) if replacements[match[0]] != match[0])
-        return [(*match.span(), replacements[match[0]]) for match in found]
+        return [(*match.span(), _as_it_stood(replacements[match[0]], match)) for match in found]
 
     return with_chunks(response, splice(response.chunks, find))
 

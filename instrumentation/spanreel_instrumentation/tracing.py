@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry import context, trace
@@ -242,7 +243,9 @@ class OpenSpan:
 
     def _for_host(self) -> tuple[Attributes, frozenset[str]]:
         """And the names to withhold."""
-        attributes = self._for_sinks().attributes if self._may_predate_the_rules else self.described
+        attributes = self.described
+        if self._may_predate_the_rules:
+            attributes = self.settings.redactor.span(replace(self.span, attributes=attributes)).attributes
         return attributes, self.settings.withheld_from_host
 
     def _mark_covering(self) -> None:

@@ -150,12 +150,12 @@ class Player:
             return self._foreign_run(call) or self._without_receivers_names(call, asked)
         if match is None and (other := asked.with_dummy_credentials()):
             match = matcher.find(other)
-        if match is None and isinstance(call, Call) and redactor.patterns and redactor.keys:
+        if match is None and isinstance(call, Call) and redactor.keys:
             match = matcher.find(self._scrubbed_in_turn(call))
         return match
 
     def _scrubbed_in_turn(self, call: Call) -> Asked:
-        """As a recorded call is now, in which only a pattern had scrubbed a value that a key names."""
+        """As a recorded call is now, in which just a part was scrubbed of a value that a key names."""
         request = self._settings.redactor.request(Redactor(self._options.redact).request(call.request))
         return Asked.of_request(request, call.dialect, call.provider is not None)
 

@@ -54,11 +54,13 @@ class Runs:
     def _new_session(self, item: pytest.Item) -> Session:
         names: list[str] = []
         options: dict[str, Any] = {}
-        for marker in _markers(item):
+        for marker in reversed(list(item.iter_markers("spanreel"))):
             if len(marker.args) > 1:
                 raise SpanreelError("The spanreel marker takes a recording's name, and options as keywords.")
             names += map(str, marker.args)
             options |= marker.kwargs
+        for marker in _markers(item):  # but for its place, where a recording must still be found
+            options |= {name: value for name, value in marker.kwargs.items() if name != "dir"}
         options |= item.stash.get(EXTRA_OPTIONS, {})
         if (folder := options.get("dir")) and isinstance(folder, str | PathLike):
             options["dir"] = item.path.parent / Path(folder).expanduser()

@@ -74,7 +74,6 @@ class Summary:
     def pytest_runtest_makereport(self) -> Any:
         self.attach(report := (yield))
         ambient.runner.failures += report.failed
-        ambient.runner.skips += report.skipped
         return report
 
     def attach(self, report: Any) -> None:
@@ -84,6 +83,7 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._notes += [note | {"test": report.nodeid} for note in getattr(report, "spanreel", ())]
         self._all_passed[report.fspath] = report.passed and self._all_passed.get(report.fspath, True)
+        ambient.runner.skips += report.skipped and not hasattr(report, "context")  # as a subtest's has
         if not report.passed:
             self._stopped.add(report.nodeid)
         if report.when == "teardown":  # a test whose process crashed has none, and its notes are lost

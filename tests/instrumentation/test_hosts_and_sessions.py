@@ -8,6 +8,7 @@ from spanreel_instrumentation import attributes as attr
 from tests.instrumentation import sdks
 from tests.instrumentation.test_hosts import host
 from tests.support.chat import chat
+from tests.support.secrets import KEY
 
 __all__ = ["chat", "host"]
 
@@ -38,8 +39,10 @@ def test_a_replay_is_exported_by_todays_rules(host, chat):
     with chat.record():
         chat.ask(look_up("ann"))
     app = host(local=True, redact=["email"])
+    app.provider.add_span_processor(Adding({"user.email": "own@example.com"}))
     with chat.replay(redact=["email"], payloads="export"):
         chat.ask(address := look_up("ann"))
+    assert {span.attributes["user.email"] for span in app.exported()} == {"own@example.com"}
     sent = str([dict(span.attributes) for span in app.exported()]) + str(app.stored("from spans"))
     assert (address, address in sent, "REDACTED-email" in sent) == ("ann@example.com", False, True)
 
@@ -96,3 +99,14 @@ def test_a_second_instrumentor_leaves_the_first_ones_gateway_and_rules(host, cha
     chat.ask(), look_up("ann")
     assert app.stored("select provider from llm_calls") == [("groq",)]
     assert "ann@" not in str(app.stored("from spans"))
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_key_that_a_providers_header_showed_is_not_stored_with_a_tool(host, chat, joined):
+    app = host(local=True)
+    if joined:
+        spanreel.GroqInstrumentor().uninstrument()
+        spanreel.GroqInstrumentor().instrument(tracer_provider=app.provider, redact=["card"])
+    chat.ask(client=chat.new_client(api_key=KEY))
+    look_up(KEY)
+    assert KEY not in str(app.stored("from spans"))

@@ -16,9 +16,20 @@ def test_a_skipped_subtest_hides_no_error_and_the_test_is_recorded(project):
             ask()
             with subtests.test():
                 pytest.skip("not here")
+
+        @pytest.fixture
+        def own():
+            with spanreel.session("own"):
+                yield
+
+        def test_b(own, subtests):
+            test_a(subtests)
     """)
-    assert [project.run().live for _ in range(2)] == [1, 0]
-    assert "never fired" in project.run("--spanreel-faults=rate_limit(step=9)").text
+    assert [project.run().live for _ in range(2)] == [2, 0]
+    assert (
+        "never fired"
+        in project.run("--spanreel-faults=rate_limit(step=9)", "-k", "test_a and not test_b").text
+    )
 
 
 def test_the_marker_of_a_subclass_or_a_parameter_is_the_closest(project):

@@ -1,7 +1,7 @@
 """What `redact` and `redact_keys` name is stored nowhere, and the flow still replays."""
 
 import json
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx
 import pytest
@@ -157,3 +157,20 @@ def test_a_value_that_was_scrubbed_in_part_still_matches_once_a_key_names_it(cha
     with chat.replay(**rules):
         chat.ask(metadata={"name": "Ann <ann@example.com>"})
     assert "changed" in chat.miss(lambda: chat.ask(metadata={"name": "Bob <ann@example.com>"}), **rules)
+
+
+@pytest.mark.parametrize("value", ["Smith & Sons", "Order#12345", "+4915112345678"])
+def test_a_value_that_was_sent_in_a_body_comes_back_encoded_in_a_link(chat, value):
+    chat.other = lambda _: json_response({"next": f"/items?customer={quote(value, safe='')}&page=2"})
+
+    def work(client):
+        link = client.post("/search", json={"customer": value}).json()["next"]
+        return client.get(link).url.params["customer"]
+
+    assert recorded_and_replayed(chat, work, redact_keys=["customer"]) == [value, value]
+
+
+def test_a_streamed_text_that_is_only_a_link_is_read_whole(chat, workdir):
+    chat.other = lambda _: events({"text": piece} for piece in ("/patients", "/smith"))
+    recorded_and_replayed(chat, lambda client: client.get("/f"), redact=[r"/patients/\w+"])
+    assert "smith" not in stored_text(workdir)
