@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import wrapt
+from wrapt.importer import ImportHookFinder  # type: ignore[import-untyped]
 
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.locks import fork_safe_lock
@@ -48,6 +49,9 @@ class Patches:
                     elif name not in self._awaited:
                         self._awaited.add(name)
                         wrapt.register_post_import_hook(partial(self._imported, name), name)
+                # wrapt adds its finder once, and pytester or a mock may have put back a list without it.
+                if self._awaited and ImportHookFinder not in map(type, sys.meta_path):
+                    sys.meta_path.insert(0, ImportHookFinder())
             except BaseException:
                 self.release()
                 raise

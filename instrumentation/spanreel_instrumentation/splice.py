@@ -19,7 +19,7 @@ from spanreel_instrumentation.framing import (
     is_line_stream,
     rechunk,
 )
-from spanreel_instrumentation.secrets import FIELD_PREFIX
+from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
@@ -267,12 +267,13 @@ def _on_its_own(value: str) -> str:
 
 
 def _as_it_stood(new: str, old: re.Match[str]) -> str:
-    """A named parameter of a link was scrubbed in its decoded form."""
-    start = old.start()
-    is_parameter = old[0].startswith(FIELD_PREFIX) and _PARAMETER_NAME.search(
-        old.string, max(start - 99, 0), start
-    )
-    return quote(new, safe="", errors="replace") if is_parameter and re.search(r"[&#+%\s]", new) else new
+    """The user's rules scrub a link's parameter in its decoded form."""
+    if not (PLACEHOLDER.fullmatch(old[0]) and re.search(r"[&#+%\s]", new)) or old[0].startswith(
+        SECRET_PREFIX
+    ):
+        return new
+    is_parameter = _PARAMETER_NAME.search(old.string, max(old.start() - 99, 0), old.start())
+    return quote(new, safe="", errors="replace") if is_parameter else new
 
 
 def with_chunks(response: Response, chunks: list[bytes]) -> Response:

@@ -44,8 +44,13 @@ def test_a_child_starts_whatever_is_on_the_module_path(chat, monkeypatch):
             )
 
 
-def test_a_client_that_is_unloaded_and_imported_anew_is_still_recorded(chat, monkeypatch):
+@pytest.mark.parametrize("resets_finders", [False, True])
+def test_a_client_that_is_unloaded_and_imported_anew_is_still_recorded(chat, monkeypatch, resets_finders):
     for session in (chat.record(), chat.replay()):
+        if resets_finders:  # as pytester does after each run
+            monkeypatch.setattr(
+                sys, "meta_path", [each for each in sys.meta_path if "wrapt" not in repr(each)]
+            )
         for name in [name for name in sys.modules if name.partition(".")[0] == "httpx"]:
             monkeypatch.delitem(sys.modules, name)
         with session as run:

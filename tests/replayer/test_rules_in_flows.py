@@ -159,15 +159,22 @@ def test_a_value_that_was_scrubbed_in_part_still_matches_once_a_key_names_it(cha
     assert "changed" in chat.miss(lambda: chat.ask(metadata={"name": "Bob <ann@example.com>"}), **rules)
 
 
-@pytest.mark.parametrize("value", ["Smith & Sons", "Order#12345", "+4915112345678"])
-def test_a_value_that_was_sent_in_a_body_comes_back_encoded_in_a_link(chat, value):
+@pytest.mark.parametrize(
+    ("value", "rules"),
+    [
+        ("Smith & Sons #1", {"redact_keys": ["customer"]}),
+        ("+4915112345678", {"redact": [r"\+\d{13}"]}),
+        ("ann+x@example.com", {"redact": ["email"]}),
+    ],
+)
+def test_a_value_that_was_sent_in_a_body_comes_back_encoded_in_a_link(chat, value, rules):
     chat.other = lambda _: json_response({"next": f"/items?customer={quote(value, safe='')}&page=2"})
 
     def work(client):
         link = client.post("/search", json={"customer": value}).json()["next"]
         return client.get(link).url.params["customer"]
 
-    assert recorded_and_replayed(chat, work, redact_keys=["customer"]) == [value, value]
+    assert recorded_and_replayed(chat, work, **rules) == [value, value]
 
 
 def test_a_streamed_text_that_is_only_a_link_is_read_whole(chat, workdir):
