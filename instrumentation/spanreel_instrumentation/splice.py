@@ -138,6 +138,11 @@ def text_edits(text: str, find: Finder, path: Path = ()) -> list[Edit]:
     return [edit for value in values for edit in _value_edits(value, find)]
 
 
+def under(name: str, find: Finder) -> Finder:
+    """Treats a whole document as the value of a field."""
+    return lambda text, path: find(text, (name, *path))
+
+
 def _value_edits(value: _Value, find: Finder) -> list[Edit]:
     edits = text_edits(value.text, find, value.path)
     return edits and value.placed(edits)
