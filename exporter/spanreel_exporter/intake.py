@@ -23,7 +23,7 @@ class Intake:
 
     def prepare(self, span: Span) -> Span:
         span = self._redactor.span(self._as_kept(self.normalise(span)))
-        if attr.RUN_DIGEST in span.attributes and (self._redactor.patterns or self._redactor.keys):
+        if attr.RUN_DIGEST in span.attributes and self._redactor.has_rules:
             # These rules may change its calls, which would then seem altered.
             span = replace(span, attributes=without(span.attributes, frozenset({attr.RUN_DIGEST})))
         return span

@@ -34,7 +34,7 @@ class Redactor:
         self._exchanges = ExchangeScrubber(self._scrubber)
         self._attributes = AttributeScrubber(self._scrubber, self._exchanges)
         self.patterns, self.keys = frozenset(patterns), self._scrubber.keys
-        self.in_headers = self._exchanges.in_headers
+        self.has_rules, self.in_headers = self._scrubber.has_rules, self._exchanges.in_headers
 
     def learn(self, credential: str) -> None:
         self._scrubber.learn(credential)
@@ -50,7 +50,7 @@ class Redactor:
 
     @property
     def originals(self) -> Mapping[str, str]:
-        """The value behind each of the latest placeholders. It is never stored."""
+        """The value behind each of the latest placeholders and scrubbed parameters. It is never stored."""
         return self._scrubber.originals
 
     def known_values(self) -> dict[str, str]:

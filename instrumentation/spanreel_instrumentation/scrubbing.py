@@ -63,6 +63,8 @@ _lock = fork_safe_lock()
 class Scrubber:
     def __init__(self, patterns: Sequence[str], keys: Sequence[str]) -> None:
         self.keys = frozenset(key.lower() for key in keys)
+        self.has_rules = bool(patterns or keys)
+        """Whether the user has given any."""
         self.originals: dict[str, str] = {}
         self._email, self._card = "email" in patterns, "card" in patterns
         self._patterns = [_compiled(pattern) for pattern in patterns if pattern not in ("email", "card")]
@@ -204,8 +206,7 @@ class Scrubber:
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
         edits = self._text_edits(text)
-        has_rules = self.keys or self._patterns or self._email or self._card
-        return self._with_links(text, edits) if has_rules and "=" in text else edits
+        return self._with_links(text, edits) if self.has_rules and "=" in text else edits
 
     def names_parameter(self, name: str) -> bool:
         """Also where it is nested, as in `person[ssn]`."""

@@ -107,9 +107,9 @@ def cover(covers: Callable[[str], bool], settings: Settings | None) -> None:
         del instrumented[covers]
     all_on = list(instrumented.copy().values())
     _latest = joined = _joined(all_on) if all_on else None
-    for each in reversed(all_on):  # a tool may return a key that only a provider's header showed
-        assert joined
-        each.redactor.teach(joined.redactor)
+    if joined:
+        for each in reversed(all_on):  # a tool may return a key that only a provider's header showed
+            each.redactor.teach(joined.redactor)
     _found = {}  # not cleared: another thread may be about to add an outdated answer
 
 

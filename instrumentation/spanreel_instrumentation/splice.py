@@ -273,9 +273,8 @@ def _on_its_own(value: str) -> str:
 
 def _as_it_stood(new: str, old: re.Match[str]) -> str:
     """The user's rules scrub a link's parameter in its decoded form."""
-    if not (PLACEHOLDER.fullmatch(old[0]) and re.search(r"[&#+%\s]", new)) or old[0].startswith(
-        SECRET_PREFIX
-    ):
+    is_by_a_rule = PLACEHOLDER.fullmatch(old[0]) and not old[0].startswith(SECRET_PREFIX)
+    if not (is_by_a_rule and re.search(r"[&#+%\s]", new)):
         return new
     is_parameter = _PARAMETER_NAME.search(old.string, max(old.start() - 99, 0), old.start())
     return quote(new, safe="", errors="replace") if is_parameter else new

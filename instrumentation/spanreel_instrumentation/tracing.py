@@ -147,8 +147,9 @@ class OpenSpan:
             if self.session:
                 self.session.collect(self)
             if sinks and self.sampled and self.category != "session":
+                span = self._for_sinks()
                 for sink in list(sinks):
-                    sink.store(self._for_sinks(), self.settings.redactor)
+                    sink.store(span, self.settings.redactor)
             elif not self.session:
                 self.is_stored = False
             if self.host and self.host.is_recording():
@@ -225,9 +226,9 @@ class OpenSpan:
 
     def _added_by_host(self, own: Attributes) -> Attributes:
         """The host's processors may have added attributes, such as a user's id."""
-        given = (
-            getattr(self.host, "attributes", None) or {} if self.host else _added_to_an_sdks(self.covering)
-        )
+        given = getattr(self.host, "attributes", None) or {}
+        if not self.host:
+            given = _added_to_an_sdks(self.covering)
         added = {
             name: value for name in given if name not in own and not isinstance(value := given[name], bytes)
         }
@@ -236,7 +237,7 @@ class OpenSpan:
 
     @property
     def _may_predate_the_rules(self) -> bool:
-        return self.is_replayed and bool(self.settings.redactor.patterns or self.settings.redactor.keys)
+        return self.is_replayed and self.settings.redactor.has_rules
 
     def _for_sinks(self) -> Span:
         return self.settings.redactor.span(self.span) if self._may_predate_the_rules else self.span

@@ -136,8 +136,7 @@ class Matcher:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
         if self.forms.redactor:
             return None
-        has_rules = self.options.redact_keys or self.options.redact
-        if not (has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
+        if not (redactor.has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
             return None
         return self._find_with(Forms(self.options, redactor, self.forms.tool_turns), asked)
 

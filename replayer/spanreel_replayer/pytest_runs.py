@@ -213,10 +213,8 @@ def _markers(item: pytest.Item) -> Iterator[pytest.Mark]:
 
 def _layer_of(layers: list[Any], marker: pytest.Mark) -> int:
     for number in reversed(range(len(layers))):
-        layer = layers[number]
-        if marker in (
-            getattr(each, "mark", each) for each in (layer if isinstance(layer, list) else [layer])
-        ):
+        layer = layers[number] if isinstance(layers[number], list) else [layers[number]]
+        if marker in (getattr(each, "mark", each) for each in layer):
             return number
     return -1
 

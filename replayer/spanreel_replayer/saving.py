@@ -35,7 +35,7 @@ def without_faults(spans: Iterable[Span]) -> list[Span]:
 
 def by_todays_rules(spans: list[Span], redactor: Redactor) -> list[Span]:
     """A replayed call is a copy of one that may have been recorded before the user set these rules."""
-    if not (redactor.patterns or redactor.keys):
+    if not redactor.has_rules:
         return spans
     return [redactor.span(span) if attr.REPLAYED in span.attributes else span for span in spans]
 

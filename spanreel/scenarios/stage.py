@@ -111,9 +111,8 @@ class _Director(Director):
     is_trial = True
 
     def __init__(self, brief: Brief, script: Script) -> None:
-        mocked = [name for name, mocks in script.mocks.items() if mocks] + [
-            name for name, _ in script.changes
-        ]
+        mocked = [name for name, mocks in script.mocks.items() if mocks]
+        mocked += [name for name, _ in script.changes]
         super().__init__(replace(brief, mocked_tools=mocked), Ledger(), Journal(brief.name, durable=False))
         self.script, self.shortcut = script, None  # the script has a say in every call
         self._numbers = CallNumbers()
