@@ -5,13 +5,15 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from spanreel.jsontext import parsed
 from spanreel.scenarios import judge
 from spanreel.scenarios.expectations import Base, LlmJudge, Sql
 from spanreel.scenarios.expectations.responses import LatencyUnder, ResponseNotContains
-from spanreel.scenarios.expectations.tools import AboutTool
+from spanreel.scenarios.expectations.tools import AboutTool, json_type
 from spanreel.scenarios.model import Checks, Model, Scenario
 from spanreel.scenarios.results import RunResult
 from spanreel.scenarios.runs import COMPLETED, Evaluation, Run, Turn
@@ -87,6 +89,7 @@ class Checker:
                 for position, (expectation, expects) in enumerate(expectations):
                     _mind_a_missing_response(expectation, turn)
                     _mind_untimed_calls(expectation, turn)
+                    _mind_scrubbed_types(expectation, turn, self.redactor.keys)
                     problem = expectation.problem(turn, helpers)
                     explanation = self.redactor.text(problem) if problem else helpers.remark or "as expected"
                     evaluations.append(
@@ -138,6 +141,18 @@ def _mind_a_missing_response(expectation: Base, turn: Turn) -> None:
 def _mind_untimed_calls(expectation: Base, turn: Turn) -> None:
     if isinstance(expectation, LatencyUnder) and turn.has_untimed_calls:
         warnings.warn(f"latency_under {UNTIMED}", SpanreelWarning, stacklevel=4)
+
+
+def _mind_scrubbed_types(expectation: Base, turn: Turn, keys: frozenset[str]) -> None:
+    """A number and its text get the same placeholder."""
+    if not isinstance(expectation, AboutTool):
+        return
+    for name, call in product(expectation.typed_arguments, expectation.calls(turn)):
+        value = call.arguments.get(name) if isinstance(call.arguments, dict) else None
+        is_restored_number = name.lower() in keys and json_type(parsed(value)) == "number"
+        if is_restored_number or str(value).startswith("REDACTED-field-"):
+            doubt = f"can't tell whether {name!r} was a number or a text, as redact_keys names it."
+            warnings.warn(f"{expectation.type} {doubt}", SpanreelWarning, stacklevel=4)
 
 
 @dataclass

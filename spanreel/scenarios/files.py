@@ -64,7 +64,11 @@ def checks_of(data: dict[str, Any]) -> Checks:
 
 
 def write_yaml(path: Path, data: dict[str, Any], comment: str) -> None:
-    text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+    # Unescaped, PyYAML writes U+0085 so that it reads back as a space.
+    is_readable = "\\x85" not in repr(data)
+    text = yaml.safe_dump(
+        data, sort_keys=False, allow_unicode=is_readable, default_flow_style=None, width=110
+    )
     with replacing(path) as draft:
         draft.write_text(f"# {comment}\n{text}", "utf-8")
 

@@ -1,5 +1,6 @@
 import json
 import time
+import warnings
 from contextlib import chdir, suppress
 from decimal import Decimal
 from types import SimpleNamespace
@@ -505,3 +506,22 @@ def test_texts_and_decimals_in_a_tools_arguments(given, holds):
     turn = Turn(calls=[ToolCall("refund", {"amount": "119.95", "notes": ['Please say "hi"']})])
     assert (expectation.problem(turn, None) is None) == holds
     assert expectation.expects
+
+
+@pytest.mark.parametrize("mode", ["record", "replay"])
+@pytest.mark.parametrize(
+    "expectation",
+    [
+        {"type": "tool_args_contain", "types": {"pin": "string"}},
+        {"type": "tool_called", "tool": "unlock", "args": {"pin": "1234"}, "exact": True},
+    ],
+)
+def test_a_check_of_a_scrubbed_number_s_type_warns(serve, mode, expectation):
+    serve([tool_call("unlock", pin=1234, door="7")])
+    for each in dict.fromkeys(["record", mode]):
+        with spanreel.session("pin", each, redact_keys=["pin"]) as run:
+            ask("Open it.")
+    with pytest.warns(spanreel.SpanreelWarning, match="whether 'pin' was a number"):
+        spanreel.expect(run, expectation)
+    with warnings.catch_warnings(action="error"):
+        spanreel.expect(run, {"type": "tool_args_contain", "types": {"door": "string"}})

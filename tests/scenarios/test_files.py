@@ -5,9 +5,12 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from spanreel.scenarios.files import load_scenario
+from spanreel.scenarios.files import load_scenario, write_yaml
 from spanreel.scenarios.model import clauses_of, json_schema
+from spanreel_exporter.documents import load_yaml
 from spanreel_instrumentation.errors import SpanreelError
 
 ROOT = Path(__file__).parents[2]
@@ -156,3 +159,11 @@ def test_init_writes_scenarios_and_keeps_edited_ones(cli):
     Path("scenarios/stock_agent.yaml").write_text("edited")
     assert "Kept" in cli("scenario", "init").out
     assert Path("scenarios/stock_agent.yaml").read_text() == "edited"
+
+
+@given(st.text(st.sampled_from("a1é. \n\r\t\0#:'\x85\xa0\u2028\u2029\ufeff"), max_size=6))
+def test_a_written_text_reads_back_the_same(tmp_path_factory, text):
+    write_yaml(
+        path := tmp_path_factory.getbasetemp() / "written.yaml", {"steps": [{"text": text}]}, "A note."
+    )
+    assert load_yaml(path.read_bytes()) == {"steps": [{"text": text}]}

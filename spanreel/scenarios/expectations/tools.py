@@ -40,6 +40,11 @@ class AboutTool(Base):
         tools = self.tools
         return [call for call in turn.calls if not tools or call.name in tools]
 
+    @property
+    def typed_arguments(self) -> list[str]:
+        """Those for which it matters whether they are a number or a text."""
+        return []
+
 
 class ToolCalled(AboutTool):
     type: Literal["tool_called"]
@@ -54,6 +59,10 @@ class ToolCalled(AboutTool):
     def details(self) -> str:
         position = f" as call {self.position}" if self.position else ""
         return ", ".join(self.tool) + position + (f" with {as_text(self.args)}" if self.args else "")
+
+    @property
+    def typed_arguments(self) -> list[str]:
+        return list(self.args) if self.exact else []
 
     def problem(self, turn: Turn, helpers: Helpers) -> str | None:
         calls = turn.own_calls[self.position - 1 : self.position] if self.position else turn.calls
@@ -107,6 +116,10 @@ class ToolArgsContain(AboutTool):
     def details(self) -> str:
         types = [f"{name}: {kind}" for name, kind in self.types.items()]
         return " ".join(filter(None, [self.tool, self.key, as_text(self.args) if self.args else "", *types]))
+
+    @property
+    def typed_arguments(self) -> list[str]:
+        return [*self.types, *(self.args if self.exact and isinstance(self.args, dict) else ())]
 
     def problem(self, turn: Turn, helpers: Helpers) -> str | None:
         fits = [self._fits(call.arguments) for call in self.calls(turn)]
