@@ -4,20 +4,21 @@ import json
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import time
 from enum import Enum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from pydantic import AnyUrl
+from pydantic import AnyUrl, BaseModel
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.run_contexts import is_run_context
 from spanreel_instrumentation.secrets import REDACTED
 from spanreel_instrumentation.span import Attributes, sha256_hex
-from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, plain
+from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, fields_of, plain
 
 _LONGEST = 200
-_PREFIX, _SUFFIX = "spanreel.tool.argument.", ".classes"
+_PREFIX, _SUFFIX, _DETAILS = "spanreel.tool.argument.", ".classes", ".details"
 _WRITTEN_AS_TEXT = (*LEAVES, PurePath, AnyUrl, bytes)
 _NONE = "{}"
 
@@ -29,6 +30,8 @@ class Classes(NamedTuple):
     """Models, dataclasses, named tuples and enums."""
     as_text: str
     """Dates, paths and the like, as JSON."""
+    details: Mapping[str, str]
+    """The fields of a model that were left unset, and the zone of a time."""
     matches_any_text: bool = False
 
     def attributes(self, is_kept: bool) -> Attributes:
@@ -36,27 +39,35 @@ class Classes(NamedTuple):
         found = {attr.TOOL_TEXT_CLASSES: self.as_text} if is_kept or self.as_text != _NONE else {}
         for name, text in self.declared.items():
             found[_PREFIX + name + _SUFFIX] = text
+        for name, text in self.details.items():
+            found[_PREFIX + name + _DETAILS] = text
         return found
 
     def changes(self, recorded: Attributes) -> list[tuple[str, str, str]]:
         """Each argument's name, old and new classes. Plain data is held to no model or dataclass."""
         as_text = recorded.get(attr.TOOL_TEXT_CLASSES, self.as_text)
-        if as_text == self.as_text and not self.declared:
+        if as_text == self.as_text and not (self.declared or self.details):
             return []
-        pairs = [(n, recorded.get(_PREFIX + n + _SUFFIX, new), new) for n, new in self.declared.items()]
+        pairs = _pairs(recorded, _SUFFIX, self.declared)
         # A scrubbed date comes back from a replayed tool as text.
         if not (self.matches_any_text or REDACTED in recorded.get(attr.TOOL_ARGUMENTS, "")):
             with suppress(ValueError, TypeError):  # the file may hold anything
                 old, new = json.loads(as_text), json.loads(self.as_text)
                 pairs += [(name, old.get(name, "str"), new.get(name, "str")) for name in old | new]
+            if all(old == new for _, old, new in pairs):
+                pairs = _pairs(recorded, _DETAILS, self.details)
         return [(name, old, new) for name, old, new in pairs if old != new]
 
 
-_PLAIN = Classes({}, _NONE)
+_PLAIN = Classes({}, _NONE, {})
+
+
+def _pairs(recorded: Attributes, suffix: str, texts: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    return [(name, recorded.get(_PREFIX + name + suffix, new), new) for name, new in texts.items()]
 
 
 def classes_in(arguments: Mapping[str, Any]) -> Classes:
-    declared, as_text = {}, {}
+    declared, as_text, details = {}, {}, {}
     for name, value in arguments.items():
         if type(value) not in SCALARS:
             with suppress(Exception):  # a proxy may refuse to be read
@@ -65,7 +76,9 @@ def classes_in(arguments: Mapping[str, Any]) -> Classes:
                     declared[name] = text
                 if text := _joined(filter(None, map(_text_class, parts))):
                     as_text[name] = text
-    return Classes(declared, json.dumps(as_text, sort_keys=True)) if declared or as_text else _PLAIN
+                if text := _joined(filter(None, map(_details, parts))):
+                    details[name] = text
+    return Classes(declared, json.dumps(as_text, sort_keys=True), details) if declared or as_text else _PLAIN
 
 
 def _joined(names: Iterator[str]) -> str:
@@ -80,6 +93,16 @@ def _is_declared(value: Any) -> bool:
 
 def _text_class(value: Any) -> str:
     return next((kind.__name__ for kind in _WRITTEN_AS_TEXT if isinstance(value, kind)), "")
+
+
+def _details(value: Any) -> str:
+    """`exclude_unset` tells a default from a value that was given, and zones may agree just on one day."""
+    if isinstance(value, BaseModel):
+        unset = ", ".join(sorted(type(value).model_fields.keys() - value.model_fields_set))
+        return type(value).__name__ + f" without {unset}" * bool(unset)
+    if isinstance(value, (*DATES, time)) and (zone := getattr(value, "tzinfo", None)):
+        return f"{_text_class(value)} in {getattr(zone, 'key', None) or 'an unnamed zone'}"
+    return ""
 
 
 def _parts(value: Any, inside: tuple[int, ...]) -> Iterator[Any]:

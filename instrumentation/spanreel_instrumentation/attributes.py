@@ -68,6 +68,7 @@ TOOL_NAMES = "spanreel.response.tool_names"
 TOOL_CHANGED = "spanreel.tool.changed"  # the argument that changed while the tool ran
 TOOL_TEXT_CLASSES = "spanreel.tool.text_classes"  # by argument, its dates, paths and the like
 CACHE_VARIANT = "spanreel.cache.variant"  # a hash of what else a cached result depends on
+CACHE_HIDDEN = "spanreel.cache.hidden"  # likewise, of secrets and of attributes that are no fields
 CACHE_HELD = "spanreel.cache.held"  # likewise, of what its objects hold from other modules
 SKIPPED = "spanreel.skipped_ns"  # how far skipped sleeps moved the clocks while a tool ran
 REFUSED = "spanreel.response.refused"

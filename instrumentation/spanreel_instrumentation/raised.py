@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from types import MemberDescriptorType
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,7 +15,7 @@ from spanreel_instrumentation.class_names import AWS_ERRORS, aws_error_class, cl
 from spanreel_instrumentation.errors import SpanreelError, subclass_saying
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.typed_values import dump, load, marked, unmarked
-from spanreel_instrumentation.values import TAG, plain
+from spanreel_instrumentation.values import TAG, attributes_of, plain
 
 OUTCOMES = (Exception, SystemExit)
 """Anything else, such as Ctrl-C or a cancellation, happens to a tool and says nothing about it."""
@@ -31,7 +32,7 @@ _RESPONSES = ("httpx:Response", "httpx2:Response", _REQUESTS_RESPONSE)
 def dump_exception(error: BaseException, depth: int = 0) -> Json:
     """Attributes that can't be stored, such as a connection, are left out."""
     state = {"name": error.name} if isinstance(error, _NAMING) and type(error.name) is str else {}
-    for name, value in vars(error).items():
+    for name, value in attributes_of(error):
         with suppress(SpanreelError, RecursionError):
             state[name] = _dump_part(value, depth)
     try:
@@ -76,9 +77,6 @@ def _load_part(stored: Json, namespace: Mapping[str, Any]) -> Any:
 def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
     """The recorded class if it is loaded, or else its nearest base that is."""
     stored = unmarked(stored)
-    if group := stored.get("group"):
-        errors = [load_exception(each, namespace) for each in group["errors"]]
-        return BaseExceptionGroup(group["title"], errors)  # Python makes it an ExceptionGroup
     for name in stored["classes"]:
         is_aws = name.startswith(AWS_ERRORS)
         kind = aws_error_class(name, stored["state"].get("operation_name")) if is_aws else None
@@ -101,14 +99,24 @@ def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[
         invalid = stored["invalid"]
         return kind.from_exception_data(invalid["title"], list(map(_line_error, invalid["errors"])))  # type: ignore[no-any-return]
     native: Any = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
-    values = [_load_part(each, namespace) for each in arguments]
+    if group := stored.get("group"):
+        values = [group["title"], [load_exception(each, namespace) for each in group["errors"]]]
+    else:
+        values = [_load_part(each, namespace) for each in arguments]
     error: BaseException = native.__new__(kind, *values)
     native.__init__(error, *values)
-    state = {name: _load_part(each, namespace) for name, each in stored["state"].items()}
+    state = {}
+    for name, each in stored["state"].items():
+        with suppress(SpanreelError):  # a handler goes by the class, which matters more than one attribute
+            state[name] = _load_part(each, namespace)
     if isinstance(error, _NAMING):
         with suppress(AttributeError):  # a subclass may work it out itself
             error.name = state.pop("name", None)
-    vars(error).update(state)
+    for name, value in state.items():
+        if isinstance(slot := getattr(kind, name, None), MemberDescriptorType):
+            slot.__set__(error, value)
+        else:
+            vars(error)[name] = value
     if "response" in stored:
         vars(error)["response"] = _load_response(stored["response"])
     if "request" in stored:

@@ -63,7 +63,7 @@ class ToolRun(OpenSpan):
             return
         if call_id := tool_links.take_call_id(self, tool.name, self.arguments):
             self.attributes[attr.TOOL_CALL_ID] = call_id
-        if session and session.keeps_tools and tool.is_replayed:
+        if planner and planner.keeps_tools and tool.is_replayed:
             self._watch = tool.watch(args, kwargs)
 
     def _replay(self, recorded: Attributes) -> None:
@@ -114,7 +114,8 @@ class ToolRun(OpenSpan):
         if "raised" in outcome:
             raise raised.load_exception(outcome["raised"], self.tool.namespace)
         if "abandoned" in outcome:
-            raise self._halt(ReplayMismatch(f"The recorded run stopped {self.tool.name} before this point."))
+            problem = f"The recorded run stopped {self.tool.name} before this point."
+            raise self._halt(ReplayMismatch(f"{problem}\nFix: if the change is intended, record again."))
         if "given" in outcome:
             return outcome["given"]
         if "foreign" in outcome:

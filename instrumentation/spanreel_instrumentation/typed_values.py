@@ -87,6 +87,8 @@ def dump(value: Any) -> Json:
     if (fields := fields_of(value)) is not None:
         state = getattr(value, "__dict__", {}) | fields
         state.pop("__orig_class__", None)  # which `Page[int](...)` leaves
+        if isinstance(value, BaseException):
+            state.setdefault("args", value.args)
         return marked(type=class_name(kind), fields=dump(state), declared=list(fields))
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
 
@@ -190,7 +192,8 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
         return model
     if not dataclasses.is_dataclass(kind):
         raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
-    instance: Any = object.__new__(kind)  # type: ignore[arg-type]
+    native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    instance = (native if issubclass(native, BaseException) else object).__new__(kind)
     for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance

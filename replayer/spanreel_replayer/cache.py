@@ -17,7 +17,7 @@ from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import hooks, timing, values
 from spanreel_instrumentation.canonical import canonical_text, parse_json
-from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning
+from spanreel_instrumentation.errors import ReplayMismatch, SpanreelWarning, logger
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.settings import Settings, process_settings
@@ -27,6 +27,7 @@ from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, cache_keys, saving
 
 _OF_THE_FIRST_CALLER = frozenset({attr.AGENT_NAME, attr.SCOPE_SPAN_ID, attr.RECORDING, attr.TOOL_CALL_ID})
+_HASHES = (attr.CACHE_VARIANT, attr.CACHE_HELD, attr.CACHE_HIDDEN)
 _STATE = "(state)"
 _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
@@ -101,7 +102,11 @@ class _Cached(Tool):
             traits += cache_keys.data_of(owner := self.function.__self__)
         elif "self" in given and not values.has_no_repr(given["self"]):  # or else the state has it
             traits += cache_keys.data_of(given["self"])
-        found = {attr.CACHE_VARIANT: traits, attr.CACHE_HELD: cache_keys.held_by(owner, parts)}
+        found = {
+            attr.CACHE_VARIANT: traits,
+            attr.CACHE_HELD: cache_keys.held_by(owner, parts),
+            attr.CACHE_HIDDEN: list(cache_keys.hidden_in(parts)),
+        }
         return {name: cache_keys.short_hash(canonical_text(it)) if it else "" for name, it in found.items()}
 
 
@@ -126,6 +131,8 @@ class _Shelf:
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
+            if changed := span.attributes.get(attr.TOOL_CHANGED):
+                _warn_of_change(run.tool.name, str(changed))
             return without(span.attributes, _OF_THE_FIRST_CALLER)
         if mode == "replay":
             why = "its result is stale" if is_stale else "no recording exists for these arguments"
@@ -159,6 +166,12 @@ class _Shelf:
         self._results.add(run, own)
 
 
+@lru_cache(maxsize=256)
+def _warn_of_change(function: str, argument: str) -> None:
+    """Once, and in the log: the change may be just a counter's."""
+    logger.warning("%r changed while %s ran. Its cached result skips that change.", argument, function)
+
+
 class _Results:
     """One file's results, read again only when another process has changed it."""
 
@@ -171,7 +184,7 @@ class _Results:
 
     def answer_to(self, run: ToolRun) -> Span | None:
         """A result that was stored without one of the hashes stands for any."""
-        hashes = [(name, run.attributes[name]) for name in (attr.CACHE_VARIANT, attr.CACHE_HELD)]
+        hashes = [(name, run.attributes[name]) for name in _HASHES]
         for span in self.alike(run):
             is_other = any(span.attributes.get(name, each) != each for name, each in hashes)
             if not (is_other or run.classes.changes(span.attributes)):

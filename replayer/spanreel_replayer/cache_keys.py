@@ -14,13 +14,13 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any, get_origin
 
-from pydantic import TypeAdapter
+from pydantic import SecretBytes, SecretStr, TypeAdapter
 
 from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.loading import is_the_applications, signature_of
 from spanreel_instrumentation.model import Json
-from spanreel_instrumentation.secrets import is_credential_field
+from spanreel_instrumentation.secrets import is_credential_field, placeholder
 from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
@@ -68,6 +68,19 @@ def held_by(owner: Any, parts: Parts) -> list[Json]:
                 else:
                     found.append([name, *_outline(item, seen)])
     return found
+
+
+def hidden_in(parts: Parts) -> Iterator[Json]:
+    """What a masked secret holds, and the data of a model or a dataclass that is in none of its fields."""
+    for part in (part for name in sorted(parts) for part in parts[name]):
+        if isinstance(part, SecretStr | SecretBytes):
+            yield placeholder("secret", values.plain(part.get_secret_value()))
+        elif _is_own(part) and (fields := values.fields_of(part)) is not None:
+            state = dict(values.attributes_of(part)) | (getattr(part, "__pydantic_private__", None) or {})
+            for name, item in sorted(state.items(), key=itemgetter(0)):
+                is_beside_them = name not in fields and not name.startswith("__")
+                if is_beside_them and values.is_data(item) and _counts(part, name):
+                    yield [name, values.plain(item)]
 
 
 def _counted_attributes(owner: Any) -> list[tuple[str, Any]]:

@@ -17,7 +17,7 @@ from uuid import uuid4
 
 import openai
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 import spanreel
 from spanreel_exporter.tracefile import read_spans, write_spans
@@ -381,3 +381,41 @@ def test_a_result_from_before_a_scrubbing_rule_is_replaced_with_its_arguments():
     greeter(redact=["email"], mode="record")("ann@example.com")
     stored = Path(".spanreel/recordings/greetings.jsonl").read_text("utf-8")
     assert ("ann@" in stored, "bob@" in stored) == (False, True)
+
+
+def test_what_a_repr_hides_tells_arguments_apart():
+    class Agent(BaseModel):
+        _style: str = "terse"
+
+    @dataclass
+    class Writer:
+        def __post_init__(self):
+            self._style = "terse"
+
+    runs = []
+
+    @spanreel.cached(recording_format="jsonl")
+    def describe(it):
+        runs.append(it)
+        return len(it) if isinstance(it, SecretStr) else it._style
+
+    for kind in (Agent, Writer) * 2:
+        (other := kind())._style = "verbose"
+        assert [describe(kind()), describe(other)] == ["terse", "verbose"]
+    assert [describe(SecretStr(token)) for token in ("ann", "bobby") * 2] == [3, 5] * 2
+    assert len(runs) == 6
+    assert "bobby" not in next(Path().rglob("*.jsonl")).read_text()
+
+
+def test_a_result_that_skips_a_change_says_so_once(caplog):
+    class Chat:
+        def __init__(self):
+            self.history = []
+
+        @spanreel.cached
+        def say(self, text):
+            self.history.append(text)
+
+    for _ in range(3):
+        Chat().say("a")
+    assert caplog.messages == ["'self' changed while say ran. Its cached result skips that change."]

@@ -1,8 +1,9 @@
 """Replay keeps apart classes that JSON, or a shared name, would confuse."""
 
+import gc
 import re
-from dataclasses import dataclass
-from datetime import date, datetime, time
+from dataclasses import dataclass, make_dataclass
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -14,7 +15,7 @@ import httpx
 import httpx2
 import pytest
 import requests
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 import spanreel
 from spanreel_exporter.tracefile import read_spans, write_spans
@@ -168,3 +169,71 @@ def test_an_aws_error_is_of_its_clients_own_class(chat):
             describe()
         assert isinstance(raised.value, tables.exceptions.ResourceNotFoundException)
         assert not isinstance(raised.value, streams.exceptions.ResourceNotFoundException)
+
+
+class Patch(BaseModel):
+    title: str | None = None
+    assignee: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("recorded", "other", "said"),
+    [
+        (Patch(title="x"), Patch(title="x", assignee=None), "without assignee"),
+        ([Patch(title="x", assignee=None)], [Patch(title="x")], "without assignee"),
+        (time(9, tzinfo=NEW_YORK), time(9, tzinfo=ZoneInfo("Asia/Tokyo")), "Tokyo"),
+        (datetime(2026, 1, 5, tzinfo=UTC), datetime(2026, 1, 5, tzinfo=ZoneInfo("Europe/London")), "London"),
+    ],
+)
+def test_unset_fields_and_zones_are_matched(chat, recorded, other, said):
+    handed_on = spanreel.tool(name="handed_on")(lambda: recorded)
+    for session in (chat.record(), chat.replay()):
+        with session as run:
+            book(handed_on())
+    assert said in chat.miss(lambda: book(other))
+    spans = read_spans(run.path)
+    del spans[-1].attributes["spanreel.tool.argument.when.details"]
+    write_spans(run.path, spans)
+    with chat.replay(allow_unused=True):
+        assert book(other) == "booked"
+
+
+class Batch(ExceptionGroup):
+    pass
+
+
+@dataclass(slots=True)
+class Refused(Exception):
+    status: int
+
+
+def test_rare_exceptions_come_back_as_they_were(chat):
+    @spanreel.tool
+    def attempt(how):
+        if how == "return":
+            return Refused(404)
+        raise Batch("two failed", [ValueError("a"), Refused(status=429)])
+
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert (returned := attempt("return")) == Refused(404)
+            with pytest.raises(Batch, match="two failed") as raised:
+                attempt("raise")
+        assert str(returned) == "404"
+        assert raised.value.exceptions[1].status == 429
+
+
+def test_an_exception_keeps_its_class_though_an_attribute_no_longer_fits(chat):
+    @spanreel.tool
+    def fail():
+        raise error
+
+    detail, error = make_dataclass("Detail", ["code"]), LookupError("not found")
+    error.detail, error.status = detail(404), 404
+    with chat.record(), pytest.raises(LookupError):
+        fail()
+    del error.detail, detail
+    gc.collect()
+    with chat.replay(), pytest.raises(LookupError, match="not found") as raised:
+        fail()
+    assert vars(raised.value) == {"status": 404}
