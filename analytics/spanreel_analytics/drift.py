@@ -8,12 +8,15 @@ from typing import Any
 
 from spanreel_analytics.findings import CHECKS, MIN_CALLS, Finding, Verdict
 from spanreel_analytics.rows import Engine, sql_file
-from spanreel_analytics.selection import ALL_TIME, GROUPS, Window, grouping, unknown_group
+from spanreel_analytics.selection import ALL_TIME, GROUPS, Window, attempts, grouping, unknown_group
 from spanreel_analytics.significance import Sample, compare_means, compare_shares, holm
 from spanreel_analytics.text_drift import VARYING, answer_findings, prompt_findings
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
+from spanreel_instrumentation.wording import plural
 
 Row = dict[str, Any]
+Profile = dict[str, dict[str, list[Row]]]
+"""Each group's rows of each query."""
 
 # Check, subject, unit and weight. Token growth is the commonest drift, so it gets most of the level.
 _MEASURES = {
@@ -54,6 +57,14 @@ class DriftReport:
     def alarms(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.is_alarm]
 
+    @property
+    def headline(self) -> str:
+        if self.alarms:
+            return f"{plural(len(self.alarms), 'change')} found"
+        is_untested = all(finding.p_value is None for finding in self.findings)
+        has_too_few = any(finding.verdict == Verdict.too_few for finding in self.findings)
+        return "Too few calls to tell" if is_untested and has_too_few else "No change found"
+
     def unchecked(self, fail_on: Collection[str]) -> list[str]:
         """The named checks that the traces give nothing for, as they hold no payloads, usage or prices."""
         made = {finding.check for finding in self.findings}
@@ -81,7 +92,8 @@ def check_gate(fail_on: Collection[str]) -> None:
 
 def drift_queries(window: Window = ALL_TIME, by: str | None = None) -> dict[str, str]:
     """The SQL that one side runs."""
-    expressions, calls = grouping([by] if by else [])
+    keys = [by] if by else []
+    expressions, calls = grouping(keys, attempts(keys, window))
     group = f"coalesce(CAST({expressions[0]} AS VARCHAR), '{_NO_GROUP}')" if by else "''"
     live = sql_file("reports/drift_calls", group=group, calls=calls, window=window.sql)
     return {part: sql_file(f"reports/drift_{part}", live=live, varying=VARYING) for part in _PARTS}
@@ -92,6 +104,9 @@ def drift_report(
 ) -> DriftReport:
     """`alpha` bounds the chance of any false alarm. A mean must also move by `min_change`, as a fraction."""
     before, after = profile(baseline, by, "baseline"), profile(candidate, by, "candidate")
+    if by == "model":
+        _name_outages(before, after)
+        _name_outages(after, before)
     groups = sorted(before.keys() | after.keys())
     if by and by not in GROUPS and groups == [_NO_GROUP]:
         raise unknown_group(by)
@@ -106,7 +121,18 @@ def drift_report(
     return DriftReport(next(calls), next(calls), judge(findings, alpha))
 
 
-def _replaced_models(*sides: dict[str, dict[str, list[Row]]]) -> list[Finding]:
+def _name_outages(side: Profile, other: Profile) -> None:
+    """A model that never answered is known only as it was asked for. The other side may have its version."""
+    served = (
+        row for parts in other.values() for row in parts["mixes"] if row["mix"] == "model" and row["item"]
+    )
+    for row in sorted(served, key=lambda row: (-row["total"], row["item"])):
+        asked, version = row["among"], row["item"]
+        if asked in side and not side[asked]["mixes"] and version not in side:
+            side[version] = side.pop(asked)
+
+
+def _replaced_models(*sides: Profile) -> list[Finding]:
     """No group shows that its model gave way to another. Beside models that stayed, rare ones are spared."""
     old, new = ({model: calls for model in side if (calls := _all(side[model]).calls)} for side in sides)
     least = 1 if old.keys().isdisjoint(new) else MIN_CALLS
@@ -142,9 +168,8 @@ def judge(findings: list[Finding], alpha: float) -> list[Finding]:
     return findings
 
 
-def profile(side: Side, by: str | None, name: str) -> dict[str, dict[str, list[Row]]]:
-    """Each group's rows of each query."""
-    groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+def profile(side: Side, by: str | None, name: str) -> Profile:
+    groups: Profile = defaultdict(lambda: defaultdict(list))
     for part, sql in drift_queries(side.window, by).items():
         for row in side.engine.query(sql).dicts():
             groups[row["grouped_by"]][part].append(row)

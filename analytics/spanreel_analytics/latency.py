@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from spanreel_analytics.rows import Engine, Rows, sql_file
-from spanreel_analytics.selection import ALL_TIME, Window, grouped_rows, grouped_sql
+from spanreel_analytics.selection import ALL_TIME, Window, attempts, grouped_rows, grouped_sql
 
 
 def latency_sql(by: Sequence[str] = ("model",), window: Window = ALL_TIME) -> str:
-    return grouped_sql("latency", by, window, "calls DESC", "llm_calls")
+    return grouped_sql("latency", by, window, "calls DESC", attempts(by, window))
 
 
 def slowest_sql(window: Window = ALL_TIME, limit: int | None = 5) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_exporter.schema import quote
@@ -17,6 +17,7 @@ _PERIODS = {
     "week": "CAST(date_trunc('week', started_at) AS DATE)",
     "month": "CAST(date_trunc('month', started_at) AS DATE)",
 }
+_LONGEST_RUN = timedelta(days=1)
 _COLUMNS = ("model", "request_model", "provider", "operation", "recording", "agent", "service", "file")
 GROUPS = {**{column: column for column in _COLUMNS}, "run": "run_id", **_PERIODS}
 
@@ -43,6 +44,14 @@ class Window:
             raise SpanreelError(f"The split at {at} is outside the time window.")
         return Window(self.since, moment), Window(moment, self.until)
 
+    def widened(self) -> "Window":
+        """So that it holds the whole of a run that crosses an edge."""
+        return Window(self.since and self.since - _LONGEST_RUN, self.until and self.until + _LONGEST_RUN)
+
+    def to_read(self, by: Sequence[str]) -> "Window":
+        """An attribute or an agent may be named only on a span that began before the call."""
+        return self.widened() if any(name == "agent" or name not in GROUPS for name in by) else self
+
     @property
     def sql(self) -> str:
         bounds = [
@@ -67,6 +76,13 @@ def grouping(by: Sequence[str], calls: str = "llm_calls") -> tuple[list[str], st
                 f"(\n{sql_file('reports/with_attribute', calls=calls, path=path, name=expressions[-1])}\n)"
             )
     return expressions, calls
+
+
+def attempts(by: Sequence[str], window: Window) -> str:
+    """The calls for a report with error rates, which need a model's failures beside its successes."""
+    return (
+        f"(\n{sql_file('reports/with_usual_model', window=window.sql)}\n)" if "model" in by else "llm_calls"
+    )
 
 
 def group_keys(by: Sequence[str]) -> list[str]:

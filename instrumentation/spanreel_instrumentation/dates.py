@@ -45,7 +45,7 @@ def parse_time(value: str | date, *, end_of_day: bool = False) -> datetime:
     except (ValueError, KeyError, OverflowError, OSError):
         raise SpanreelError(
             f"Can't read {str(value)[:60]!r} as a time. Write it like 2026-12-01, 2026-12-01 14:30, "
-            "2026-12-01T14:30+02:00, 2026-12-01 14:30 Europe/Paris, yesterday or 7d."
+            "2026-12-01T14:30+02:00, 2026-12-01 14:30 Europe/Paris, yesterday, 90min or 7d."
         ) from None
 
 
@@ -69,6 +69,8 @@ def _read(text: str) -> tuple[date, tzinfo]:
         return now, UTC
     if text.lower() in _DAYS_BACK:
         return now.date() - timedelta(days=_DAYS_BACK[text.lower()]), UTC
+    if re.search(r"\d ?M\b", text):  # months, to most people
+        raise ValueError(text)
     if (age := seconds_in(text.lower().removeprefix("-").removesuffix(" ago"))) is not None:
         return now - timedelta(seconds=age), UTC
     zone: tzinfo = UTC

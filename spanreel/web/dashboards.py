@@ -41,7 +41,8 @@ def cost_chart(engine: Engine, by: str, window: Window, colours: dict[str, str])
 def latency_chart(engine: Engine, by: str, window: Window, colours: dict[str, str]) -> charts.Chart | None:
     buckets = engine.query(
         f"""SELECT {GROUPS[by]}, floor(log({_BUCKET_RATIO}, greatest(duration_ms, 0.1)))::INTEGER, count(*)
-        FROM llm_calls WHERE {_LIVE} AND NOT failed AND coalesce(complete, true) AND {window.sql}
+        FROM llm_calls
+        WHERE {_LIVE} AND NOT failed AND coalesce(complete, true) AND duration_ms > 0 AND {window.sql}
         GROUP BY ALL"""
     )
     series: dict[str, Counter[int]] = {name: Counter() for name in colours}

@@ -39,6 +39,10 @@ class Waterfall:
             raise SpanreelError("The run has no spans, so there is nothing to show.")
         roots = span_tree(spans, prices)
         self.root = next((root for root in roots if root.kind == "session"), roots[0])
+        # The session that `extract` adds does not know how the trace ended.
+        self.failed = bool(self.root.error) or any(
+            s.status == "error" and not s.parent_span_id for s in spans
+        )
         self.digest = run_digest(spans)
         self.start_ns = min(span.start_ns for span in spans)
         length = max(max(span.end_ns for span in spans) - self.start_ns, 1)

@@ -260,7 +260,8 @@ def test_one_of_several_templates_can_change(changes):
     ],
 )
 def test_each_kind_of_change_in_half_the_calls_is_found(columns, subject, verdict, changes):
-    row = changes(many(60), many(30) + many(30, **columns))[subject]
+    usual = {"tool_names": [], "finish_reasons": ["stop"]}
+    row = changes(many(60, **usual), many(30, **usual) + many(30, **usual | columns))[subject]
     assert (row["verdict"], row["baseline_calls"], row["candidate_calls"]) == (verdict, 60, 60)
     assert row["p_value"] < 0.001
     assert abs(row["effect_size"]) > 0.8
@@ -380,3 +381,31 @@ def test_tokens_are_not_called_lower_when_their_mean_rose(changes):
 
     assert changes(calls(1000, 1000), calls(500, 100_000))["input tokens"]["verdict"] == "changed"
     assert changes(calls(1000, 1000), calls(500, 500))["input tokens"]["verdict"] == "lower"
+
+
+@pytest.mark.parametrize("failures", [16, 40])
+def test_a_model_s_failures_count_with_the_version_that_answers_for_it(changes, failures):
+    version = {"response_model": "gpt-4o-2024-08-06"}
+    outage = many(40 - failures, **version) + many(
+        failures, response_model=None, tokens=None, status_code=500
+    )
+    found = changes(many(**version), outage, "--by", "model")
+    assert [subject for subject, row in found.items() if row["verdict"] != "too few calls"] == ["errors"]
+    assert (found["errors"]["group"], found["errors"]["candidate"]) == ("gpt-4o-2024-08-06", failures / 40)
+
+
+def test_calls_whose_tools_are_unknown_are_left_out_of_the_share(changes):
+    known = [many(20, tool_names=["lookup"], finish_reasons=["tool_calls"]) for _ in range(2)]
+    found = changes(known[0], known[1] + many(100))
+    assert not [subject for subject in found if subject.startswith(("tool ", "finish "))]
+
+
+def test_hidden_content_is_no_prompt(cli, changes):
+    hidden = {attr.INPUT_MESSAGES: json.dumps([{"role": "system", "parts": [{"type": "text"}]}])}
+    assert not changes([asked_with(("system", "Be brief.")) for _ in range(40)], many(extra=hidden))
+    assert "Not checked" in cli("drift", "new.jsonl", "new.jsonl", "--fail-on", "prompt").err
+
+
+def test_groups_that_are_on_one_side_alone_tell_nothing(cli):
+    save("t.jsonl", many() + many(**LATER))
+    assert "Too few calls to tell." in cli("drift", "t.jsonl", "--split", "2026-12-05", "--by", "day").out

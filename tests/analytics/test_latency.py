@@ -74,3 +74,29 @@ def test_model_calls_inside_a_longer_one_add_no_time(rows):
 def test_a_call_with_no_usage_or_no_duration_leaves_the_token_rate_alone(rows):
     save("t.jsonl", [llm(tokens=(1, 50), ms=1000), llm(tokens=None, ms=1000), llm(tokens=(1, 50), ms=0)])
     assert rows("latency", "t.jsonl")[0]["tokens_per_second"] == 50
+
+
+def test_a_failed_call_counts_with_its_provider_s_usual_version(rows):
+    answered = [llm(response_model=version) for version in ("gpt-4o-new", "gpt-4o-new", "gpt-4o-old")]
+    failed = [llm(response_model=None, status_code=500, provider=name) for name in ("openai", "azure")]
+    save("t.jsonl", answered + failed)
+    rates = {row["model"]: row["error_rate"] for row in rows("latency", "t.jsonl")}
+    assert rates == pytest.approx({"gpt-4o-new": 1 / 3, "gpt-4o-old": 0, "gpt-4o": 1})
+
+
+def test_what_an_import_does_not_tell_is_left_out(rows):
+    save("t.jsonl", [llm(source="openinference", ms=0)])
+    assert rows("latency", "t.jsonl")[0]["retry_rate"] is None
+    assert rows("latency", "t.jsonl", "--only", "slowest") == []
+
+
+@pytest.mark.parametrize("command", ["cost", "latency"])
+def test_a_call_keeps_the_attribute_of_a_span_from_before_the_window(rows, command):
+    handler = span(day="2026-11-30 23:59", ms=600_000, extra={"user.id": "ann"})
+    save("t.jsonl", [handler, *(llm(day="2026-11-30 23:59", at=at, parent=handler) for at in (1, 100, 200))])
+    [row] = rows(command, "t.jsonl", "--since", "2026-12-01", "--by", "user.id")
+    assert (row["user.id"], row["calls"]) == ("ann", 2)
+
+
+def test_a_month_is_not_taken_for_a_minute(refusal):
+    assert "Can't read '3M' as a time" in refusal("latency", "--since", "3M")

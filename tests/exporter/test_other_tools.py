@@ -243,3 +243,9 @@ BLOCKS = {"anthropic.tool_result.content": '[{"type": "text", "text": "17"}]'}
 def test_a_tools_result_is_kept_only_if_it_is_whole(given, result):
     theirs = made_by("acme", "count", {"openinference.span.kind": "TOOL", **given})
     assert normalise(theirs).attributes.get(attr.TOOL_RESULT) == result
+
+
+@pytest.mark.parametrize(("reason", "refused"), [("content_filter", True), ("SAFETY", True), ("stop", False)])
+def test_a_finish_reason_tells_of_a_refusal(reason, refused):
+    path = stored(foreign_call(changes={attr.FINISH_REASONS: [reason]}))
+    assert query(path, "select refused from llm_calls") == [(refused,)]

@@ -62,6 +62,7 @@ COMMANDS = {
     "estimator": ["cost", LAKE, "--prices", "estimator:price", "--until", "2026-12-02"],
     "run split": ["latency", LAKE, "--only", "runs", "--top", "0", "--since", "2026-12-04"],
     "drift": ["drift", LAKE, "--split", "2026-12-02", "--until", "2026-12-03", "--show-payloads"],
+    "by model": ["drift", LAKE, "--split", "2026-12-02", "--until", "2026-12-03", "--by", "model"],
     "prompts": ["sql", drift_queries()["prompts"], LAKE, "--until", "2026-12-03"],
 }
 OTHERS = {

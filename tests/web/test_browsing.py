@@ -249,3 +249,10 @@ def test_a_folder_of_tests_is_no_project_for_the_history_in_it():
     assert project_at(Path("tests/.spanreel")) == Path("tests")
     Path("tests/.spanreel/recordings").mkdir()
     assert project_at(Path("tests")) == Path("tests")
+
+
+def test_an_extract_of_a_failed_trace_is_marked_as_failed(tab, cli):
+    handler = span(name="handle", status="error")
+    save("trace.jsonl", [handler, llm(parent=handler)])
+    cli("extract", handler.trace_id, "trace.jsonl", "-o", "bug")
+    assert re.search(r"<h1>bug .*failed.*</h1>", tab.get(f"/runs/{handler.run_id}").html)

@@ -21,6 +21,8 @@ hits AS (
 sizes AS (
     SELECT grouped_by, run_id, mix, '' AS among, count(*) AS n
     FROM answered CROSS JOIN (VALUES ('tools'), ('finish')) AS mixes (mix)
+    -- An embedding has neither, and another tool may not have stored them.
+    WHERE CASE WHEN mix = 'tools' THEN tool_names ELSE finish_reasons END IS NOT NULL
     GROUP BY grouped_by, run_id, mix
     UNION ALL
     SELECT grouped_by, run_id, mix, among, sum(y) FROM hits

@@ -33,6 +33,8 @@ prompted AS (
             list_filter(messages, lambda message: (message ->> 'role') = 'user')[1] ->> 'parts'
         END AS user_parts
     FROM asked
+    -- With its content turned off, pydantic-ai stores only each part's type.
+    WHERE NOT coalesce((messages[1] ->> 'parts') LIKE '%{"type":"text"}%', false)
 ),
 texts AS (
     SELECT grouped_by, run_id, part, regexp_replace(

@@ -14,7 +14,8 @@ grouped AS (
         1000 * sum(CASE WHEN took_ms > 0 THEN output_tokens END)
             / sum(CASE WHEN took_ms > 0 AND output_tokens IS NOT NULL THEN took_ms END) AS tokens_per_second,
         count(CASE WHEN failed THEN 1 END) / count(*) AS error_rate,
-        count(CASE WHEN attempt > 0 THEN 1 END) / count(*) AS retry_rate
+        count(CASE WHEN attempt > 0 THEN 1 END)
+            / nullif(count(CASE WHEN source IS NULL THEN 1 END), 0) AS retry_rate  -- other tools number no attempts
     FROM live
     GROUP BY $positions
 )

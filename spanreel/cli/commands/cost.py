@@ -36,7 +36,8 @@ def cost(
     if show_sql and not as_model:
         print_sql(cost_sql(keys, window))
         return
-    with reading.opened(reading.sources_of(paths), window, prices, engine, master, views=()) as traces:
+    sources = reading.sources_of(paths)
+    with reading.opened(sources, window.to_read(keys), prices, engine, master, views=()) as traces:
         if show_sql and as_model:
             print_sql(cost_sql(keys, window), cost_sql(keys, window, prices_of(traces, as_model)))
             return

@@ -78,13 +78,11 @@ def drift(
         show_payloads or {"any", "prompt", "answers"} & {*gate} or not any(map(is_lake, old + new))
     )
     with ExitStack() as stack:
-        sides = [
-            Side(
-                stack.enter_context(reading.opened(each, window, prices, engine, master, payloads=payloads)),
-                window,
-            )
-            for each, window in ((old, old_window), (new, new_window))
-        ]
+        sides = []
+        for sources, window in (old, old_window), (new, new_window):
+            read = window.to_read([by] if by else [])
+            opened = reading.opened(sources, read, prices, engine, master, payloads=payloads)
+            sides.append(Side(stack.enter_context(opened), window))
         with progress("Comparing"):
             report = drift_report(sides[0], sides[1], by, alpha, min_change)
         if format == Format.table:
@@ -122,7 +120,7 @@ def _print_report(report: "DriftReport", show_payloads: bool) -> None:
         for each in findings:
             if each.word_diff and show_payloads:
                 print_text(f"\n{each.subject}:\n{each.word_diff}")
-    notes = [f"{plural(len(report.alarms), 'change')} found." if report.alarms else "No change found."]
+    notes = [f"{report.headline}."]
     if any(each.p_value is not None for each in report.findings):
         notes += ["p is corrected for the number of comparisons."]
     if too_few := sum(each.verdict == Verdict.too_few for each in report.findings):

@@ -49,7 +49,8 @@ def latency(
     if show_sql:
         print_sql(*(queries[part] for part in parts))
         return
-    with reading.opened(reading.sources_of(paths), window, None, engine, master, priced=False) as traces:
+    sources = reading.sources_of(paths)
+    with reading.opened(sources, window.to_read(keys), None, engine, master, priced=False) as traces:
         for part in parts:
             with progress("Measuring"):
                 is_grouped = part == Part.calls

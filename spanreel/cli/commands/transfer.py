@@ -1,7 +1,6 @@
 """import, export and extract."""
 
 import os
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,6 @@ from spanreel_instrumentation.wording import plural
 app = typer.Typer()
 
 _RECORDING = "A recording's name, or a path that ends in .duckdb or .jsonl."
-_LONGEST_RUN = timedelta(days=1)
 
 
 @app.command("import")
@@ -97,12 +95,11 @@ def extract(
 
     options, window = reading.options_of(dir=dir), Window.parse(since, until)
     target = recording_path(output, options)
-    sources, first, last = reading.sources_of(paths), window.since, window.until
-    if first or last:  # they narrow the search, and must not cut the run
-        with mounted(sources, since=first, until=last) as connection:
+    sources, around = reading.sources_of(paths), window.widened()
+    if since or until:  # they narrow the search, and must not cut the run
+        with mounted(sources, since=window.since, until=window.until) as connection:
             trace_id = resolve_id(connection, trace_id)
-        first, last = first and first - _LONGEST_RUN, last and last + _LONGEST_RUN
-    with mounted(sources, since=first, until=last) as connection:
+    with mounted(sources, since=around.since, until=around.until) as connection:
         spans = extract(connection, trace_id, name_of(target, options), service)
     payloads = {span.span_id: PAYLOADS.intersection(span.attributes) for span in spans}
     for old in read_spans(target) if target.exists() and not force else ():
