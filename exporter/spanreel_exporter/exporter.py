@@ -13,6 +13,7 @@ from spanreel_exporter.intake import Intake, from_sdk
 from spanreel_exporter.store import Store
 from spanreel_exporter.twins import Twins
 from spanreel_exporter.writer import Writer
+from spanreel_instrumentation import unfinished
 from spanreel_instrumentation.errors import internal_fault
 from spanreel_instrumentation.options import load_options
 from spanreel_instrumentation.redaction import Redactor
@@ -76,6 +77,8 @@ class DuckDBSpanExporter(SpanExporter):
     def shutdown(self) -> None:
         if not self._is_shut_down:
             self._is_shut_down = True
+            if sinks == {self}:  # at exit, there would be none to take them
+                unfinished.end_all()
             sinks.discard(self)
             atexit.unregister(self._finish)
             self._finish()

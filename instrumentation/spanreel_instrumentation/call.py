@@ -133,14 +133,14 @@ class Call(OpenSpan):
         if self.plan.convert:
             self._live_response, self.response = self.response, self.plan.convert(self.response)
         self.served = self.plan.disturb(self.response) if self.plan.disturb else self.response
-        self._end(is_live=True)
+        self._end(is_live=True, was_left=failure is not None)
 
     def serve(self, response: Response) -> None:
         """Ends a call that was answered without sending it."""
         self.response = self.served = response
         self._end(is_live=False)
 
-    def _end(self, is_live: bool) -> None:
+    def _end(self, is_live: bool, was_left: bool = False) -> None:
         if self.ended:  # by another thread, meanwhile
             return
         self.attributes |= self.plan.marks
@@ -150,7 +150,7 @@ class Call(OpenSpan):
                 if self.plan.known is None or self.plan.known.get(attr.TOOL_NAMES):
                     tool_links.offer(self, self._described)
                 if is_live:
-                    measure(self)
+                    measure(self, was_left)
         except Exception:
             internal_fault("measuring a call")
         if not self.session:  # the client's response holds this call for as long as it lives

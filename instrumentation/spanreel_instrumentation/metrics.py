@@ -1,5 +1,7 @@
 """The convention's client metrics."""
 
+import _thread
+import traceback
 from functools import cache
 from typing import Any
 
@@ -8,6 +10,7 @@ from opentelemetry import metrics
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.settings import once_per_provider
 from spanreel_instrumentation.sinks import SCOPE_NAME
+from spanreel_instrumentation.span import Attributes
 from spanreel_instrumentation.tracing import OpenSpan
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
@@ -19,17 +22,30 @@ _DIMENSIONS = (
 _SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai", "agent_framework", "gcp.vertex.agent", "openlit.")
 
 
-def measure(call: OpenSpan) -> None:
-    """For a live LLM call that has ended."""
+def measure(call: OpenSpan, was_left: bool) -> None:
+    """For a live LLM call that has ended. One that `was_left` may be ended by the garbage collector."""
     if (histograms := _histograms(call.settings.meter_provider or _global_provider())) is None:
         return
     other = getattr(call.covering, "instrumentation_scope", None)
     if other and other.name.startswith(_SCOPES_THAT_MEASURE):
         return
+    taken = histograms, call.described, (call.end_ns - call.start_ns) / 1e9
+    if was_left and _is_inside_the_sdk():
+        _thread.start_new_thread(_record, taken)  # `Thread.start` waits, and takes locks of its own
+    else:
+        _record(*taken)
+
+
+def _is_inside_the_sdk() -> bool:
+    """This thread may then hold the lock that a histogram needs."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return any(str(name).startswith("opentelemetry.sdk.metrics") for name in modules)
+
+
+def _record(histograms: list[Any], attributes: Attributes, seconds: float) -> None:
     duration, first_chunk, tokens = histograms
-    attributes = call.described
     dimensions = {name: attributes[name] for name in _DIMENSIONS if name in attributes}
-    duration.record((call.end_ns - call.start_ns) / 1e9, dimensions)
+    duration.record(seconds, dimensions)
     if attr.TIME_TO_FIRST_CHUNK in attributes:
         first_chunk.record(attributes[attr.TIME_TO_FIRST_CHUNK], dimensions)
     for kind, name in (("input", attr.INPUT_TOKENS), ("output", attr.OUTPUT_TOKENS)):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from opentelemetry import trace
 from pydantic import TypeAdapter
 
 from spanreel_instrumentation import attributes as attr
@@ -17,7 +18,7 @@ from spanreel_instrumentation.secrets import REDACTED
 from spanreel_instrumentation.settings import process_settings
 from spanreel_instrumentation.span import Attributes, Span, payload_digest, to_json
 from spanreel_instrumentation.splice import replaced
-from spanreel_instrumentation.tracing import OpenSpan
+from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_instrumentation.waiting import CANCELLATIONS, Pauses, await_cancellation, await_out
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class ToolRun(OpenSpan):
         self.turn: Pauses | None = None
         self.injected: BaseException | None = None
         self._watch: Watch | None = None
+        self._paused_in: tuple[OpenSpan | None, trace.Span | None] | None = None
         try:
             recorded = planner.plan_tool(self) if planner else None
         except BaseException as error:
@@ -141,7 +143,15 @@ class ToolRun(OpenSpan):
     def _halt(self, error: BaseException) -> BaseException:
         return self.session.halt(error) if self.session else error
 
+    def __enter__(self) -> "ToolRun":
+        """A generator goes on inside the step or span that it last yielded in."""
+        paused_in, self._paused_in = self._paused_in, None
+        self._make_current(*paused_in or (self, self.host))
+        return self
+
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:  # type: ignore[override]
+        if self.tool.is_generator and not (error or self.ended):
+            self._paused_in = current_scope.get(), self.host and trace.get_current_span()
         super().__exit__()
         if error and not (self.tool.is_generator and isinstance(error, StopIteration | StopAsyncIteration)):
             self.fail(error)
@@ -204,6 +214,7 @@ class ToolRun(OpenSpan):
             attributes[attr.TOOL_RESULT] = scrub(result)
             if (stored := _json_text(typed_values.marked(**outcome))) != f'{{"$value":{result}}}':
                 attributes[attr.TOOL_OUTCOME] = scrub(stored)
+        self._paused_in = None
         watch, self._watch = self._watch, None  # a session holds this run, and need not hold its arguments
         if watch and (changed := watch.changed()):
             self.attributes[attr.TOOL_CHANGED] = changed

@@ -82,7 +82,7 @@ class OpenSpan:
             if self.category == "llm" and _is_inference(parent):
                 self.covering = parent
                 self.attributes[attr.COVERED_BY] = self.parent_span_id
-                for_host = self.settings.options.payloads == "export"
+                for_host = self.settings.options.payloads == "export" or _goes_elsewhere(parent, tracer)
         if for_host:
             host = tracer.start_span(
                 self.name,
@@ -124,10 +124,13 @@ class OpenSpan:
 
     def __enter__(self) -> "OpenSpan":
         """Makes this the parent of what starts inside the block. It may be entered again afterwards."""
-        self._outer = current_scope.get()
-        current_scope.set(self)
-        self._host_token = context.attach(trace.set_span_in_context(self.host)) if self.host else None
+        self._make_current(self, self.host)
         return self
+
+    def _make_current(self, scope: "OpenSpan | None", host: trace.Span | None) -> None:
+        self._outer = current_scope.get()
+        current_scope.set(scope)
+        self._host_token = context.attach(trace.set_span_in_context(host)) if host else None
 
     def __exit__(self, *_: object) -> None:
         current_scope.set(self._outer)  # not by token: a fixture may end in another context than it began
@@ -274,6 +277,12 @@ def _is_inference(span: trace.Span) -> bool:
         or attributes.get("openinference.span.kind") in ("LLM", "EMBEDDING")
         or "llm.request.type" in attributes
     )
+
+
+def _goes_elsewhere(span: trace.Span, tracer: trace.Tracer) -> bool:
+    """Whether it is of another provider, whose exporters are not this tracer's."""
+    theirs, ours = getattr(span, "_span_processor", None), getattr(tracer, "span_processor", None)
+    return bool(theirs and ours) and theirs is not ours
 
 
 def _added_to_an_sdks(span: Any) -> Attributes:

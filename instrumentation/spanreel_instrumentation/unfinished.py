@@ -1,4 +1,4 @@
-"""Ends the calls that are still open when Python exits, such as the stream that a program crashed on."""
+"""Ends the calls that are still open when tracing ends, such as the stream that a program crashed on."""
 
 import atexit
 import os
@@ -23,10 +23,10 @@ def end_at_exit(call: "Call") -> None:
 @cache
 def _register() -> None:
     """Not before the first call: exit hooks run in reverse, and this one must precede the provider's."""
-    atexit.register(_end_all)
+    atexit.register(end_all)
 
 
-def _end_all() -> None:
+def end_all() -> None:
     with suppress(KeyError):  # a daemon thread may add more meanwhile
         while True:
             if call := _calls.pop()():

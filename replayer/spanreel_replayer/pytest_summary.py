@@ -51,6 +51,9 @@ class Summary:
             self._unsent.append({"replaced": str(report.saved_to), "with": requests_digest(session.spans)})
             if session.fixture_scope not in (None, "function"):
                 self._unsent[-1]["shared answers"] = answers_digest(session.spans)
+        is_around_tests = session.fixture_scope not in (None, "function") and not ambient.runner.fixture_scope
+        if is_around_tests and (report.saved_to or report.counts["missing"]):
+            self._unsent.append({"needs every test": str(session.path)})
         options = session.options
         if options.live or options.faults or session.director.brief.activity in ("fork", "passthrough"):
             self._unsent.append({"strayed": session.path.stem})  # so its judges were asked other questions
@@ -101,6 +104,7 @@ class Summary:
         lines[0] += f", {counts['live']} live and not recorded" * bool(counts["live"])
         lines += [f"{note['test']}: {line}" for note in self._notes for line in note.get("lines", ())]
         lines += self._report_overwritten() + self._report_fixtures_recorded_twice()
+        lines += self._report_shared_by_some() if self._is_filtered() else []
         if self._ran_everything(exitstatus):
             lines += self._report_unused(prune)
         elif prune:
@@ -133,17 +137,30 @@ class Summary:
             if len(each) > 1
         ]
 
+    def _report_shared_by_some(self) -> list[str]:
+        return [
+            f"{os.path.relpath(path)} is of all the tests that its fixture is around. Record and replay it "
+            "with none of those left out."
+            for path in sorted(
+                {note["needs every test"] for note in self._notes if "needs every test" in note}
+            )
+        ]
+
+    def _is_filtered(self) -> bool:
+        return (
+            any(self._config.getoption(name, None) for name in _FILTERS)
+            or any("::" in argument for argument in self._config.args)
+            or any(note.get("filtered") for note in self._notes)
+        )
+
     def _ran_everything(self, exitstatus: int) -> bool:
-        config = self._config
-        is_cut_short = exitstatus == pytest.ExitCode.TESTS_FAILED and config.getoption("maxfail")
+        is_cut_short = exitstatus == pytest.ExitCode.TESTS_FAILED and self._config.getoption("maxfail")
         return not (
             is_cut_short
             or self._has_uncollected_tests
             or len(self._finished) < self._collected
             or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-            or any(config.getoption(name, None) for name in _FILTERS)
-            or any("::" in argument for argument in config.args)
-            or any(note.get("filtered") for note in self._notes)
+            or self._is_filtered()
         )
 
     def _report_unused(self, prune: bool) -> list[str]:
@@ -170,7 +187,7 @@ class Summary:
                 if not (parent.parent / f"{folder.name}.py").exists() and all(map(modules.get, owners)):
                     folders[folder] = True
         # A test that stopped early may not have reached its judge, a cache, or a session of its own.
-        names = {test.partition("[")[0].rpartition("::")[2] for test in self._stopped}
+        names = {name for test in self._stopped for name in test.partition("[")[0].split("::")[1:]}
         names |= {
             Path(note["uses"]).name
             for note in self._notes

@@ -30,9 +30,9 @@ def current_session() -> "Director | None":
     sessions = possible_sessions()
     if len(sessions) > 1:
         raise SpanreelError(
-            f"{len(sessions)} sessions are open, and this call is in a thread that belongs to none of "
-            "them, so it was not sent. Start the thread with `contextvars.copy_context().run`, or use a "
-            "ThreadPoolExecutor."
+            f"{len(sessions)} sessions are open, and this call is in a thread or task that belongs to none "
+            "of them, so it was not sent. Start it inside a session, a thread with "
+            "`contextvars.copy_context().run`, or give it a session of its own."
         )
     return sessions[0] if sessions else None
 

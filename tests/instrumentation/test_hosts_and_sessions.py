@@ -1,10 +1,17 @@
 """What a host pipeline gets of replays, caches and stopped calls, and from several instrumentors."""
 
+import threading
+from queue import SimpleQueue
+from unittest import mock
+
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor
 
 import spanreel
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation import metrics
 from tests.instrumentation import sdks
 from tests.instrumentation.test_hosts import host
 from tests.support.chat import chat
@@ -110,3 +117,60 @@ def test_a_key_that_a_providers_header_showed_is_not_stored_with_a_tool(host, ch
     chat.ask(client=chat.new_client(api_key=KEY))
     look_up(KEY)
     assert KEY not in str(app.stored("from spans"))
+
+
+def test_a_span_of_another_provider_does_not_stand_for_the_call(host, chat):
+    elsewhere, app = host(), host(local=True)
+    claude(chat, elsewhere)()
+    assert (len(elsewhere.exported()), len(app.exported())) == (1, 1)
+    assert app.stored("select count(*) from llm_calls") == [(1,)]
+
+
+def test_a_stream_that_is_open_at_shutdown_is_stored(host, chat):
+    app = host(local=True)
+    with chat.create(stream=True) as stream:
+        next(stream)
+        assert app.stored("select count(*) from llm_calls") == [(1,)]
+
+
+def test_a_stream_that_is_freed_inside_the_metrics_sdk_does_not_wait_for_its_lock(host, chat):
+    reader, app = InMemoryMetricReader(), host()
+    spanreel.instrument(tracer_provider=app.provider, meter_provider=(meters := MeterProvider([reader])))
+    chat.ask()
+    next(stream := chat.create(stream=True))
+
+    def close_as_a_finalizer_would(_):
+        stream.close()
+        return []
+
+    meters.get_meter("app").create_observable_gauge("load", [close_as_a_finalizer_would])
+    recorders, record = SimpleQueue(), metrics._record
+    with mock.patch.object(
+        metrics, "_record", lambda *it: (record(*it), recorders.put(threading.get_ident()))
+    ):
+        reader.get_metrics_data()
+        assert recorders.get(timeout=10) != threading.get_ident()
+    assert sum(point.count for point in durations(reader)) == 2
+
+
+def durations(reader):
+    scopes = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    found = (metric for scope in scopes for metric in scope.metrics if metric.name.endswith("duration"))
+    return next(found).data.data_points
+
+
+def test_a_generator_goes_on_inside_its_own_span(host, chat):
+    app = host()
+
+    @spanreel.tool
+    def pages():
+        with app.span("inner"):
+            yield chat.ask()
+            yield chat.ask()
+        yield chat.ask()
+
+    for _ in pages():
+        chat.ask()
+    names = {span.context.span_id: span.name for span in app.exported()}
+    parents = [span.parent and names[span.parent.span_id] for span in app.exported() if "chat" in span.name]
+    assert parents == ["inner", None, "inner", None, "execute_tool pages", None]

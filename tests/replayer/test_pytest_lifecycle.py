@@ -125,3 +125,43 @@ def test_the_summary_tells_of_a_fixture_that_was_recorded_with_two_answers(proje
             pass
     """)
     assert ("2 different answers" in project.run("--spanreel-mode=record").text) == varies
+
+
+def test_a_filtered_run_says_that_a_shared_recording_needs_every_test(project):
+    project.write("""
+        @pytest.fixture(scope="module", autouse=True)
+        def around():
+            with spanreel.session("all"):
+                yield
+
+        def test_a():
+            ask("a")
+
+        def test_b():
+            ask("b")
+    """)
+    runs = [(), ("-k", "test_"), ("-k", "test_b"), ("-k", "test_b", "--spanreel-mode=record")]
+    assert ["none of those left out" in project.run(*flags).text for flags in runs] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+
+
+def test_pruning_spares_the_recording_of_a_skipped_test_s_class(project, monkeypatch):
+    project.write("""
+        class TestRefund:
+            @pytest.fixture(scope="class")
+            def reply(self, request):
+                with spanreel.session(request.node.name):
+                    return ask()
+
+            @pytest.mark.skipif("SKIP" in os.environ, reason="slow")
+            def test_polite(self, reply):
+                pass
+    """)
+    project.run()
+    monkeypatch.setenv("SKIP", "1")
+    project.run("--spanreel-prune")
+    assert project.recordings() == ["test_agent/TestRefund.duckdb"]
