@@ -192,8 +192,12 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
         return model
     if not dataclasses.is_dataclass(kind):
         raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
-    native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    instance = (native if issubclass(native, BaseException) else object).__new__(kind)
+    instance = _blank(kind)
     for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance
+
+
+def _blank(kind: Any) -> Any:
+    native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    return (native if issubclass(native, BaseException) else object).__new__(kind)
