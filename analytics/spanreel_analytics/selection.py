@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -46,7 +47,9 @@ class Window:
 
     def widened(self) -> "Window":
         """So that it holds the whole of a run that crosses an edge."""
-        return Window(self.since and self.since - _LONGEST_RUN, self.until and self.until + _LONGEST_RUN)
+        with suppress(OverflowError):  # at the calendar's end
+            return Window(self.since and self.since - _LONGEST_RUN, self.until and self.until + _LONGEST_RUN)
+        return ALL_TIME
 
     def to_read(self, by: Sequence[str]) -> "Window":
         """An attribute or an agent may be named only on a span that began before the call."""

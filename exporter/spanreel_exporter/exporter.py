@@ -78,7 +78,7 @@ class DuckDBSpanExporter(SpanExporter):
         if not self._is_shut_down:
             self._is_shut_down = True
             if sinks == {self}:  # at exit, there would be none to take them
-                unfinished.end_all()
+                unfinished.end_streams_of_this_thread()
             sinks.discard(self)
             atexit.unregister(self._finish)
             self._finish()

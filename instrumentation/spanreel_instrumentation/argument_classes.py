@@ -18,67 +18,68 @@ from spanreel_instrumentation.span import Attributes, sha256_hex
 from spanreel_instrumentation.values import DATES, LEAVES, SCALARS, fields_of, plain
 
 _LONGEST = 200
-_PREFIX, _SUFFIX, _DETAILS = "spanreel.tool.argument.", ".classes", ".details"
+_PREFIX = "spanreel.tool.argument."
 _WRITTEN_AS_TEXT = (*LEAVES, PurePath, AnyUrl, bytes)
 _NONE = "{}"
 
 
 class Classes(NamedTuple):
-    """For each argument that has any, the names of its classes."""
+    """What the arguments' JSON leaves out."""
 
-    declared: Mapping[str, str]
-    """Models, dataclasses, named tuples and enums."""
+    traits: Mapping[tuple[str, str], str]
+    """By an argument's name and a kind in `_TRAITS`."""
     as_text: str
-    """Dates, paths and the like, as JSON."""
-    details: Mapping[str, str]
-    """The fields of a model that were left unset, and the zone of a time."""
+    """For each argument that has any, the classes of its dates, paths and the like, as JSON."""
     matches_any_text: bool = False
 
     def attributes(self, is_kept: bool) -> Attributes:
         """A recording also says that it has no dates and the like, as one that is silent matches any."""
         found = {attr.TOOL_TEXT_CLASSES: self.as_text} if is_kept or self.as_text != _NONE else {}
-        for name, text in self.declared.items():
-            found[_PREFIX + name + _SUFFIX] = text
-        for name, text in self.details.items():
-            found[_PREFIX + name + _DETAILS] = text
+        for (name, kind), text in self.traits.items():
+            found[f"{_PREFIX}{name}.{kind}"] = text
         return found
 
     def changes(self, recorded: Attributes) -> list[tuple[str, str, str]]:
         """Each argument's name, old and new classes. Plain data is held to no model or dataclass."""
         as_text = recorded.get(attr.TOOL_TEXT_CLASSES, self.as_text)
-        if as_text == self.as_text and not (self.declared or self.details):
+        if as_text == self.as_text and not self.traits:
             return []
-        pairs = _pairs(recorded, _SUFFIX, self.declared)
+        pairs = self._pairs(recorded, "classes")
         # A scrubbed date comes back from a replayed tool as text.
-        if not (self.matches_any_text or REDACTED in recorded.get(attr.TOOL_ARGUMENTS, "")):
+        has_its_dates = not (self.matches_any_text or REDACTED in recorded.get(attr.TOOL_ARGUMENTS, ""))
+        if has_its_dates:
             with suppress(ValueError, TypeError):  # the file may hold anything
                 old, new = json.loads(as_text), json.loads(self.as_text)
                 pairs += [(name, old.get(name, "str"), new.get(name, "str")) for name in old | new]
-            if all(old == new for _, old, new in pairs):
-                pairs = _pairs(recorded, _DETAILS, self.details)
-        return [(name, old, new) for name, old, new in pairs if old != new]
+        finer = [] if self.matches_any_text else self._pairs(recorded, "unset")
+        finer += self._pairs(recorded, "zones") if has_its_dates else []
+        return [pair for pair in pairs if pair[1] != pair[2]] or [
+            pair for pair in finer if pair[1] != pair[2]
+        ]
+
+    def _pairs(self, recorded: Attributes, wanted: str) -> list[tuple[str, str, str]]:
+        return [
+            (name, recorded.get(f"{_PREFIX}{name}.{kind}", new), new)
+            for (name, kind), new in self.traits.items()
+            if kind == wanted
+        ]
 
 
-_PLAIN = Classes({}, _NONE, {})
-
-
-def _pairs(recorded: Attributes, suffix: str, texts: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    return [(name, recorded.get(_PREFIX + name + suffix, new), new) for name, new in texts.items()]
+_PLAIN = Classes({}, _NONE)
 
 
 def classes_in(arguments: Mapping[str, Any]) -> Classes:
-    declared, as_text, details = {}, {}, {}
+    traits, as_text = {}, {}
     for name, value in arguments.items():
         if type(value) not in SCALARS:
             with suppress(Exception):  # a proxy may refuse to be read
                 parts = list(_parts(value, ()))
-                if text := _joined(type(part).__name__ for part in parts if _is_declared(part)):
-                    declared[name] = text
+                for kind, describe in _TRAITS.items():
+                    if text := _joined(filter(None, map(describe, parts))):
+                        traits[name, kind] = text
                 if text := _joined(filter(None, map(_text_class, parts))):
                     as_text[name] = text
-                if text := _joined(filter(None, map(_details, parts))):
-                    details[name] = text
-    return Classes(declared, json.dumps(as_text, sort_keys=True), details) if declared or as_text else _PLAIN
+    return Classes(traits, json.dumps(as_text, sort_keys=True)) if traits or as_text else _PLAIN
 
 
 def _joined(names: Iterator[str]) -> str:
@@ -87,22 +88,33 @@ def _joined(names: Iterator[str]) -> str:
     return f"{text[:_LONGEST]}… {sha256_hex(text.encode(errors='replace'))[:16]}"
 
 
-def _is_declared(value: Any) -> bool:
-    return fields_of(value) is not None or isinstance(value, Enum) or hasattr(type(value), "_fields")
-
-
 def _text_class(value: Any) -> str:
     return next((kind.__name__ for kind in _WRITTEN_AS_TEXT if isinstance(value, kind)), "")
 
 
-def _details(value: Any) -> str:
-    """`exclude_unset` tells a default from a value that was given, and zones may agree just on one day."""
-    if isinstance(value, BaseModel):
-        unset = ", ".join(sorted(type(value).model_fields.keys() - value.model_fields_set))
-        return type(value).__name__ + f" without {unset}" * bool(unset)
+def _declared_class(value: Any) -> str:
+    """Of a model, a dataclass, a named tuple or an enum."""
+    is_one = fields_of(value) is not None or isinstance(value, Enum) or hasattr(type(value), "_fields")
+    return type(value).__name__ * is_one
+
+
+def _unset_fields(value: Any) -> str:
+    """`exclude_unset` tells a default from a value that was given. Settings have theirs from the machine."""
+    kind = type(value)
+    if not isinstance(value, BaseModel) or any(base.__name__ == "BaseSettings" for base in kind.__mro__):
+        return ""
+    unset = ", ".join(sorted(kind.model_fields.keys() - value.model_fields_set))
+    return kind.__name__ + f" without {unset}" * bool(unset)
+
+
+def _zone(value: Any) -> str:
+    """Two zones may have the same offset on just this day."""
     if isinstance(value, (*DATES, time)) and (zone := getattr(value, "tzinfo", None)):
         return f"{_text_class(value)} in {getattr(zone, 'key', None) or 'an unnamed zone'}"
     return ""
+
+
+_TRAITS = {"classes": _declared_class, "unset": _unset_fields, "zones": _zone}
 
 
 def _parts(value: Any, inside: tuple[int, ...]) -> Iterator[Any]:
@@ -116,4 +128,8 @@ def _parts(value: Any, inside: tuple[int, ...]) -> Iterator[Any]:
     if isinstance(held, list | tuple | deque | set | frozenset):
         parts = [part for each in held for part in _parts(each, (*inside, id(value)))]
         is_ordered = not isinstance(held, set | frozenset)
-        yield from parts if is_ordered else sorted(parts, key=lambda part: type(part).__name__)
+        yield from (
+            parts
+            if is_ordered
+            else sorted(parts, key=lambda p: (type(p).__name__, _unset_fields(p), _zone(p)))
+        )

@@ -1,11 +1,12 @@
 """Moments and durations as people type them."""
 
 import re
+import warnings
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
-from spanreel_instrumentation.errors import SpanreelError
+from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DURATION = re.compile(
@@ -45,7 +46,7 @@ def parse_time(value: str | date, *, end_of_day: bool = False) -> datetime:
     except (ValueError, KeyError, OverflowError, OSError):
         raise SpanreelError(
             f"Can't read {str(value)[:60]!r} as a time. Write it like 2026-12-01, 2026-12-01 14:30, "
-            "2026-12-01T14:30+02:00, 2026-12-01 14:30 Europe/Paris, yesterday, 90min or 7d."
+            "2026-12-01T14:30+02:00, 2026-12-01 14:30 Europe/Paris, yesterday or 7d."
         ) from None
 
 
@@ -69,9 +70,11 @@ def _read(text: str) -> tuple[date, tzinfo]:
         return now, UTC
     if text.lower() in _DAYS_BACK:
         return now.date() - timedelta(days=_DAYS_BACK[text.lower()]), UTC
-    if re.search(r"\d ?M\b", text):  # months, to most people
-        raise ValueError(text)
     if (age := seconds_in(text.lower().removeprefix("-").removesuffix(" ago"))) is not None:
+        if re.search(r"\d ?M\b", text):
+            warnings.warn(
+                f"{text} is read as minutes. Write months in days, such as 90d.", SpanreelWarning, 1
+            )
         return now - timedelta(seconds=age), UTC
     zone: tzinfo = UTC
     if named := re.fullmatch(r"(.*\d) ?(?:(?i:utc|gmt|z)|([A-Z][A-Za-z_/-]{2,}))", text):

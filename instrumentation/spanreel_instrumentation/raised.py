@@ -81,10 +81,10 @@ def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
         is_aws = name.startswith(AWS_ERRORS)
         kind = aws_error_class(name, stored["state"].get("operation_name")) if is_aws else None
         kind = kind or find_class(name, namespace)
-        if kind is None or not issubclass(kind, OUTCOMES):
+        if kind is None or not issubclass(kind, ExceptionGroup if "group" in stored else OUTCOMES):
             continue
         # Its message may be made of something that was not stored, and its class may be in C.
-        for arguments in (stored["arguments"], [stored["message"]]):
+        for arguments in () if _splits_itself(kind) else (stored["arguments"], [stored["message"]]):
             with suppress(Exception):
                 error = _rebuilt(kind, arguments, stored, namespace)
                 if repr(error) and str(error) == stored["message"]:
@@ -100,6 +100,7 @@ def _rebuilt(kind: Any, arguments: list[Json], stored: Json, namespace: Mapping[
         return kind.from_exception_data(invalid["title"], list(map(_line_error, invalid["errors"])))  # type: ignore[no-any-return]
     native: Any = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
     if group := stored.get("group"):
+        native = ExceptionGroup
         values = [group["title"], [load_exception(each, namespace) for each in group["errors"]]]
     else:
         values = [_load_part(each, namespace) for each in arguments]
@@ -135,7 +136,14 @@ def _stand_in(kind: type, stored: Json) -> type:
         "__repr__": lambda _: shown,
         "__reduce__": lambda _: (load_exception, (stored, {})),  # a pool's worker may have to hand it on
     }
+    if _splits_itself(kind):
+        members["derive"] = BaseExceptionGroup.derive
     return subclass_saying(kind, message, **members)
+
+
+def _splits_itself(kind: Any) -> bool:
+    """`except*` calls a group's `derive`, which may need an attribute that was not stored."""
+    return issubclass(kind, ExceptionGroup) and kind.derive is not BaseExceptionGroup.derive
 
 
 def _with_error_text(line: Any) -> Json:

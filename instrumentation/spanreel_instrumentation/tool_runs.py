@@ -151,7 +151,11 @@ class ToolRun(OpenSpan):
 
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:  # type: ignore[override]
         if self.tool.is_generator and not (error or self.ended):
-            self._paused_in = current_scope.get(), self.host and trace.get_current_span()
+            scope = current_scope.get()
+            if (
+                scope and self in scope.scopes()
+            ):  # another generator, ending in here, may have put its own back
+                self._paused_in = scope, self.host and trace.get_current_span()
         super().__exit__()
         if error and not (self.tool.is_generator and isinstance(error, StopIteration | StopAsyncIteration)):
             self.fail(error)

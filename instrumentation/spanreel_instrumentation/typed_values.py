@@ -87,9 +87,9 @@ def dump(value: Any) -> Json:
     if (fields := fields_of(value)) is not None:
         state = getattr(value, "__dict__", {}) | fields
         state.pop("__orig_class__", None)  # which `Page[int](...)` leaves
-        if isinstance(value, BaseException):
-            state.setdefault("args", value.args)
-        return marked(type=class_name(kind), fields=dump(state), declared=list(fields))
+        stored = marked(type=class_name(kind), fields=dump(state), declared=list(fields))
+        # Its `args` repeat the first fields, where `redact_keys` would not find them.
+        return stored | marked(positional=len(value.args)) if isinstance(value, BaseException) else stored
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
 
 
@@ -192,12 +192,13 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
         return model
     if not dataclasses.is_dataclass(kind):
         raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
-    instance = _blank(kind)
+    positional = (parts.get("declared") or [])[: parts.get("positional", 0)]
+    instance = _blank(kind, list(map(parts["fields"].get, positional)))
     for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance
 
 
-def _blank(kind: Any) -> Any:
+def _blank(kind: Any, args: list[Any]) -> Any:
     native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    return (native if issubclass(native, BaseException) else object).__new__(kind)
+    return native.__new__(kind, *args) if issubclass(native, BaseException) else object.__new__(kind)

@@ -27,7 +27,6 @@ from spanreel_instrumentation.tools import Function, Tool
 from spanreel_replayer import ambient, cache_keys, saving
 
 _OF_THE_FIRST_CALLER = frozenset({attr.AGENT_NAME, attr.SCOPE_SPAN_ID, attr.RECORDING, attr.TOOL_CALL_ID})
-_HASHES = (attr.CACHE_VARIANT, attr.CACHE_HELD, attr.CACHE_HIDDEN)
 _STATE = "(state)"
 _Index = dict[str, list[Span]]
 """The latest first. Every other span is there too, under its id, so that saving loses none."""
@@ -131,8 +130,7 @@ class _Shelf:
         is_stale = span and ttl is not None and timing.now_ns() - span.start_ns > ttl * 1e9
         if span and not is_stale:
             run.attributes |= {attr.REPLAYED: True, attr.RECORDED_SPAN_ID: span.span_id}
-            if changed := span.attributes.get(attr.TOOL_CHANGED):
-                _warn_of_change(run.tool.name, str(changed))
+            self._mind_doubts(run.tool.name, span.attributes)
             return without(span.attributes, _OF_THE_FIRST_CALLER)
         if mode == "replay":
             why = "its result is stale" if is_stale else "no recording exists for these arguments"
@@ -142,6 +140,15 @@ class _Shelf:
                 f'{run.tool.name} can\'t be replayed from {self._path}: {why}.\nFix: run it with mode="auto".'
             )
         return None
+
+    def _mind_doubts(self, function: str, stored: Attributes) -> None:
+        if changed := stored.get(attr.TOOL_CHANGED):
+            _log_once(f"{changed!r} changed while {function} ran. Its cached result skips that change.")
+        if stored.get(attr.CACHE_HIDDEN) not in (None, self._hashes[attr.CACHE_HIDDEN]):
+            _log_once(
+                f"{function} was cached with another secret or private attribute in its arguments. "
+                "If the result depends on that, make it an argument of its own, as plain data."
+            )
 
     def as_traced(self, span: Span) -> Span:
         traced, found = process_settings(), span.attributes
@@ -167,9 +174,9 @@ class _Shelf:
 
 
 @lru_cache(maxsize=256)
-def _warn_of_change(function: str, argument: str) -> None:
-    """Once, and in the log: the change may be just a counter's."""
-    logger.warning("%r changed while %s ran. Its cached result skips that change.", argument, function)
+def _log_once(doubt: str) -> None:
+    """No error and no miss, as the cause may be just a counter, an id or another API key."""
+    logger.warning(doubt)
 
 
 class _Results:
@@ -184,7 +191,7 @@ class _Results:
 
     def answer_to(self, run: ToolRun) -> Span | None:
         """A result that was stored without one of the hashes stands for any."""
-        hashes = [(name, run.attributes[name]) for name in _HASHES]
+        hashes = [(name, run.attributes[name]) for name in (attr.CACHE_VARIANT, attr.CACHE_HELD)]
         for span in self.alike(run):
             is_other = any(span.attributes.get(name, each) != each for name, each in hashes)
             if not (is_other or run.classes.changes(span.attributes)):

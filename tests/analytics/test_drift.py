@@ -404,6 +404,8 @@ def test_hidden_content_is_no_prompt(cli, changes):
     hidden = {attr.INPUT_MESSAGES: json.dumps([{"role": "system", "parts": [{"type": "text"}]}])}
     assert not changes([asked_with(("system", "Be brief.")) for _ in range(40)], many(extra=hidden))
     assert "Not checked" in cli("drift", "new.jsonl", "new.jsonl", "--fail-on", "prompt").err
+    tools = [many(extra=hidden | {attr.TOOL_DEFINITIONS: json.dumps([{"name": name}])}) for name in "ab"]
+    assert [row["check"] for row in changes(*tools).values()] == ["prompt"]
 
 
 def test_groups_that_are_on_one_side_alone_tell_nothing(cli):

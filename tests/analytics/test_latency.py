@@ -98,5 +98,16 @@ def test_a_call_keeps_the_attribute_of_a_span_from_before_the_window(rows, comma
     assert (row["user.id"], row["calls"]) == ("ann", 2)
 
 
-def test_a_month_is_not_taken_for_a_minute(refusal):
-    assert "Can't read '3M' as a time" in refusal("latency", "--since", "3M")
+def test_failures_are_not_blamed_on_a_later_version(rows):
+    failed = {"response_model": None, "status_code": 500}
+    old = [llm(**failed, day="2026-11-30"), llm(response_model="old"), llm(**failed, day="2026-12-02")]
+    save("t.jsonl", old + [llm(response_model="new", day="2026-12-08") for _ in range(9)])
+    rates = {row["model"]: row["error_rate"] for row in rows("latency", "t.jsonl")}
+    assert rates == pytest.approx({"old": 2 / 3, "new": 0})
+
+
+def test_odd_windows(cli, rows):
+    save("t.jsonl", [llm()])
+    with pytest.warns(UserWarning, match="3M is read as minutes"):
+        cli("latency", "t.jsonl", "--since", "3M")
+    assert rows("cost", "t.jsonl", "--by", "agent", "--since", "0001-01-01")[0]["calls"] == 1

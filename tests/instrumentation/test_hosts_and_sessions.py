@@ -174,3 +174,12 @@ def test_a_generator_goes_on_inside_its_own_span(host, chat):
     names = {span.context.span_id: span.name for span in app.exported()}
     parents = [span.parent and names[span.parent.span_id] for span in app.exported() if "chat" in span.name]
     assert parents == ["inner", None, "inner", None, "execute_tool pages", None]
+
+
+def test_an_exporter_s_shutdown_leaves_another_thread_s_stream_alone(host, chat):
+    app, exporter = host(), spanreel.DuckDBSpanExporter("first.jsonl")
+    with chat.create(stream=True) as stream:
+        (closing := threading.Thread(target=exporter.shutdown)).start()
+        closing.join()
+        list(stream)
+    assert [span.attributes[attr.COMPLETE] for span in app.exported()] == [True]

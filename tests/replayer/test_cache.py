@@ -383,28 +383,32 @@ def test_a_result_from_before_a_scrubbing_rule_is_replaced_with_its_arguments():
     assert ("ann@" in stored, "bob@" in stored) == (False, True)
 
 
-def test_what_a_repr_hides_tells_arguments_apart():
-    class Agent(BaseModel):
-        _style: str = "terse"
+class Styled(BaseModel):
+    _style: str = "terse"
 
-    @dataclass
-    class Writer:
-        def __post_init__(self):
-            self._style = "terse"
 
+@dataclass
+class Writer:
+    def __post_init__(self):
+        self._style = "terse"
+
+
+@pytest.mark.parametrize("kind", [Styled, Writer, SecretStr])
+def test_an_answer_for_other_hidden_data_says_so(caplog, kind):
+    def make(text):
+        if kind is SecretStr:
+            return SecretStr(text)
+        (made := kind())._style = text
+        return made
+
+    cache._log_once.cache_clear()
     runs = []
-
-    @spanreel.cached(recording_format="jsonl")
-    def describe(it):
-        runs.append(it)
-        return len(it) if isinstance(it, SecretStr) else it._style
-
-    for kind in (Agent, Writer) * 2:
-        (other := kind())._style = "verbose"
-        assert [describe(kind()), describe(other)] == ["terse", "verbose"]
-    assert [describe(SecretStr(token)) for token in ("ann", "bobby") * 2] == [3, 5] * 2
-    assert len(runs) == 6
-    assert "bobby" not in next(Path().rglob("*.jsonl")).read_text()
+    describe = spanreel.cached(recording_format="jsonl")(lambda it: runs.append(it))
+    describe(make("terse")), describe(make("terse"))
+    assert not caplog.messages
+    describe(make("verbose"))
+    assert len(runs) == 1 and "another secret or private attribute" in caplog.text
+    assert "terse" not in next(Path().rglob("*.jsonl")).read_text()
 
 
 def test_a_result_that_skips_a_change_says_so_once(caplog):

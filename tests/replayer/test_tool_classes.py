@@ -192,14 +192,32 @@ def test_unset_fields_and_zones_are_matched(chat, recorded, other, said):
             book(handed_on())
     assert said in chat.miss(lambda: book(other))
     spans = read_spans(run.path)
-    del spans[-1].attributes["spanreel.tool.argument.when.details"]
+    del spans[-1].attributes[f"spanreel.tool.argument.when.{'unset' if 'without' in said else 'zones'}"]
     write_spans(run.path, spans)
     with chat.replay(allow_unused=True):
         assert book(other) == "booked"
 
 
-class Batch(ExceptionGroup):
+def test_unset_fields_count_beside_a_scrubbed_value_and_in_any_order_of_a_set(chat):
+    class Ordered(frozenset):
+        def __iter__(self):
+            return iter(sorted(super().__iter__(), key=repr, reverse=mode == "replay"))
+
+    frozen = create_model("Frozen", __base__=Patch, __cls_kwargs__={"frozen": True})
+    for mode, session in {"record": chat.record, "replay": chat.replay}.items():  # noqa: B007
+        with session(redact=["email"]):
+            book(Ordered({frozen(title="ann@example.com"), frozen(assignee="b")}))
+    other = Ordered({frozen(title="ann@example.com", assignee=None), frozen(assignee="b")})
+    assert "the class of when" in chat.miss(lambda: book(other), redact=["email"])
+
+
+class AppError(RuntimeError):
     pass
+
+
+class Batch(AppError, ExceptionGroup):
+    def derive(self, errors):
+        return self.connection and Batch(self.message, errors)
 
 
 @dataclass(slots=True)
@@ -221,6 +239,10 @@ def test_rare_exceptions_come_back_as_they_were(chat):
                 attempt("raise")
         assert str(returned) == "404"
         assert raised.value.exceptions[1].status == 429
+    assert len(raised.value.subgroup(ValueError).exceptions) == 1
+    with chat.record(redact_keys=["status"]) as run:
+        spanreel.tool(name="refuse")(lambda: Refused(987654321))()
+    assert "987654321" not in run.path.read_text()
 
 
 def test_an_exception_keeps_its_class_though_an_attribute_no_longer_fits(chat):

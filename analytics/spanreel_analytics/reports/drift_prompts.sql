@@ -24,6 +24,8 @@ asked AS (
 prompted AS (
     SELECT
         grouped_by, run_id, tools,
+        -- With its content turned off, pydantic-ai stores only each part's type.
+        coalesce((messages[1] ->> 'parts') LIKE '%{"type":"text"}%', false) AS is_hidden,
         coalesce(instructions, messages[1] ->> 'parts') AS prompt,
         list_transform(
             list_filter(messages, lambda message: (message ->> 'role') IN ('system', 'developer')),
@@ -33,8 +35,6 @@ prompted AS (
             list_filter(messages, lambda message: (message ->> 'role') = 'user')[1] ->> 'parts'
         END AS user_parts
     FROM asked
-    -- With its content turned off, pydantic-ai stores only each part's type.
-    WHERE NOT coalesce((messages[1] ->> 'parts') LIKE '%{"type":"text"}%', false)
 ),
 texts AS (
     SELECT grouped_by, run_id, part, regexp_replace(
@@ -51,6 +51,7 @@ texts AS (
     ) AS content
     FROM prompted
     CROSS JOIN (VALUES ('prompt'), ('further instructions'), ('user message'), ('tool definitions')) AS parts (part)
+    WHERE part = 'tool definitions' OR NOT is_hidden
 ),
 counted AS (
     SELECT grouped_by, part, content, count(*) AS calls, count(DISTINCT run_id) AS runs
