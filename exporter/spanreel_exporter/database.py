@@ -252,3 +252,9 @@ def check_passive(connection: Connection, table: str, path: Path) -> None:
     queries = (f"SELECT 1 FROM duckdb_{kind}() WHERE {where}" for kind in ("triggers", "indexes"))
     if connection.execute(" UNION ALL ".join(queries)).fetchall():
         raise TraceFileError(f"{path} holds a trigger or an index, so Spanreel adds nothing to it.")
+
+
+def reason_of(error: Exception) -> str:
+    """In one line. DuckDB passes an error of s3fs on as a traceback."""
+    lines = (line for line in str(error).splitlines() if line[:1].strip())
+    return next((line for line in lines if "Traceback (most recent" not in line), type(error).__name__)

@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from spanreel_exporter.database import Connection, new_connection
+from spanreel_exporter.database import Connection, new_connection, reason_of
 from spanreel_exporter.files import replacing
 from spanreel_exporter.foreign import restore
 from spanreel_exporter.lines import SPOOL_SUFFIX
@@ -45,7 +45,7 @@ def mounted(paths: Iterable[Source], **selection: Any) -> Iterator[Connection]:
         try:
             yield connection
         except duckdb.Error as error:
-            raise TraceFileError(f"Can't copy the spans: {str(error).splitlines()[0]}") from None
+            raise TraceFileError(f"Can't copy the spans: {reason_of(error)}") from None
 
 
 def stored_spans(has_payloads: bool) -> str:

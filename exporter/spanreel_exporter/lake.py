@@ -16,7 +16,7 @@ from urllib.request import url2pathname
 
 import duckdb
 
-from spanreel_exporter.database import Connection
+from spanreel_exporter.database import Connection, reason_of
 from spanreel_exporter.files import replacing
 from spanreel_exporter.schema import COLUMNS, FORMAT_KEY, check_format, quote, tier_sql
 from spanreel_instrumentation.dates import from_ns, to_ns
@@ -27,6 +27,7 @@ _PART_NAME = re.compile(r"(\d+)-(\d+)-[0-9a-f]{16}(?:-tiers)?\.parquet")
 _TIERS_ENDING = "-tiers.parquet"
 _SECOND = 10**9
 _NEVER = 2**63
+_PUT_SECONDS, _SLOWEST_BYTES_A_SECOND = 120, 20_000
 
 
 def part_name(first_ns: int, last_ns: int, sha256: str, has_tiers: bool) -> str:
@@ -81,7 +82,7 @@ class Lake:
         try:
             yield
         except (OSError, duckdb.Error) as error:
-            raise TraceFileError(f"Can't use the lake {self.url}: {str(error).splitlines()[0]}") from None
+            raise TraceFileError(f"Can't use the lake {self.url}: {reason_of(error)}") from None
 
     def _list(self, folder: str) -> list[str]:
         try:
@@ -118,8 +119,9 @@ class S3Lake(Lake):
         return super().locate(connection, name)
 
     def put(self, file: Path, name: str) -> None:
-        with self.errors():
-            self._files.put_file(str(file), f"{self.root}/{name}")
+        with self.errors():  # no other timeout covers a server that takes the request and never answers
+            seconds = _PUT_SECONDS + file.stat().st_size / _SLOWEST_BYTES_A_SECOND
+            self._files.put_file(str(file), f"{self.root}/{name}", timeout=seconds)
 
     def link(self, name: str, seconds: int) -> str:
         with self.errors():
@@ -140,6 +142,8 @@ class S3Lake(Lake):
         code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
         if code == "NoSuchBucket":
             return f"the bucket {self.bucket} does not exist."
+        if type(error).__name__ == "FSTimeoutError":
+            return "an upload got no answer in time."
         if isinstance(error, PermissionError):
             return f"the credentials were refused ({code or error}). Check the AWS keys and their rights."
         return " ".join(str(error).split()) or type(error).__name__
@@ -155,15 +159,20 @@ class S3Lake(Lake):
 
 def open_lake(url: str | os.PathLike[str]) -> Lake:
     url = os.fspath(url)
+    return S3Lake(url) if (folder := folder_of(url)) is None else Lake(url, folder.absolute().as_posix())
+
+
+def folder_of(url: str) -> Path | None:
+    """None for a lake on S3. It refuses any other URL, without a request."""
     scheme, is_url, rest = url.partition("://")
     if not (is_url or url.lower().startswith(("s3:", "s3a:"))):  # a slash may be missing
-        return Lake(url, Path(url).expanduser().absolute().as_posix())
+        return Path(url).expanduser()
     if scheme.lower() == "file":
-        return Lake(url, Path(url2pathname(rest)).absolute().as_posix())
+        return Path(url2pathname(rest))
     if scheme.lower() not in ("s3", "s3a") or not re.match(r"[\w.-]+(/|$)", rest):
         shown = re.sub(r"(?<=://).*@", "…@", url)
         raise SpanreelError(f"A lake is a folder or s3://BUCKET/PREFIX, not {shown}.")
-    return S3Lake(url)
+    return None
 
 
 def is_lake(path_or_url: str | os.PathLike[str]) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from spanreel_exporter.database import Connection, new_connection
+from spanreel_exporter.database import Connection, new_connection, reason_of
 from spanreel_exporter.exporting import stored_spans
 from spanreel_exporter.lake import Lake, may_hold, open_lake, parquet_sql, part_name
 from spanreel_exporter.lines import SPOOL_SUFFIX
@@ -46,6 +46,11 @@ def push(
     return _Push(url, payloads, uploads=True, approved=approved).run(paths)
 
 
+def push_found(files: list[Path], url: str) -> Report:
+    """Files that no user named: a damaged one is only reported, and one may have been merged away."""
+    return _Push(url, payloads=True, uploads=True).run((), found=files)
+
+
 class _Push:
     def __init__(
         self, url: str | None, payloads: bool, uploads: bool, approved: Collection[str] | None = None
@@ -57,10 +62,12 @@ class _Push:
         self._unsent: dict[str, Path] = {}  # a preview's files, which count as if they were in the lake
         self._known = self._withheld = 0
 
-    def run(self, paths: Sequence[Source]) -> Report:
+    def run(self, paths: Sequence[Source], found: Sequence[Path] = ()) -> Report:
         with tempfile.TemporaryDirectory(prefix="spanreel-") as scratch:
             self._scratch = Path(scratch)
             self._lake = open_lake(self._url or self._scratch / "empty")
+            if found:
+                self._send_group(list(found), is_named=False)
             for path in paths:
                 if "://" in os.fspath(path):
                     raise SpanreelError(f"{path} is a URL. Push takes local traces first, then the lake.")
@@ -95,7 +102,7 @@ class _Push:
             try:
                 self._send_mounted(connection)
             except duckdb.Error as error:
-                raise TraceFileError(f"Can't push {group[0]}: {str(error).splitlines()[0]}") from None
+                raise TraceFileError(f"Can't push {group[0]}: {reason_of(error)}") from None
 
     def _send_mounted(self, connection: Connection) -> None:
         size = "payload_bytes" if self._payloads else "0::BIGINT"

@@ -20,6 +20,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from spanreel_exporter.compaction import check_target
 from spanreel_exporter.intake import Intake
+from spanreel_exporter.lake import folder_of
 from spanreel_exporter.otlp import decode_request
 from spanreel_exporter.store import Limits, Store
 from spanreel_exporter.writer import Writer
@@ -57,6 +58,8 @@ class Receiver:
     ) -> None:
         self.store = Store(options, limits)
         check_target(self.store)
+        if options.auto_push:
+            folder_of(options.auto_push)
         self.store.create()
         self._writer = Writer(self.store)
         self._intake = Intake(options)

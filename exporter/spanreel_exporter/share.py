@@ -7,14 +7,16 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from spanreel_exporter.database import new_connection
+import duckdb
+
+from spanreel_exporter.database import Connection, new_connection, reason_of
 from spanreel_exporter.lake import open_lake
 from spanreel_exporter.listing import Source
 from spanreel_exporter.outgoing import Outgoing, Report, sha256_of, without_content
 from spanreel_exporter.sources import mount
 from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, write_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import SpanreelError, logger
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError, logger
 from spanreel_instrumentation.ids import spellings
 from spanreel_instrumentation.span import Span
 from spanreel_instrumentation.wording import plural
@@ -28,19 +30,31 @@ def find_run(paths: Sequence[Source], run: str | None = None) -> list[Span]:
     with closing(new_connection()) as connection:
         for skipped in mount(connection, paths).skipped:
             logger.warning("Skipped: %s", skipped.reason)
-        runs = connection.execute(
-            f"""SELECT {_RUN} FROM stored_spans
-            WHERE starts_with(session_id, $1) OR starts_with(session_id, $2) OR starts_with(trace_id, $2)
-            GROUP BY ALL ORDER BY max(start_ns) DESC""",
-            spellings(run or ""),
-        ).fetchall()
-        if not runs:
-            raise SpanreelError(f"No run has an id that starts with {run}." if run else "There is no run.")
-        if len(runs) > 1:
-            latest = ", ".join(name for (name,) in runs[:3])
-            raise SpanreelError(f"There are {len(runs):,} runs. Pick one with --run. The latest: {latest}")
-        query = f"SELECT {SPAN_COLUMNS} FROM stored_spans WHERE {_RUN} = ? ORDER BY start_ns, span_id"
-        return [span_from_row(row) for row in connection.execute(query, runs[0]).fetchall()]
+        try:
+            return _spans_of(connection, run)
+        except duckdb.Error as error:
+            raise TraceFileError(f"Can't read the traces: {reason_of(error)}") from None
+
+
+def _spans_of(connection: Connection, run: str | None) -> list[Span]:
+    found = connection.execute(
+        f"""SELECT {_RUN} FROM stored_spans
+        WHERE starts_with(session_id, $1) OR starts_with(session_id, $2) OR starts_with(trace_id, $2)
+        GROUP BY ALL ORDER BY max(start_ns) DESC""",
+        spellings(run or ""),
+    )
+    runs = [name for (name,) in found.fetchall()]
+    if not runs:
+        raise SpanreelError(f"No run has an id that starts with {run}." if run else "There is no run.")
+    exact = [name for name in runs if name in spellings(run or "")]
+    if len(runs) > 1 and not exact:
+        raise SpanreelError(
+            f"There are {len(runs):,} runs. Pick one with --run. The latest: {', '.join(runs[:3])}"
+        )
+    # A trace may have sessions inside it.
+    rows = f"stored_spans WHERE $1 IN ({_RUN}, trace_id) ORDER BY start_ns, span_id"
+    cursor = connection.execute(f"SELECT {SPAN_COLUMNS} FROM {rows}", (exact or runs)[:1])
+    return list(map(span_from_row, cursor.fetchall()))
 
 
 def share(

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from spanreel_exporter.database import Connection, attach, lines_sql, reading
+from spanreel_exporter.database import Connection, attach, lines_sql, reading, reason_of
 from spanreel_exporter.lake import is_lake, lake_sql
 from spanreel_exporter.lines import DRAFTS_SUFFIX, SPOOL_SUFFIX, read_lines
 from spanreel_exporter.listing import (
@@ -84,7 +84,7 @@ def mount(
         mounting.create_view()
     except duckdb.Error as error:
         if not mounting.skip_damaged():
-            raise TraceFileError(f"Can't read the traces: {error}") from None
+            raise TraceFileError(f"Can't read the traces: {reason_of(error)}") from None
     return mounting.result
 
 

@@ -4,9 +4,11 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
-from spanreel_exporter.autopush import push_new_files
+from spanreel_exporter.autopush import awaits_push, push_new_files
 from spanreel_exporter.compaction import compact, spool_lock
 from spanreel_exporter.lines import MAX_LINE_BYTES, encode
 from spanreel_exporter.spool import Spool, new_spool_path
@@ -35,6 +37,7 @@ class Writer:
         self._warned: dict[str, float] = {}
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
+        self._pusher: threading.Thread | None = None
         self._is_closed = False
         if not store.is_folder and (store.options.retention or store.options.max_store_size):
             self._warn("retention and max_store_size need a folder, so nothing leaves %s.", store.path)
@@ -65,30 +68,38 @@ class Writer:
             self._append(lines, sync=True)
 
     def flush(self, timeout: float | None) -> bool:
-        """Compacts everything so far, with what dead processes left. False if some spans must wait.
+        """Compacts and pushes all so far, with what dead processes left. False if some spans must wait.
 
         Without a `timeout`, for the background thread, it hardly waits for other processes.
         """
         done = self._compact(timeout or _RETRY_SECONDS)
         if self._waiting:  # compaction may have made room
             done = self._compact(0)
-        if (url := self.store.options.auto_push) and self.store.spool_folder.exists():
-            self._push(url, timeout)
+        if not ((url := self.store.options.auto_push) and self.store.spool_folder.exists()):
+            return done
+        if timeout is not None:
+            return self._push(url, timeout) and done
+        if not (self._pusher and self._pusher.is_alive()):  # a lake that stalls must not hold up compaction
+            self._pusher = _started("spanreel-push", partial(self._push, url, None))
         return done
 
-    def _push(self, url: str, timeout: float | None) -> None:
+    def _push(self, url: str, timeout: float | None) -> bool:
         """The store's limits hold even if it fails."""
-        overdue = self.store.surplus()
+        overdue, is_pushed = self.store.surplus(), True
         try:
             if not push_new_files(self.store, url, timeout):
-                return
+                if timeout is not None:
+                    self._warn("Spanreel could not push the latest spans, as another push is under way.")
+                return False
         except (OSError, SpanreelError) as error:
             self._warn("Spanreel could not push, and will try again. %s", error)
-            for path in overdue:
+            for path in filter(partial(awaits_push, self.store), overdue):
                 logger.warning("Spanreel deletes %s, which it could not push.", path)
+            is_pushed = False
         for path in overdue:
             with suppress(OSError):
                 path.unlink()
+        return is_pushed
 
     def catch_up(self) -> None:
         """For a new process. Where each lives for one job and ends in `os._exit`, none would ever compact."""
@@ -104,6 +115,8 @@ class Writer:
         self._wake.set()
         if self._thread:
             self._thread.join(_EXIT_SECONDS)  # one that is inside DuckDB when Python exits can crash it
+        if self._pusher:
+            self._pusher.join(_EXIT_SECONDS)
         self.flush(_EXIT_SECONDS)
         with self._lock:
             self.lost += len(self._waiting)
@@ -120,10 +133,7 @@ class Writer:
 
     def _start(self) -> None:
         if self._thread is None and not self._is_closed:
-            thread = threading.Thread(target=self._maintain, name="spanreel-compaction", daemon=True)
-            with suppress(RuntimeError):  # Python is exiting
-                thread.start()
-                self._thread = thread
+            self._thread = _started("spanreel-compaction", self._maintain)
 
     def _maintain(self) -> None:
         while True:
@@ -223,3 +233,10 @@ class Writer:
         if now >= self._warned.get(message, now):
             self._warned[message] = now + _WARNING_SECONDS
             logger.warning(message, *values)
+
+
+def _started(name: str, work: Callable[[], object]) -> threading.Thread | None:
+    with suppress(RuntimeError):  # Python is exiting
+        (thread := threading.Thread(target=work, name=name, daemon=True)).start()
+        return thread
+    return None

@@ -247,3 +247,10 @@ def test_a_shared_run_leaves_payloads_out_unless_asked_and_needs_s3():
         with pytest.raises(SpanreelError, match=cause):
             share(spans, "<p>run", "lake", **settings)
     assert not Path("lake").exists()
+
+
+def test_a_whole_trace_id_picks_the_trace_with_the_session_inside_it():
+    handler, inner = call(0), call(1)
+    inner.trace_id, inner.attributes[attr.RUN_ID] = handler.trace_id, "f" * 32
+    write_spans(Path("x.jsonl"), [handler, inner])
+    assert [len(find_run(["x.jsonl"], run)) for run in (handler.trace_id, "fff")] == [2, 1]

@@ -16,6 +16,7 @@ from spanreel_exporter.receiver import Receiver
 from spanreel_exporter.store import Limits
 from spanreel_exporter.tracefile import read_spans
 from spanreel_instrumentation import attributes as attr
+from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.options import load_options
 from tests.exporter.stores import ROOT, call, names, spools, stored
 
@@ -205,3 +206,8 @@ def test_the_collector_settings_name_only_parts_that_they_define():
     settings = yaml.safe_load((ROOT / "otel-config/collect.yaml").read_text())
     for kind, used in settings["service"]["pipelines"]["traces"].items():
         assert set(used) == set(settings[kind])
+
+
+def test_a_lake_that_can_never_work_is_refused_at_the_start():
+    with pytest.raises(SpanreelError, match="not gs://bucket/lake"):
+        Receiver(load_options({"auto_push": "gs://bucket/lake"}))

@@ -2,13 +2,17 @@
 
 import os
 import shutil
+import threading
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 from spanreel_exporter import writer as writing
+from spanreel_exporter.autopush import awaits_push
 from spanreel_exporter.lake import open_lake
+from spanreel_exporter.tracefile import write_spans
 from spanreel_instrumentation import attributes as attr
 from tests.exporter.stores import (
     call,
@@ -184,3 +188,60 @@ def test_a_file_gets_a_last_push_before_it_is_deleted(caplog, is_lake_back):
     assert files() == []
     assert ("which it could not push" in caplog.text) != is_lake_back
     assert len(list(Path().glob("lake/*/*.parquet"))) == is_lake_back
+
+
+def daily_files(count):
+    Path("traces").mkdir()
+    for number in range(count):
+        when = time.time() - (count - number) * 86400
+        path = Path(f"traces/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(when))}-500-{number:08x}.duckdb")
+        write_spans(path, [call(number, start_ns=int(when * 1e9))])
+        os.utime(path, (when, when))
+    return files()
+
+
+def test_a_push_that_fails_midway_keeps_its_progress():
+    last = daily_files(10)[-1]
+    Path("lake").mkdir()
+    Path("lake", f"date={time.strftime('%Y-%m-%d', time.gmtime(last.stat().st_mtime))}").write_text(
+        "in the way"
+    )
+    writer = writer_for("traces", auto_push="lake")
+    writer.store.create()
+    assert not writer.flush(30)
+    assert [awaits_push(writer.store, file) for file in files()] == [False] * 8 + [True] * 2
+
+
+def test_a_damaged_file_holds_up_no_other_push(caplog):
+    cut = daily_files(3)[1]
+    cut.write_bytes(cut.read_bytes()[:5000])
+    writer = writer_for("traces", auto_push="lake")
+    writer.store.create()
+    assert writer.flush(30)
+    assert cut.name in caplog.text and len(open_lake("lake").parts()) == 2
+
+
+def test_a_lake_s_folder_does_not_follow_the_working_folder():
+    writer = writer_for("traces", auto_push="lake")
+    write(writer, call(0))
+    Path("elsewhere").mkdir()
+    with chdir("elsewhere"):
+        writer.close()
+    assert len(open_lake("lake").parts()) == 1
+
+
+def test_a_push_that_stalls_holds_up_no_compaction_and_is_named_at_exit(monkeypatch, caplog):
+    stalled, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(
+        "spanreel_exporter.autopush._run_child", lambda *_: (stalled.set(), released.wait(60))
+    )
+    writer = writer_for("traces", auto_push="lake")
+    try:
+        for number in range(2):
+            write(writer, call(number))
+            writer.compact_soon()
+            eventually(lambda: stalled.is_set() and not spools())
+        assert not writer.flush(0.1) and "another push is under way" in caplog.text
+    finally:
+        released.set()
+        writer.close()

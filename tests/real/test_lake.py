@@ -1,5 +1,6 @@
 """Pushing, reading and sharing on a real S3 server."""
 
+import asyncio
 import json
 import time
 from datetime import UTC, datetime
@@ -112,3 +113,23 @@ def test_the_share_command_leaves_payloads_out_unless_asked(s3, url, cli):
         with urlopen(shared["link"]) as page, urlopen(shared["trace_link"]) as trace:
             assert b"<html" in (html := page.read())
             assert (b"a private prompt" in html + trace.read()) == bool(flags)
+
+
+def test_a_failed_read_and_a_stalled_upload_name_their_cause(url, cli, monkeypatch):
+    async def stall(*_, **__):
+        await asyncio.sleep(60)
+
+    def refuse(*_, **__):
+        raise OSError("Please reduce your request rate.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(s3fs.S3FileSystem, "_put_file", stall)
+        patch.setattr("spanreel_exporter.lake._PUT_SECONDS", 0.1)
+        patch.setattr("spanreel_exporter.lake._SLOWEST_BYTES_A_SECOND", 10**9)
+        assert "no answer in time" in cli("push", "x.duckdb", url).err
+    assert cli("push", "x.duckdb", url).code == 0
+    monkeypatch.setattr(s3fs.core.S3File, "_fetch_range", refuse)
+    for command in (("push", "x.duckdb", url), ("export", url, "-o", "out.jsonl")):
+        result = cli(*command)
+        assert result.code == 2 and "Traceback" not in result.err
+        assert "reduce your request rate" in result.err
