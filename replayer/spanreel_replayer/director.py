@@ -235,7 +235,7 @@ class Director:
         """Should a fault end this step, the calls that came before it are still due."""
         if self.player and (match := self.player.match(call)):
             entry = match.entry
-            self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.step, entry.span.order_ns))
+            self.ledger.note("recorded starts", (call.attributes[attr.STEP], entry.position))
             if may_be_faulted:
                 self.player.pass_over(entry)
 
@@ -290,7 +290,10 @@ class Director:
             run.classes = run.classes._replace(matches_any_text=True)
         if self.injector:
             run.delay_s = self.injector.delay_s(run)
-            failure = self.injector.tool_failure(run)
+            try:
+                failure = self.injector.tool_failure(run)
+            except SpanreelError as error:  # its exception can't be made
+                raise self.halt(error) from None
             self._note_recorded_start(run, may_be_faulted=failure is not None)
             if failure:
                 run.injected, run.delay_s = failure, run.attributes[attr.FAULT_DELAY] / 1000

@@ -6,10 +6,8 @@ limit.
 """
 
 import ast
-import builtins
 import inspect
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypedDict, Unpack
 
@@ -23,7 +21,7 @@ from pydantic import (
 )
 
 from spanreel_instrumentation.errors import SpanreelError, did_you_mean
-from spanreel_instrumentation.loading import load_function
+from spanreel_replayer.fault_exceptions import Named, Raisable, parse_exception, portable, rebuilt
 
 __all__ = [
     "context_length_exceeded",
@@ -39,7 +37,6 @@ __all__ = [
     "tool_error",
 ]
 
-Raisable = BaseException | type[BaseException]
 _STRICT = ConfigDict(strict=True, arbitrary_types_allowed=True)
 _RULES: dict[str, Any] = {
     **dict.fromkeys(("retry_after", "delay", "min_ms", "max_ms"), Annotated[float, Field(ge=0, lt=1e9)]),
@@ -52,7 +49,7 @@ _RULES: dict[str, Any] = {
     "kind": Literal["truncated", "invalid"],
     "where": Literal["body", "tool_arguments"],
     "arguments": dict,
-    "exception": Raisable | list,
+    "exception": Raisable | list | Named,
 }
 
 
@@ -91,9 +88,10 @@ class Fault:
         return self.aim.get("times", math.inf if is_endless else 1)
 
     def exception(self) -> BaseException:
-        given: Raisable | list[Any] = self.arguments["exception"]
+        given: Raisable | Named | list[Any] = self.arguments["exception"]
         if isinstance(given, list):
-            return _rebuilt(*given)
+            return rebuilt(*given)
+        given = given.load() if isinstance(given, Named) else given
         try:
             return given if isinstance(given, BaseException) else given(f"An injected {self.kind}.")
         except TypeError:
@@ -102,12 +100,10 @@ class Fault:
             ) from None
 
     def portable(self) -> dict[str, Any]:
-        """As JSON for a child process, which may not be able to import the exception's class."""
+        """As JSON, for a child process."""
         table = {"type": self.kind, **self.arguments, **self.aim}
         if "exception" in table:
-            error = self.exception()
-            names = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__]
-            table["exception"] = [names, error.args]
+            table["exception"] = portable(self.exception())
         return table
 
     def __str__(self) -> str:
@@ -179,14 +175,14 @@ def parse_fault(given: Fault | str | dict[str, Any]) -> Fault:
             keywords = dict(given)
             kind = keywords.pop("type")
             if isinstance(keywords.get("exception"), str):
-                keywords["exception"] = _exception(ast.parse(keywords["exception"], mode="eval").body)
+                keywords["exception"] = parse_exception(ast.parse(keywords["exception"], mode="eval").body)
         else:
             call: Any = ast.parse(given.strip() + "()" * ("(" not in given), mode="eval").body
             if call.args or not all(word.arg for word in call.keywords):
                 raise ValueError
             kind = call.func.id
             keywords = {
-                word.arg: (_exception if word.arg == "exception" else ast.literal_eval)(word.value)
+                word.arg: (parse_exception if word.arg == "exception" else ast.literal_eval)(word.value)
                 for word in call.keywords
             }
     except (SyntaxError, ValueError, TypeError, KeyError, AttributeError):
@@ -197,23 +193,6 @@ def parse_fault(given: Fault | str | dict[str, Any]) -> Fault:
         raise SpanreelError(f"There is no fault {kind!r}.{did_you_mean(str(kind), __all__)}")
     fault: Fault = globals()[kind](**keywords)
     return fault
-
-
-def _exception(node: ast.expr) -> Any:
-    name = ast.unparse(node.func if isinstance(node, ast.Call) else node)
-    kind = getattr(builtins, name, None) or load_function(name)
-    if not (inspect.isclass(kind) and issubclass(kind, BaseException)):
-        raise SpanreelError(f"{name} is not an exception class.")
-    return kind(*map(ast.literal_eval, node.args)) if isinstance(node, ast.Call) else kind
-
-
-def _rebuilt(class_names: list[str], arguments: list[Any]) -> BaseException:
-    """Of the first class that this process can load and call."""
-    for name in class_names:
-        with suppress(SpanreelError, TypeError):
-            if isinstance(kind := load_function(name), type) and issubclass(kind, BaseException):
-                return kind(*arguments)
-    return RuntimeError(*arguments)
 
 
 def _spelled(value: Any) -> str:

@@ -33,12 +33,12 @@ class Injector:
     def never_fired(self) -> list[Fault]:
         return [fault for index, fault in enumerate(self._faults) if not self._times_fired(index)]
 
-    def diverted_steps(self) -> set[int]:
-        """Those that a fault kept from their recorded answers, so that the run may leave the recording."""
+    def faulted_steps(self) -> set[int]:
+        """Those with an attempt that a fault kept from its answer."""
         notes = self._ledger.notes
         failed = {fired["step"] for fired in notes["faults"] if fired["kind"] != "latency_jitter"}
         given_up = set(notes["delayed steps"]) - set(notes["awaited steps"])
-        return (failed | given_up) - {*self._ledger.claims.values(), *notes["repeated steps"]}
+        return failed | given_up
 
     def plan(self, call: Call, peek: Callable[[], Response | None], honest: Callable[[], Plan]) -> Plan:
         """`peek` gives the recorded reply without using it up, or None for a live call."""

@@ -25,7 +25,7 @@ _LEGEND = {
     "survived": "the test passed",
     "FAILED": "the test failed, with that error",
     "unrecorded": "the agent's recovery needs a call that was never recorded",
-    "unreached": "the rerun failed before the fault, so the test may not be repeatable",
+    "unreached": "the rerun did not make that call at that step, so the test may not be repeatable",
     "-": "the fault does not apply to the step",
 }
 
@@ -106,25 +106,27 @@ class Sweep:
             patch.setattr(item.config.option, "tbstyle", "native", raising=False)  # the quickest
             for number, (column, name, fault) in enumerate(trials, 1):
                 # Naming the parent as the next item keeps wider fixtures open between reruns.
-                rows[name][column] = self._rerun(
-                    item, item.parent if number < len(trials) else nextitem, fault
-                )
+                following = item.parent if number < len(trials) else nextitem
+                rows[name][column] = self._rerun(item, following, fault, steps[column])
         return {"steps": [f"{call.step} {call.name}" for call in steps], "rows": rows}
 
-    def _rerun(self, item: pytest.Item, following: Any, fault: faults.Fault) -> str:
+    def _rerun(self, item: pytest.Item, following: Any, fault: faults.Fault, target: CallView) -> str:
         """Returns the cell."""
         self._in_body, self._errors = [], []
         for cached in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(cached, None)  # each run of a method gets a new instance
         if SESSION in item.stash:
             del item.stash[SESSION]
-        item.stash[EXTRA_OPTIONS] = {"faults": [fault], "allow_unused": True}
+        item.stash[EXTRA_OPTIONS] = {"faults": [fault]}
         results = runtestprotocol(item, log=False, nextitem=following)
         del item.stash[EXTRA_OPTIONS]
-        reports = [session.report for session in self._sessions_of(item)]
+        sessions = self._sessions_of(item)
+        if not any(_has_reached(session, target) for session in sessions):
+            return "unreached"
+        reports = [session.report for session in sessions]
         if not any(report.faults for report in reports):
             return "-" if set(self._errors) <= {"SpanreelError"} else "unreached"
-        if any(report.misses for report in reports):
+        if any(call.miss and call.outcome != "missing" for report in reports for call in report.calls):
             return "unrecorded"
         has_passed = all(result.passed for result in results)
         return "survived" if has_passed else " ".join(["FAILED", *self._errors[:1]])
@@ -165,6 +167,15 @@ def _steps(session: Session) -> list[CallView]:
 
     numbered = (call for call in session.calls if call.step is not None)
     return list({call.step: call for call in numbered if not is_in_tool(call.span.attributes)}.values())
+
+
+def _has_reached(rerun: Session, target: CallView) -> bool:
+    """A cache or a thread's timing may have given the step's number to another call."""
+    director = rerun.director
+    position = dict(director.ledger.notes["recorded starts"]).get(target.step)
+    if director.player is None or position is None:
+        return False
+    return bool(director.player.recording.calls[position].step == (target.recorded or target).step)
 
 
 def _faults_for(call: CallView) -> Iterator[tuple[str, faults.Fault]]:

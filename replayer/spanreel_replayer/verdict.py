@@ -10,6 +10,7 @@ from spanreel_replayer.director import Director
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.logins import is_login
 from spanreel_replayer.phrases import UNTIMED, called, shown
+from spanreel_replayer.player import Player
 from spanreel_replayer.recorded import Recorded, label_of
 from spanreel_replayer.report import CallResult, Drift, FiredFault, Miss, Outcome, Report
 
@@ -22,18 +23,32 @@ def unused(director: Director) -> list[Recorded]:
     with director.ledger as ledger:
         if director.player is None or director.brief.activity == "extend":
             return []
-        diverted = director.injector.diverted_steps() if director.injector else ()
-        starts = {step: start for step, *start in ledger.notes["recorded starts"]}
+        diverted = list(_diverted(director, director.player))
         nearest = {miss["recorded_span_id"] for miss in ledger.notes["misses"]}
         return [
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
-            if all(_came_before(entry, *starts[step]) for step in diverted if step in starts)
+            if all(_came_before(entry, each) for each in diverted)
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and _is_a_chore(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
         ]
+
+
+def _diverted(director: Director, player: Player) -> Iterator[Recorded]:
+    """The recorded calls whose answers a fault kept from the run, which may leave the recording there."""
+    ledger, calls = director.ledger, player.recording.calls
+    starts = dict(ledger.notes["recorded starts"])
+    answered = {*ledger.claims.values(), *ledger.notes["repeated steps"]}
+    for step in director.injector.faulted_steps() & starts.keys() if director.injector else ():
+        entry = calls[starts[step]]
+        if step in answered:  # though perhaps only with a failure that was recorded too
+            due = [each for each in calls if each.step == entry.step] if entry.step is not None else []
+        else:  # a retry with a new volatile value is another step
+            due = player.matcher.twins_of(entry) if entry.content is not None else [entry]
+        if any(each.position not in ledger.claims for each in due):
+            yield entry
 
 
 def _is_a_chore(http: Attributes) -> bool:
@@ -41,11 +56,11 @@ def _is_a_chore(http: Attributes) -> bool:
     return is_login(http) or is_housekeeping(http.get(attr.URL, ""))
 
 
-def _came_before(entry: Recorded, step: int | None, start_ns: int) -> bool:
+def _came_before(entry: Recorded, other: Recorded) -> bool:
     """By both, as steps may overlap, and an older extended recording has only its steps in order."""
-    is_later_step = entry.step is not None and step is not None and entry.step > step
+    is_later_step = entry.step is not None and other.step is not None and entry.step > other.step
     end_ns = entry.span.order_ns if attr.ORDER in entry.attributes else entry.span.end_ns
-    return end_ns < start_ns and not is_later_step
+    return end_ns < other.span.order_ns and not is_later_step
 
 
 def omission(director: Director, before_ns: int | None = None) -> BaseException | None:

@@ -368,3 +368,24 @@ def test_an_input_is_kept_though_no_agent_notes_it(cli, provider):
     for arguments in (["--input", "hello", *RUN], []):
         assert cli("record", "run", *arguments).code == cli("replay", "run").code == 0
         assert b"hello" in provider.requests[-1].body
+
+
+def test_a_fault_raises_the_script_s_own_class_and_runs_the_script_once(provider, cli):
+    write_app("""
+import spanreel
+class Declined(Exception):
+    def __init__(self, *, code): self.code = code
+open("runs", "a").write("x")
+ask("hi")
+try:
+    spanreel.tool(name="refund")(lambda: 1)()
+except Declined as error:
+    open("runs", "a").write(str(error.code))
+""")
+    cli("record", "run", *RUN)
+    assert cli("replay", "run", "--faults", "tool_error(exception=app.Declined(code=7))").code == 0
+    assert (Path("runs").read_text(), len(provider.requests)) == ("xx7", 1)
+    assert (
+        "no attribute 'Declnied'"
+        in cli("replay", "run", "--faults", "tool_error(exception=app.Declnied)").out
+    )

@@ -373,3 +373,12 @@ def test_a_fault_hits_the_call_that_gets_a_tools_result_before_a_users_message()
         ask(messages=[*loop, {"role": "assistant", "content": "Done."}, loop[-1]])
         with pytest.raises(openai.RateLimitError):
             ask(messages=loop)
+
+
+def test_a_child_gets_an_exception_whose_constructor_takes_other_arguments():
+    program = "import spanreel; spanreel.tool(lambda: 1)()"
+    with spanreel.session(
+        "run.jsonl", faults=[faults.tool_error(exception=json.JSONDecodeError("Bad", "{", 1))]
+    ):
+        child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "JSONDecodeError: Bad: line 1 column 2 (char 1)\n" in child.stderr

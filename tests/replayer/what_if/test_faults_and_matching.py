@@ -10,6 +10,7 @@ import pytest
 
 import spanreel
 from spanreel import faults
+from spanreel_instrumentation.dialects.framing import json_response
 
 
 @pytest.fixture
@@ -74,3 +75,33 @@ def test_the_retry_of_a_damaged_reply_may_bring_other_volatile_values(chat):
         with pytest.raises(json.JSONDecodeError):
             chat.ask(f"Job {uuid4()}")
         assert chat.ask(job := f"Job {uuid4()}") == f"echo: {job}"
+
+
+def test_a_retry_with_a_new_volatile_value_excuses_no_later_call(chat):
+    def pay(sends_receipt=True):
+        for _ in range(2):
+            with suppress(openai.RateLimitError):
+                return chat.ask(f"Charge {uuid4()}"), sends_receipt and chat.ask("Receipt.")
+        return None
+
+    with chat.record():
+        pay()
+    options = {"faults": [faults.rate_limit()], "volatile": ["uuid"]}
+    with chat.replay(**options):
+        pay()
+    assert "never asked for" in chat.miss(lambda: pay(sends_receipt=False), **options)
+
+
+def test_a_recorded_failure_is_no_answer_to_a_faulted_step(chat):
+    def agent():
+        for _ in range(2):
+            with suppress(openai.APIError):
+                return chat.ask("First."), chat.ask("Then.")
+        return None
+
+    chat.answer_with(json_response({}, 429), "A.", "B.")
+    with chat.record():
+        agent()
+    with chat.replay(faults=[faults.server_error(step=0)]) as run:
+        assert agent() is None
+    assert [call.status_code for call in run.calls] == [500, 429]

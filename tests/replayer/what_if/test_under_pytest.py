@@ -194,3 +194,23 @@ def test_options_come_from_anywhere(run, part, source, monkeypatch):
     result = run(test, "-s", *flags * (source == "flag"))
     assert expected in result.text
     assert (result.ret, len(result.live)) == (part == "budget", {"fork": 1, "live": 2}.get(part, 0))
+
+
+def test_the_sweep_passes_neither_a_dropped_call_nor_a_fault_on_another_step(run):
+    source = """
+    @pytest.mark.spanreel
+    def test_it():
+        try:
+            ask()
+        except openai.BadRequestError:
+            return ask() and None
+        lookup()
+    """
+    assert rows(run(source, "--spanreel-sweep"))["context_length_exceeded"][0] == "FAILED ReplayMismatch"
+    source = """
+    import functools
+    once = functools.cache(ask)
+    @pytest.mark.spanreel
+    def test_cached(): once(); lookup()
+    """
+    assert rows(run(source, "--spanreel-sweep"))["timeout"] == ["unreached"] * 2
