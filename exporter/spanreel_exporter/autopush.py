@@ -50,23 +50,33 @@ def push_in_turn(files: list[tuple[float, str]], url: str, mark: str, started: f
     """In the child, oldest first. The mark moves as it goes, in case time runs out."""
     from spanreel_exporter.push import push_found
 
+    unread: list[str] = []
     while files:
         batch, files = files[:_FILES_AT_ONCE], files[_FILES_AT_ONCE:]
-        for problem in push_found([Path(name) for _, name in batch], url).damaged:
+        for path, problem in push_found([Path(name) for _, name in batch], url).items():
+            unread.append(path.name)
             print(json.dumps(problem), flush=True)
         reached = min(started, files[0][0] - 0.001) if files else started  # a float's time is not exact
         with replacing(Path(mark)) as draft:  # touched in place, it would briefly vouch for every file
-            draft.touch()
+            draft.write_bytes(os.fsencode("/".join(unread)))
             os.utime(draft, (reached, reached))
 
 
 def awaits_push(store: Store, file: Path) -> bool:
     url = store.options.auto_push
-    return bool(url and modified(file) >= modified(_mark(store, url)))
+    return bool(url and modified(file) >= modified(_mark(store, url))) or was_unread(store, file)
+
+
+def was_unread(store: Store, file: Path) -> bool:
+    """It is tried again, as it may only have been busy."""
+    with suppress(FileNotFoundError):
+        url = store.options.auto_push
+        return bool(url and os.fsencode(file.name) in _mark(store, url).read_bytes().split(b"/"))
+    return False
 
 
 def _mark(store: Store, url: str) -> Path:
-    """Files that are older than this one have been pushed."""
+    """Files that are older than this one have been pushed, apart from those that it names."""
     return store.spool_folder / f"pushed-{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
 
 
@@ -98,4 +108,4 @@ def _run_child(arguments: list[object], url: str, timeout: float) -> None:
 def _name_skipped(output: bytes | None) -> None:
     for line in (output or b"").splitlines():
         with suppress(ValueError):  # a library may print too
-            logger.warning("Spanreel leaves a file out of its pushes. %s", json.loads(line))
+            logger.warning("Spanreel could not push a file, and will try again. %s", json.loads(line))

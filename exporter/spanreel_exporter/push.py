@@ -46,9 +46,11 @@ def push(
     return _Push(url, payloads, uploads=True, approved=approved).run(paths)
 
 
-def push_found(files: list[Path], url: str) -> Report:
-    """Files that no user named: a damaged one is only reported, and one may have been merged away."""
-    return _Push(url, payloads=True, uploads=True).run((), found=files)
+def push_found(files: list[Path], url: str) -> dict[Path, str]:
+    """Files that no user named, so one may have been merged away. Returns why any could not be read."""
+    pushing = _Push(url, payloads=True, uploads=True)
+    pushing.run((), found=files)
+    return pushing.unread
 
 
 class _Push:
@@ -61,6 +63,7 @@ class _Push:
         self._report = Report(url, uploads)
         self._unsent: dict[str, Path] = {}  # a preview's files, which count as if they were in the lake
         self._known = self._withheld = 0
+        self.unread: dict[Path, str] = {}
 
     def run(self, paths: Sequence[Source], found: Sequence[Path] = ()) -> Report:
         with tempfile.TemporaryDirectory(prefix="spanreel-") as scratch:
@@ -74,6 +77,7 @@ class _Push:
                 for group in _groups(Path(path).expanduser(), self._lake):
                     self._send_group(group, is_named=group == [Path(path).expanduser()])
         notes = self._report.stays_local
+        self._report.damaged += self.unread.values()
         notes += self._report.damaged
         for folder in filter(Path.is_dir, (Path(path).expanduser() for path in paths)):
             exports = (file for file in folder.rglob("*.parquet") if not file.match("date=*/*.parquet"))
@@ -87,22 +91,27 @@ class _Push:
     def _send_group(self, group: list[Path], is_named: bool) -> None:
         # One thread, so that a preview and the push after it write the same bytes.
         with closing(new_connection(threads=1, temp_directory=str(self._scratch / "spill"))) as connection:
-            try:
-                mounted = mount(connection, group, payloads=self._payloads)
-            except TraceFileError as error:
-                if is_named:
-                    raise
-                if len(group) > 1:
-                    for path in group:
-                        self._send_group([path], is_named=False)
-                elif group[0].exists():  # or else it was compacted, and the next listing finds its spans
-                    self._report.damaged.append(str(error))
-                return
-            self._report.damaged += [skipped.reason for skipped in mounted.skipped]
-            try:
-                self._send_mounted(connection)
-            except duckdb.Error as error:
-                raise TraceFileError(f"Can't push {group[0]}: {reason_of(error)}") from None
+            problem = self._try_to_send(connection, group)
+        if problem and is_named:
+            raise TraceFileError(problem)
+        if problem and len(group) > 1:
+            for path in group:
+                self._send_group([path], is_named=False)
+        elif problem and group[0].exists():  # or else it was compacted, and the next listing finds its spans
+            self.unread[group[0]] = problem
+
+    def _try_to_send(self, connection: Connection, group: list[Path]) -> str | None:
+        """Returns what is wrong with the files. Trouble with the lake is raised."""
+        try:
+            mounted = mount(connection, group, payloads=self._payloads)
+        except TraceFileError as error:
+            return str(error)
+        self.unread |= {skipped.path: skipped.reason for skipped in mounted.skipped}
+        try:
+            self._send_mounted(connection)
+        except duckdb.Error as error:  # a large file's damage shows only now
+            return f"Can't push {group[0]}: {reason_of(error)}"
+        return None
 
     def _send_mounted(self, connection: Connection) -> None:
         size = "payload_bytes" if self._payloads else "0::BIGINT"

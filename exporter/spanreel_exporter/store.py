@@ -49,7 +49,8 @@ class Store:
         self.limits = limits or Limits()
         self.path = options.traces.resolve()  # the application may change its folder later
         url = options.auto_push or ""
-        self.lake_url = url if re.match(r"$|\w\w+:", url) else str(Path(url).expanduser().absolute())
+        # `Path.expanduser` raises where there is no home, and a bad lake must not stop the application.
+        self.lake_url = url if re.match(r"$|\w\w+:", url) else str(Path(os.path.expanduser(url)).absolute())  # noqa: PTH111
         self.is_folder = self.path.suffix not in SUFFIXES
         if self.is_folder and self.path.is_file():
             raise SpanreelError(f"{self.path} is a file. Traces go to a folder, a .duckdb or a .jsonl file.")

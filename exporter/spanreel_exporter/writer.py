@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from spanreel_exporter.autopush import awaits_push, push_new_files
+from spanreel_exporter.autopush import awaits_push, push_new_files, was_unread
 from spanreel_exporter.compaction import compact, spool_lock
 from spanreel_exporter.lines import MAX_LINE_BYTES, encode
 from spanreel_exporter.spool import Spool, new_spool_path
@@ -93,11 +93,11 @@ class Writer:
                 return False
         except (OSError, SpanreelError) as error:
             self._warn("Spanreel could not push, and will try again. %s", error)
-            for path in filter(partial(awaits_push, self.store), overdue):
-                logger.warning("Spanreel deletes %s, which it could not push.", path)
             is_pushed = False
         for path in overdue:
             with suppress(OSError):
+                if (was_unread if is_pushed else awaits_push)(self.store, path):
+                    logger.warning("Spanreel deletes %s, which it could not push.", path)
                 path.unlink()
         return is_pushed
 

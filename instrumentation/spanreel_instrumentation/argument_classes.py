@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import time
 from enum import Enum
@@ -68,14 +68,15 @@ class Classes(NamedTuple):
 _PLAIN = Classes({}, _NONE)
 
 
-def classes_in(arguments: Mapping[str, Any]) -> Classes:
+def classes_in(arguments: Mapping[str, Any], scrub: Callable[[str], str]) -> Classes:
     traits, as_text = {}, {}
     for name, value in arguments.items():
         if type(value) not in SCALARS:
             with suppress(Exception):  # a proxy may refuse to be read
                 parts = list(_parts(value, ()))
                 for kind, describe in _TRAITS.items():
-                    if text := _joined(filter(None, map(describe, parts))):
+                    text = _joined(filter(None, map(describe, parts)))
+                    if text and (kind != "zones" or scrub(text) == text):  # replay can't bring that one back
                         traits[name, kind] = text
                 if text := _joined(filter(None, map(_text_class, parts))):
                     as_text[name] = text
@@ -109,9 +110,8 @@ def _unset_fields(value: Any) -> str:
 
 def _zone(value: Any) -> str:
     """Two zones may have the same offset on just this day."""
-    if isinstance(value, (*DATES, time)) and (zone := getattr(value, "tzinfo", None)):
-        return f"{_text_class(value)} in {getattr(zone, 'key', None) or 'an unnamed zone'}"
-    return ""
+    key = getattr(getattr(value, "tzinfo", None), "key", None) if isinstance(value, (*DATES, time)) else None
+    return f"{_text_class(value)} in {key}" if key else ""
 
 
 _TRAITS = {"classes": _declared_class, "unset": _unset_fields, "zones": _zone}

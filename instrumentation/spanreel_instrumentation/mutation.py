@@ -1,11 +1,14 @@
 """Notices that an object changed while a tool ran. Replay skips the tool, and so the change."""
 
 import operator
+import sys
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
+
+from pydantic import BaseModel
 
 from spanreel_instrumentation.values import LEAVES, SCALARS, fields_of, is_builtin_iterator, state_of
 
@@ -45,5 +48,7 @@ def _parts(value: Any) -> list[Any] | None:
             if isinstance(value, list | tuple | set | deque):
                 return list(value)
             state = fields_of(value) or state_of(value)
-            return [part for name, part in state.items() if name[0] != "_"]
+            # A model's field may be set to the default that it had.
+            given = sorted(map(sys.intern, value.model_fields_set)) if isinstance(value, BaseModel) else []
+            return [*(part for name, part in state.items() if name[0] != "_"), *given]
     return None

@@ -137,7 +137,7 @@ def _stand_in(kind: type, stored: Json) -> type:
         "__reduce__": lambda _: (load_exception, (stored, {})),  # a pool's worker may have to hand it on
     }
     if _splits_itself(kind):
-        members["derive"] = BaseExceptionGroup.derive
+        members |= {"derive": BaseExceptionGroup.derive, "__repr__": BaseExceptionGroup.__repr__}
     return subclass_saying(kind, message, **members)
 
 

@@ -42,7 +42,7 @@ class ToolRun(OpenSpan):
         settings = planner.settings if planner else process_settings()
         given, keys = tool.arguments(args, kwargs), settings.redactor.keys
         self.tool, self.arguments = tool, {name: values.plain(value, keys) for name, value in given.items()}
-        self.classes = classes_in(given)
+        self.classes = classes_in(given, settings.redactor.text)
         known = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: tool.name, attr.TOOL_TYPE: "function"}
         known |= self.classes.attributes(bool(planner and planner.keeps_tools))
         super().__init__(f"execute_tool {tool.name}", "tool", settings, session, known)

@@ -89,7 +89,9 @@ def dump(value: Any) -> Json:
         state.pop("__orig_class__", None)  # which `Page[int](...)` leaves
         stored = marked(type=class_name(kind), fields=dump(state), declared=list(fields))
         # Its `args` repeat the first fields, where `redact_keys` would not find them.
-        return stored | marked(positional=len(value.args)) if isinstance(value, BaseException) else stored
+        if isinstance(value, BaseException) and [*value.args] == [*fields.values()][: len(value.args)]:
+            stored |= marked(positional=len(value.args))
+        return stored
     raise SpanreelError(f"a value of type {kind.__qualname__} can't be stored")
 
 
@@ -192,13 +194,18 @@ def _instance(kind: Any, tag: str, parts: dict[str, Any]) -> Any:
         return model
     if not dataclasses.is_dataclass(kind):
         raise SpanreelError(f"its type {tag} is not a pydantic model or a dataclass")
-    positional = (parts.get("declared") or [])[: parts.get("positional", 0)]
-    instance = _blank(kind, list(map(parts["fields"].get, positional)))
+    instance = _blank(kind, parts)
     for name, item in as_declared(kind, parts["fields"], parts.get("declared")).items():
         object.__setattr__(instance, name, item)
     return instance
 
 
-def _blank(kind: Any, args: list[Any]) -> Any:
+def _blank(kind: Any, parts: dict[str, Any]) -> Any:
+    if not issubclass(kind, BaseException):
+        return object.__new__(kind)
+    if "positional" not in parts:
+        raise SpanreelError(
+            f"the message of its {kind.__name__} was not stored; raise that, or return its data"
+        )
     native: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    return native.__new__(kind, *args) if issubclass(native, BaseException) else object.__new__(kind)
+    return native.__new__(kind, *map(parts["fields"].get, parts["declared"][: parts["positional"]]))

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import weakref
 from contextlib import suppress
 from functools import cache
@@ -40,7 +41,9 @@ def _end_all() -> None:
 
 
 def end_streams_of_this_thread() -> None:
-    """Any other call may well be under way, and end by itself."""
+    """Any other call may well be under way, and end by itself. So may that of another task."""
+    if (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop():
+        return
     for reference, thread in _calls.copy().items():
         if thread == get_ident() and (call := reference()) and call.response.status:
             call.abandon()

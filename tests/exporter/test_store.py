@@ -212,13 +212,23 @@ def test_a_push_that_fails_midway_keeps_its_progress():
     assert [awaits_push(writer.store, file) for file in files()] == [False] * 8 + [True] * 2
 
 
-def test_a_damaged_file_holds_up_no_other_push(caplog):
-    cut = daily_files(3)[1]
-    cut.write_bytes(cut.read_bytes()[:5000])
-    writer = writer_for("traces", auto_push="lake")
+@pytest.mark.parametrize("damage", ["cut", "inside"])
+def test_a_file_that_cannot_be_read_holds_up_no_other_and_is_tried_again(caplog, damage):
+    bad = daily_files(3)[1]
+    times = (bad.stat().st_mtime,) * 2
+    write_spans(bad, [call(9 + n, noise(20_000), int(times[0] * 1e9)) for n in range(100)])
+    sound, writer = bad.read_bytes(), writer_for("traces", auto_push="lake")
+    middle = len(sound) // 2
     writer.store.create()
-    assert writer.flush(30)
-    assert cut.name in caplog.text and len(open_lake("lake").parts()) == 2
+    for content, parts in (
+        (sound[:middle] + (damage == "inside") * (b"x" * 99 + sound[middle + 99 :]), 2),
+        (sound, 3),
+    ):
+        bad.write_bytes(content)
+        os.utime(bad, times)
+        writer.flush(30)
+        assert len(open_lake("lake").parts()) == parts
+    assert [bad.name in message for message in caplog.messages] == [True]
 
 
 def test_a_lake_s_folder_does_not_follow_the_working_folder():

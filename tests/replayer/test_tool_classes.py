@@ -3,7 +3,7 @@
 import gc
 import re
 from dataclasses import dataclass, make_dataclass
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -182,7 +182,11 @@ class Patch(BaseModel):
         (Patch(title="x"), Patch(title="x", assignee=None), "without assignee"),
         ([Patch(title="x", assignee=None)], [Patch(title="x")], "without assignee"),
         (time(9, tzinfo=NEW_YORK), time(9, tzinfo=ZoneInfo("Asia/Tokyo")), "Tokyo"),
-        (datetime(2026, 1, 5, tzinfo=UTC), datetime(2026, 1, 5, tzinfo=ZoneInfo("Europe/London")), "London"),
+        (
+            datetime(2026, 1, 5, tzinfo=ZoneInfo("UTC")),
+            datetime(2026, 1, 5, tzinfo=ZoneInfo("Europe/London")),
+            "London",
+        ),
     ],
 )
 def test_unset_fields_and_zones_are_matched(chat, recorded, other, said):
@@ -209,6 +213,20 @@ def test_unset_fields_count_beside_a_scrubbed_value_and_in_any_order_of_a_set(ch
             book(Ordered({frozen(title="ann@example.com"), frozen(assignee="b")}))
     other = Ordered({frozen(title="ann@example.com", assignee=None), frozen(assignee="b")})
     assert "the class of when" in chat.miss(lambda: book(other), redact=["email"])
+
+
+def test_a_scrubbed_zone_is_neither_stored_nor_matched(chat):
+    find = spanreel.tool(name="find")(lambda: datetime(2026, 1, 5, tzinfo=NEW_YORK))
+    for session in (chat.record, chat.replay):
+        with session(redact=["New_York"]) as run:
+            book(find())
+    assert "New_York" not in run.path.read_text()
+
+
+def test_a_tool_that_sets_a_field_to_its_default_has_changed_it(chat, caplog):
+    with chat.record():
+        spanreel.tool(name="clear")(lambda patch: setattr(patch, "assignee", None))(Patch())
+    assert "replay=False" in caplog.text
 
 
 class AppError(RuntimeError):
@@ -239,6 +257,7 @@ def test_rare_exceptions_come_back_as_they_were(chat):
                 attempt("raise")
         assert str(returned) == "404"
         assert raised.value.exceptions[1].status == 429
+        assert repr(raised.value) == "Batch('two failed', [ValueError('a'), Refused(status=429)])"
     assert len(raised.value.subgroup(ValueError).exceptions) == 1
     with chat.record(redact_keys=["status"]) as run:
         spanreel.tool(name="refuse")(lambda: Refused(987654321))()
