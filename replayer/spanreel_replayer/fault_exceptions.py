@@ -34,13 +34,15 @@ class Named:
         return self.text
 
     def load(self) -> Raisable:
-        kind = getattr(builtins, self.name, None) or load_function(_in_the_script(self.name))
-        if not (inspect.isclass(kind) and issubclass(kind, BaseException)):
-            raise SpanreelError(f"{self.name} is not an exception class.")
         try:
+            kind = getattr(builtins, self.name, None) or load_function(_in_the_script(self.name))
+            if not (inspect.isclass(kind) and issubclass(kind, BaseException)):
+                raise SpanreelError(f"{self.name} is not an exception class.")
             return kind(*self.call[0], **self.call[1]) if self.call else kind
-        except TypeError as error:
-            raise SpanreelError(f"Can't make {self.text}: {error}.") from None
+        except SpanreelError:
+            raise
+        except Exception as error:  # which the application would take for the fault
+            raise SpanreelError(f"Can't make {self.text}: {error!r}.") from error
 
 
 def parse_exception(node: ast.expr) -> Raisable | Named:
@@ -64,7 +66,8 @@ def _is_yet_to_run(module: str) -> bool:
 def _in_the_script(name: str) -> str:
     """Imported by its name, the script would run again, with classes that its handlers don't catch."""
     main = vars(sys.modules["__main__"])
-    module = getattr(main.get("__spec__"), "name", None) or Path(main.get("__file__") or "").stem
+    file = Path(main.get("__file__") or "")  # a console script has no suffix, and its package's name
+    module = getattr(main.get("__spec__"), "name", None) or file.stem * (file.suffix == ".py")
     return f"__main__:{name.removeprefix(f'{module}.')}" if name.startswith(f"{module}.") else name
 
 
@@ -79,5 +82,15 @@ def rebuilt(class_names: list[str], arguments: list[Any], stored: Any = None) ->
     for name in class_names:
         with suppress(SpanreelError, TypeError):
             if isinstance(kind := load_function(name), type) and issubclass(kind, BaseException):
-                return load_exception(stored, {}) if stored else kind(*arguments)
+                return _made(kind, arguments, stored) if stored else kind(*arguments)
     return RuntimeError(*arguments)
+
+
+def _made(kind: type[BaseException], arguments: list[Any], stored: Any) -> BaseException:
+    """Its constructor sets what can't be stored, but may take other arguments than its `args`."""
+    as_stored = load_exception(stored, {})
+    with suppress(Exception):
+        if str(made := kind(*arguments)) == str(as_stored):
+            vars(made).update(vars(as_stored))
+            return made
+    return as_stored

@@ -76,7 +76,7 @@ class Sweep:
         result = yield
         if sessions := self._sessions_of(item):
             reason = self._why_not(item, sessions)
-            table = {"skipped": reason} if reason else self._sweep(item, nextitem, _steps(sessions[0]))
+            table = {"skipped": reason} if reason else self._sweep(item, nextitem, sessions[0])
             self._tables.append({"test": item.nodeid, **table})
         elif self._in_fixtures:
             self._tables.append({"test": item.nodeid, "skipped": "a fixture opens its session"})
@@ -97,7 +97,10 @@ class Sweep:
         }
         return next((reason for reason, applies in reasons.items() if applies), None)
 
-    def _sweep(self, item: pytest.Item, nextitem: pytest.Item | None, steps: list[CallView]) -> Table:
+    def _sweep(self, item: pytest.Item, nextitem: pytest.Item | None, first: Session) -> Table:
+        steps = _steps(first)
+        # A recording that was just saved is numbered as that run was.
+        recorded_steps = [(call if first.report.saved_to else call.recorded or call).step for call in steps]
         trials = [(column, *trial) for column, call in enumerate(steps) for trial in _faults_for(call)]
         rows = {name: ["-"] * len(steps) for name in sorted({name for _, name, _ in trials})}
         with pytest.MonkeyPatch.context() as patch, gate(), warnings.catch_warnings(record=True):
@@ -107,10 +110,12 @@ class Sweep:
             for number, (column, name, fault) in enumerate(trials, 1):
                 # Naming the parent as the next item keeps wider fixtures open between reruns.
                 following = item.parent if number < len(trials) else nextitem
-                rows[name][column] = self._rerun(item, following, fault, steps[column])
+                rows[name][column] = self._rerun(item, following, fault, recorded_steps[column])
         return {"steps": [f"{call.step} {call.name}" for call in steps], "rows": rows}
 
-    def _rerun(self, item: pytest.Item, following: Any, fault: faults.Fault, target: CallView) -> str:
+    def _rerun(
+        self, item: pytest.Item, following: Any, fault: faults.Fault, recorded_step: int | None
+    ) -> str:
         """Returns the cell."""
         self._in_body, self._errors = [], []
         for cached in ("_instance", "_obj") if getattr(item, "cls", None) else ():
@@ -121,7 +126,7 @@ class Sweep:
         results = runtestprotocol(item, log=False, nextitem=following)
         del item.stash[EXTRA_OPTIONS]
         sessions = self._sessions_of(item)
-        if not any(_has_reached(session, target) for session in sessions):
+        if not any(_has_reached(session, fault.aim["step"], recorded_step) for session in sessions):
             return "unreached"
         reports = [session.report for session in sessions]
         if not any(report.faults for report in reports):
@@ -169,13 +174,13 @@ def _steps(session: Session) -> list[CallView]:
     return list({call.step: call for call in numbered if not is_in_tool(call.span.attributes)}.values())
 
 
-def _has_reached(rerun: Session, target: CallView) -> bool:
+def _has_reached(rerun: Session, step: int, recorded_step: int | None) -> bool:
     """A cache or a thread's timing may have given the step's number to another call."""
     director = rerun.director
-    position = dict(director.ledger.notes["recorded starts"]).get(target.step)
+    position = dict(director.ledger.notes["recorded starts"]).get(step)
     if director.player is None or position is None:
         return False
-    return bool(director.player.recording.calls[position].step == (target.recorded or target).step)
+    return bool(director.player.recording.calls[position].step == recorded_step)
 
 
 def _faults_for(call: CallView) -> Iterator[tuple[str, faults.Fault]]:

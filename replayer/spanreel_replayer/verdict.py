@@ -8,6 +8,7 @@ from spanreel_instrumentation.seams.housekeeping import is_housekeeping
 from spanreel_instrumentation.span import CALL_CATEGORIES, Attributes, Span
 from spanreel_replayer.director import Director
 from spanreel_replayer.fork import Fork, is_fork
+from spanreel_replayer.ledger import Ledger
 from spanreel_replayer.logins import is_login
 from spanreel_replayer.phrases import UNTIMED, called, shown
 from spanreel_replayer.player import Player
@@ -23,32 +24,38 @@ def unused(director: Director) -> list[Recorded]:
     with director.ledger as ledger:
         if director.player is None or director.brief.activity == "extend":
             return []
-        diverted = list(_diverted(director, director.player))
+        faulted = _faulted(director, director.player)
+        diverted = [it for step, it in faulted.items() if _is_diverted(ledger, director.player, step, it)]
+        with_spare_attempts = {entry.step for entry in faulted.values()} - {None}
         nearest = {miss["recorded_span_id"] for miss in ledger.notes["misses"]}
         return [
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
             if all(_came_before(entry, each) for each in diverted)
+            if not (entry.error_type and entry.step in with_spare_attempts)
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and _is_a_chore(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
         ]
 
 
-def _diverted(director: Director, player: Player) -> Iterator[Recorded]:
-    """The recorded calls whose answers a fault kept from the run, which may leave the recording there."""
-    ledger, calls = director.ledger, player.recording.calls
-    starts = dict(ledger.notes["recorded starts"])
-    answered = {*ledger.claims.values(), *ledger.notes["repeated steps"]}
-    for step in director.injector.faulted_steps() & starts.keys() if director.injector else ():
-        entry = calls[starts[step]]
-        if step in answered:  # though perhaps only with a failure that was recorded too
-            due = [each for each in calls if each.step == entry.step] if entry.step is not None else []
-        else:  # a retry with a new volatile value is another step
-            due = player.matcher.twins_of(entry) if entry.content is not None else [entry]
-        if any(each.position not in ledger.claims for each in due):
-            yield entry
+def _faulted(director: Director, player: Player) -> dict[int, Recorded]:
+    """For each step that met a fault, the recorded call that it stood for."""
+    starts = dict(director.ledger.notes["recorded starts"])
+    steps = director.injector.faulted_steps() & starts.keys() if director.injector else ()
+    return {step: player.recording.calls[starts[step]] for step in steps}
+
+
+def _is_diverted(ledger: Ledger, player: Player, step: int, entry: Recorded) -> bool:
+    """Whether the fault kept an answer from the run, which may then leave the recording."""
+    if step in ledger.claims.values() or step in ledger.notes["repeated steps"]:
+        # It may have had just a failure that was recorded too.
+        attempts = (each for each in player.recording.calls if each.step == entry.step)
+        due = [each for each in attempts if entry.step is not None and not each.error_type]
+    else:  # a retry with a new volatile value is another step
+        due = player.matcher.twins_of(entry) if entry.content is not None else [entry]
+    return any(each.position not in ledger.claims for each in due)
 
 
 def _is_a_chore(http: Attributes) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 from uuid import uuid4
 
 import httpx2
@@ -105,3 +106,25 @@ def test_a_recorded_failure_is_no_answer_to_a_faulted_step(chat):
     with chat.replay(faults=[faults.server_error(step=0)]) as run:
         assert agent() is None
     assert [call.status_code for call in run.calls] == [500, 429]
+
+
+def test_a_fault_on_a_step_that_only_ever_failed_excuses_just_its_spare_attempts(chat):
+    def agent(sends_receipt=True):
+        for _ in range(2):
+            with suppress(openai.APIError):
+                chat.ask("Primary.")
+        return sends_receipt and chat.ask("Receipt.")
+
+    chat.answer_with(json_response({}, 400), json_response({}, 400), "Sent.")
+    with chat.record():
+        agent()
+    with chat.replay(faults=[faults.timeout()]):
+        agent()
+    assert "Step 1" in chat.miss(lambda: agent(sends_receipt=False), faults=[faults.timeout()])
+
+
+def test_an_exception_that_cannot_be_loaded_is_not_the_application_s_to_handle(chat, support):
+    Path("broken_errors.py").write_text("raise KeyError('SHOP_KEY')")
+    options = {"faults": ["tool_error(exception=broken_errors.Declined)"], "allow_unused": True}
+    with pytest.raises(spanreel.SpanreelError, match="SHOP_KEY"), chat.replay(**options), suppress(Exception):
+        support()

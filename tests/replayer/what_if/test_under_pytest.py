@@ -214,3 +214,11 @@ def test_the_sweep_passes_neither_a_dropped_call_nor_a_fault_on_another_step(run
     def test_cached(): once(); lookup()
     """
     assert rows(run(source, "--spanreel-sweep"))["timeout"] == ["unreached"] * 2
+
+
+def test_the_sweep_goes_by_the_steps_of_a_recording_that_was_just_extended(run):
+    run("@pytest.mark.spanreel\ndef test_it(): ask('b')")
+    result = run(
+        "@pytest.mark.spanreel(mode='extend')\ndef test_it(): ask('a'), ask('b')", "--spanreel-sweep"
+    )
+    assert rows(result)["rate_limit"] == ["survived"] * 2
