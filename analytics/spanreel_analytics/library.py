@@ -164,15 +164,21 @@ def verify(path: Path) -> Verification:
     for span in spans:
         runs.setdefault(span.run_id, []).append(span)
     for span in spans:
-        if span.attributes.get(attr.RUN_DIGEST) not in (None, result.digest, *_own_digest(span, runs)):
+        if span.attributes.get(attr.RUN_DIGEST) not in (None, result.digest, *_own_digests(span, runs)):
             result.problems.append(f"calls of {span.name} were added, removed or replaced")
     if path.suffix == ".duckdb" and (rows := _rows_at_odds(path)):
         result.problems.append(f"the columns of {rows} span(s) disagree with their attributes")
     return result
 
 
-def _own_digest(span: Span, runs: dict[str, list[Span]]) -> Iterable[str]:
-    return [run_digest(runs[span.run_id])] if attr.RUN_DIGEST in span.attributes else []
+def _own_digests(span: Span, runs: dict[str, list[Span]]) -> Iterable[str]:
+    """A file may hold several runs, and the rest of a trace beside one service's extract."""
+    if attr.RUN_DIGEST not in span.attributes:
+        return []
+    run, service = runs[span.run_id], span.resource.get(attr.SERVICE_NAME)
+    return run_digest(run), run_digest(
+        each for each in run if each.resource.get(attr.SERVICE_NAME) == service
+    )
 
 
 def _rows_at_odds(path: Path) -> int:

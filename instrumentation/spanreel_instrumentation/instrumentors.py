@@ -27,7 +27,8 @@ class _Instrumentor(BaseInstrumentor):
     def _instrument(self, tracer_provider: Any = None, meter_provider: Any = None, **options: Any) -> None:
         given = {name: value for name, value in options.items() if name not in _LAUNCHER_ARGUMENTS}
         settings = Settings(load_options(given), tracer_provider, meter_provider)
-        seams.acquire()
+        if not self.is_instrumented_by_opentelemetry:
+            seams.acquire()
         cover(self.covers, settings)
         with suppress(SpanreelError):
             if session := hooks.current_session():  # as a launcher's, which opens before the application runs
@@ -94,9 +95,11 @@ _WITH_INSTRUMENTOR = {instrumentor.provider for instrumentor in _ALL}
 def instrument(**options: Any) -> None:
     """Switches on every provider. Takes `tracer_provider`, `meter_provider` and the capture options."""
     load_options({name: value for name, value in options.items() if not name.endswith("_provider")})
-    uninstrument()
     for instrumentor in _ALL:
-        instrumentor().instrument(**options)
+        if (each := instrumentor()).is_instrumented_by_opentelemetry:
+            each._instrument(**options)  # were it switched off first, other threads' calls would be lost
+        else:
+            each.instrument(**options)
 
 
 def uninstrument() -> None:

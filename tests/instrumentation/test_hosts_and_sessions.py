@@ -4,6 +4,7 @@ import threading
 from queue import SimpleQueue
 from unittest import mock
 
+import httpx2
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -11,7 +12,8 @@ from opentelemetry.sdk.trace import SpanProcessor
 
 import spanreel
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import metrics
+from spanreel_instrumentation import instrumentors, metrics
+from spanreel_instrumentation.settings import Settings
 from tests.instrumentation import sdks
 from tests.instrumentation.test_hosts import host
 from tests.support.chat import chat
@@ -117,6 +119,21 @@ def test_a_key_that_a_providers_header_showed_is_not_stored_with_a_tool(host, ch
     chat.ask(client=chat.new_client(api_key=KEY))
     look_up(KEY)
     assert KEY not in str(app.stored("from spans"))
+
+
+def test_no_call_is_lost_or_left_unscrubbed_while_the_options_are_replaced(host, chat, monkeypatch):
+    app, rounds = host(local=True, redact=["email"]), []
+
+    def call_meanwhile(*arguments):
+        rounds.append((chat.ask(), look_up("ann")))
+        return Settings(*arguments)
+
+    monkeypatch.setattr(instrumentors, "Settings", call_meanwhile)
+    spanreel.instrument(tracer_provider=app.provider, redact=["email", "card"])
+    assert len(app.exported()) == 2 * len(rounds) > 0
+    assert "ann@" not in str(app.stored("from spans"))
+    spanreel.uninstrument()
+    assert not hasattr(vars(httpx2.Client)["_transport_for_url"], "__wrapped__")
 
 
 def test_a_span_of_another_provider_does_not_stand_for_the_call(host, chat):

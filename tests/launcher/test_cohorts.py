@@ -138,6 +138,8 @@ def test_one_services_part_of_a_trace_replays_with_its_own_input(cli):
     assert cli("replay", "whole", *RUN).code == 1
     assert cli("extract", gateway.trace_id, "fleet.jsonl", "-o", "part", "--service", "support").err == ""
     assert cli("replay", "part", *RUN).code == 0
+    assert cli("export", "part", "fleet.jsonl", "-o", "both.jsonl").code == 0
+    assert cli("verify", "both.jsonl").code == 0
     assert "PASSED 1 run" in cli("replay", "--from", "fleet.jsonl", "--service", "support", *RUN).out
     assert (
         "gateway, support"
