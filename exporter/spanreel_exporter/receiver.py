@@ -59,7 +59,7 @@ class Receiver:
         self.store = Store(options, limits)
         check_target(self.store)
         if options.auto_push:
-            folder_of(options.auto_push)
+            folder_of(options.auto_push)  # refuses a bad URL now, and not at each push
         self.store.create()
         self._writer = Writer(self.store)
         self._intake = Intake(options)

@@ -50,7 +50,8 @@ class Store:
         self.path = options.traces.resolve()  # the application may change its folder later
         url = options.auto_push or ""
         # `Path.expanduser` raises where there is no home, and a bad lake must not stop the application.
-        self.lake_url = url if re.match(r"$|\w\w+:", url) else str(Path(os.path.expanduser(url)).absolute())  # noqa: PTH111
+        is_path = url and not re.match(r"\w\w+:", url)  # one letter is a drive
+        self.lake_url = str(Path(os.path.expanduser(url)).absolute()) if is_path else url  # noqa: PTH111
         self.is_folder = self.path.suffix not in SUFFIXES
         if self.is_folder and self.path.is_file():
             raise SpanreelError(f"{self.path} is a file. Traces go to a folder, a .duckdb or a .jsonl file.")

@@ -96,7 +96,7 @@ def _text_class(value: Any) -> str:
 def _declared_class(value: Any) -> str:
     """Of a model, a dataclass, a named tuple or an enum."""
     is_one = fields_of(value) is not None or isinstance(value, Enum) or hasattr(type(value), "_fields")
-    return type(value).__name__ * is_one
+    return type(value).__name__ if is_one else ""
 
 
 def _unset_fields(value: Any) -> str:
@@ -104,8 +104,9 @@ def _unset_fields(value: Any) -> str:
     kind = type(value)
     if not isinstance(value, BaseModel) or any(base.__name__ == "BaseSettings" for base in kind.__mro__):
         return ""
-    unset = ", ".join(sorted(kind.model_fields.keys() - value.model_fields_set))
-    return kind.__name__ + f" without {unset}" * bool(unset)
+    given = getattr(value, "model_fields_set", kind.model_fields)  # its own `__setstate__` may leave none
+    unset = ", ".join(sorted(kind.model_fields.keys() - given))
+    return f"{kind.__name__} without {unset}" if unset else kind.__name__
 
 
 def _zone(value: Any) -> str:

@@ -84,7 +84,8 @@ def load_exception(stored: Json, namespace: Mapping[str, Any]) -> BaseException:
         if kind is None or not issubclass(kind, ExceptionGroup if "group" in stored else OUTCOMES):
             continue
         # Its message may be made of something that was not stored, and its class may be in C.
-        for arguments in () if _splits_itself(kind) else (stored["arguments"], [stored["message"]]):
+        candidates = [] if _splits_itself(kind) else [stored["arguments"], [stored["message"]]]
+        for arguments in candidates:
             with suppress(Exception):
                 error = _rebuilt(kind, arguments, stored, namespace)
                 if repr(error) and str(error) == stored["message"]:

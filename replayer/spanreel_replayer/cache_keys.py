@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any, get_origin
@@ -25,6 +25,7 @@ from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)
 _WORDING = re.compile("model|template|prompt|instruction")
+_MOST_HIDDEN_ITEMS = 100
 Parts = dict[str, list[Any]]
 """For each argument, the objects in its lists, tuples and dicts."""
 
@@ -74,13 +75,18 @@ def hidden_in(parts: Parts) -> Iterator[Json]:
     """What a masked secret holds, and the data of a model or a dataclass that is in none of its fields."""
     for part in (part for name in sorted(parts) for part in parts[name]):
         if isinstance(part, SecretStr | SecretBytes):
-            yield placeholder("secret", values.plain(part.get_secret_value()))
+            yield placeholder("secret", str(part.get_secret_value()))
         elif _is_own(part) and (fields := values.fields_of(part)) is not None:
             state = dict(values.attributes_of(part)) | (getattr(part, "__pydantic_private__", None) or {})
             for name, item in sorted(state.items(), key=itemgetter(0)):
                 is_beside_them = name not in fields and not name.startswith("__")
-                if is_beside_them and values.is_data(item) and _counts(part, name):
+                if is_beside_them and _is_quick_to_read(item) and _counts(part, name):
                     yield [name, values.plain(item)]
+
+
+def _is_quick_to_read(value: Any) -> bool:
+    """Not an index or a table, which would slow every hit for the sake of a log line."""
+    return values.is_data(value) and (isinstance(value, str) or length_hint(value) <= _MOST_HIDDEN_ITEMS)
 
 
 def _counted_attributes(owner: Any) -> list[tuple[str, Any]]:

@@ -67,8 +67,10 @@ def _in_the_script(name: str) -> str:
     """Imported by its name, the script would run again, with classes that its handlers don't catch."""
     main = vars(sys.modules["__main__"])
     file = Path(main.get("__file__") or "")  # a console script has no suffix, and its package's name
-    module = getattr(main.get("__spec__"), "name", None) or file.stem * (file.suffix == ".py")
-    return f"__main__:{name.removeprefix(f'{module}.')}" if name.startswith(f"{module}.") else name
+    module = getattr(main.get("__spec__"), "name", None) or (file.stem if file.suffix == ".py" else "")
+    if module in sys.modules or not name.startswith(f"{module}."):  # uvicorn, for one, has imported it
+        return name
+    return f"__main__:{name.removeprefix(f'{module}.')}"
 
 
 def portable(error: BaseException) -> list[Any]:

@@ -103,6 +103,7 @@ class Sweep:
         recorded_steps = [(call if first.report.saved_to else call.recorded or call).step for call in steps]
         trials = [(column, *trial) for column, call in enumerate(steps) for trial in _faults_for(call)]
         rows = {name: ["-"] * len(steps) for name in sorted({name for _, name, _ in trials})}
+        as_extended = {"allow_unused": True} if first.options.mode == "extend" else {}  # reruns are replays
         with pytest.MonkeyPatch.context() as patch, gate(), warnings.catch_warnings(record=True):
             patch.setattr(ambient.runner, "flags", ambient.runner.flags | {"mode": "replay"})
             patch.setattr(ambient.runner, "failures", ambient.runner.failures)  # a rerun's don't count
@@ -110,6 +111,7 @@ class Sweep:
             for number, (column, name, fault) in enumerate(trials, 1):
                 # Naming the parent as the next item keeps wider fixtures open between reruns.
                 following = item.parent if number < len(trials) else nextitem
+                item.stash[EXTRA_OPTIONS] = {"faults": [fault], **as_extended}
                 rows[name][column] = self._rerun(item, following, fault, recorded_steps[column])
         return {"steps": [f"{call.step} {call.name}" for call in steps], "rows": rows}
 
@@ -122,7 +124,6 @@ class Sweep:
             vars(item).pop(cached, None)  # each run of a method gets a new instance
         if SESSION in item.stash:
             del item.stash[SESSION]
-        item.stash[EXTRA_OPTIONS] = {"faults": [fault]}
         results = runtestprotocol(item, log=False, nextitem=following)
         del item.stash[EXTRA_OPTIONS]
         sessions = self._sessions_of(item)

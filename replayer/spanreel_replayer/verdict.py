@@ -26,14 +26,14 @@ def unused(director: Director) -> list[Recorded]:
             return []
         faulted = _faulted(director, director.player)
         diverted = [it for step, it in faulted.items() if _is_diverted(ledger, director.player, step, it)]
-        with_spare_attempts = {entry.step for entry in faulted.values()} - {None}
+        attempts = {each for entry in faulted.values() for each in _attempts(director.player, entry)}
         nearest = {miss["recorded_span_id"] for miss in ledger.notes["misses"]}
         return [
             entry
             for entry in director.player.recording.calls
             if entry.position not in ledger.claims and entry.span_id not in nearest
             if all(_came_before(entry, each) for each in diverted)
-            if not (entry.error_type and entry.step in with_spare_attempts)
+            if not (entry.error_type and entry in attempts)
             if not director.player.recording.is_optional(entry, ledger.claims)
             if not (entry.category == "http" and _is_a_chore(entry.attributes))
             if director.fork is None or director.fork.expects(entry)
@@ -51,11 +51,21 @@ def _is_diverted(ledger: Ledger, player: Player, step: int, entry: Recorded) -> 
     """Whether the fault kept an answer from the run, which may then leave the recording."""
     if step in ledger.claims.values() or step in ledger.notes["repeated steps"]:
         # It may have had just a failure that was recorded too.
-        attempts = (each for each in player.recording.calls if each.step == entry.step)
-        due = [each for each in attempts if entry.step is not None and not each.error_type]
+        due = [each for each in _attempts(player, entry) if not each.error_type]
+    elif (claimed_by := ledger.claims.get(entry.position)) is not None and claimed_by < step:
+        return True  # it was a repeat
     else:  # a retry with a new volatile value is another step
-        due = player.matcher.twins_of(entry) if entry.content is not None else [entry]
+        due = _twins(player, entry)
     return any(each.position not in ledger.claims for each in due)
+
+
+def _twins(player: Player, entry: Recorded) -> list[Recorded]:
+    return player.matcher.twins_of(entry) if entry.content is not None else [entry]
+
+
+def _attempts(player: Player, entry: Recorded) -> list[Recorded]:
+    """Not by the step alone: in an extended recording, different calls may have the same."""
+    return [each for each in _twins(player, entry) if entry.step is not None and each.step == entry.step]
 
 
 def _is_a_chore(http: Attributes) -> bool:

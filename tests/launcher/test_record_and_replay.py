@@ -389,3 +389,19 @@ except Declined as error:
         "no attribute 'Declnied'"
         in cli("replay", "run", "--faults", "tool_error(exception=app.Declnied)").out
     )
+
+
+def test_a_fault_raises_the_imported_class_of_a_script_that_imports_itself(provider, cli):
+    write_app("""
+import spanreel
+class Declined(Exception): pass
+def serve():
+    try:
+        spanreel.tool(name="refund")(lambda: 1)()
+    except Declined:
+        pass
+if __name__ == "__main__":
+    __import__("app").serve()
+""")
+    cli("record", "run", *RUN)
+    assert cli("replay", "run", "--faults", "tool_error(exception=app.Declined)").code == 0

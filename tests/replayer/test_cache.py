@@ -411,6 +411,13 @@ def test_an_answer_for_other_hidden_data_says_so(caplog, kind):
     assert "terse" not in next(Path().rglob("*.jsonl")).read_text()
 
 
+def test_a_secret_may_be_unset():
+    runs = []
+    describe = spanreel.cached(lambda key: runs.append(key))
+    describe(SecretStr(None)), describe(SecretStr(None))
+    assert len(runs) == 1
+
+
 def test_a_result_that_skips_a_change_says_so_once(caplog):
     class Chat:
         def __init__(self):

@@ -278,3 +278,22 @@ def test_an_exception_keeps_its_class_though_an_attribute_no_longer_fits(chat):
     with chat.replay(), pytest.raises(LookupError, match="not found") as raised:
         fail()
     assert vars(raised.value) == {"status": 404}
+
+
+class Restored(BaseModel):
+    when: datetime
+
+    def __getstate__(self):
+        return {"at": self.when}
+
+    def __setstate__(self, state):
+        object.__setattr__(self, "__dict__", {"when": state["at"]})
+        object.__setattr__(self, "__pydantic_extra__", None)
+
+
+def test_a_model_that_restores_itself_replays_as_an_argument(chat):
+    get = spanreel.tool(name="get")(lambda: Restored(when=datetime(2026, 1, 1)))
+    year_of = spanreel.tool(name="year_of")(lambda it: it.when.year)
+    for session in (chat.record(), chat.replay()):
+        with session:
+            assert year_of(get()) == 2026

@@ -16,7 +16,11 @@ SELECT
     payloads ->> '$."spanreel.response.text"' AS output_text,
     status_code, error_type,
     error_type IS NOT NULL OR coalesce(status_code >= 400 OR status = 'error', false) AS failed,
-    coalesce(refused, false) AS refused,
+    coalesce(  -- other tools' spans have only the provider's word for it
+        refused,
+        regexp_matches(lower(finish_reasons[1]), 'content_filter|refusal|guardrail|safety|recitation|blocklist|prohibited|spii'),
+        false
+    ) AS refused,
     coalesce(streamed, false) AS streamed,
     complete,
     coalesce(replayed, false) AS replayed,

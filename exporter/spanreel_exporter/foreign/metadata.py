@@ -81,7 +81,6 @@ _OTHER_NAMES = {
 }  # fmt: skip
 _SDK_SCOPE = re.compile(r"\.(?:openai|anthropic)(?:\.v\d)?$")
 _ANSWERED = (attr.RESPONSE_ID, attr.INPUT_TOKENS, *_COUNTS[attr.INPUT_TOKENS])
-_REFUSAL = re.compile(r"(?i)content_filter|refusal|guardrail|safety|recitation|blocklist|prohibited|spii")
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b|^(?:\w+: )?([45]\d\d) ")
 
 
@@ -133,7 +132,6 @@ def llm_attributes(span: Span, source: str) -> Attributes:
     found |= _with_thoughts(found, first_of(given, _TOTALS), are_unlisted=is_gemini)
     if reasons := parsed_or_text(first_of(given, _FINISH_REASONS)):  # some tools store the list as JSON
         found[attr.FINISH_REASONS] = reasons if isinstance(reasons, list) else [reasons]
-        found[attr.REFUSED] = bool(_REFUSAL.search(str(found[attr.FINISH_REASONS][0])))
     if (tier := tier_named(str(first_of(given, _TIERS) or ""))) != STANDARD_TIER:
         found[attr.TIER] = tier
     return found | _streaming(span)

@@ -128,3 +128,26 @@ def test_an_exception_that_cannot_be_loaded_is_not_the_application_s_to_handle(c
     options = {"faults": ["tool_error(exception=broken_errors.Declined)"], "allow_unused": True}
     with pytest.raises(spanreel.SpanreelError, match="SHOP_KEY"), chat.replay(**options), suppress(Exception):
         support()
+
+
+def test_a_fault_excuses_no_other_call_that_an_extension_gave_the_same_step(chat):
+    def agent():
+        chat.ask("Plan.")
+        with suppress(openai.RateLimitError):
+            chat.ask("Charge.")
+        chat.ask("Charge.")
+
+    with chat.record() as run:
+        chat.ask("Plan."), chat.ask("Charge.")
+    with spanreel.session(run.path, mode="extend"):
+        chat.ask("Plan."), chat.ask("Receipt.")
+    assert "1 recorded call was never" in chat.miss(agent, faults=[faults.rate_limit(step=1)])
+
+
+def test_a_fault_on_a_repeat_excuses_what_follows(chat):
+    with chat.record():
+        chat.ask("Status?"), chat.ask("Receipt.")
+    with chat.replay(faults=[faults.server_error(step=1)], allow_repeats=True):
+        chat.ask("Status?")
+        with pytest.raises(openai.InternalServerError):
+            chat.ask("Status?")

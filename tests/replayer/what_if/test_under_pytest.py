@@ -222,3 +222,11 @@ def test_the_sweep_goes_by_the_steps_of_a_recording_that_was_just_extended(run):
         "@pytest.mark.spanreel(mode='extend')\ndef test_it(): ask('a'), ask('b')", "--spanreel-sweep"
     )
     assert rows(result)["rate_limit"] == ["survived"] * 2
+
+
+def test_the_sweep_lets_an_extended_recording_keep_calls_that_are_no_longer_made(run):
+    run("@pytest.mark.spanreel\ndef test_it(): ask('a'), ask('b')")
+    result = run(
+        "@pytest.mark.spanreel(mode='extend')\ndef test_it(): ask('a'), ask('c')", "--spanreel-sweep"
+    )
+    assert rows(result)["rate_limit"] == ["survived"] * 2
