@@ -27,6 +27,7 @@ _LLM_PATH = re.compile(
 _VAULT_PATH = re.compile(r"[^?]*/(?:(?:client_)?secrets|credentials)(?:[/?]|$)")
 _SESSION_COOKIE = re.compile(r"(?i)(?:sess|sid|token|auth|jwt)[\w-]{0,20}=([^;\s]+)")
 _FILE_NAME = re.compile(rb'; filename="([^"\r\n]*)"')
+_KEYS_VERSION = re.compile(r"(?<=key)-?v?\d$")
 _URL_HEADERS = frozenset({"location", "content-location", "referer", "operation-location"})
 _value = itemgetter(1)
 
@@ -38,6 +39,8 @@ class ExchangeScrubber:
         self._last_head: tuple[object, str, dict[str, str]] = None, "", {}
         self.in_headers: deque[str] = deque(maxlen=64)
         """The latest values of headers that can only be credentials. It is never stored."""
+        self.records_keys: deque[str] = deque(maxlen=64)
+        """The same for headers such as `x-partition-key`."""
 
     def request(self, request: Request) -> Request:
         return self._with_clean_body(self._with_clean_head(request), request.url)
@@ -106,6 +109,8 @@ class ExchangeScrubber:
             is_new = credential in self._scrubber.credentials and credential not in self.in_headers
             if is_new and _is_for_credentials_alone(name):
                 self.in_headers.append(credential)
+            elif is_new and secrets.is_a_records_key(name) and credential not in self.records_keys:
+                self.records_keys.append(credential)
         if name == "set-cookie":
             cookie, semicolon, attributes = value.partition(";")
             return f"{cookie[: cookie.find('=') + 1]}{REDACTED}{semicolon}{attributes}"
@@ -171,7 +176,11 @@ def named_headers(names: tuple[str, ...], keys: frozenset[str]) -> frozenset[str
     """Those that are scrubbed for their name."""
     tests = (secrets.is_credential_name, secrets.is_key_name, secrets.is_account_header)
     listed = keys | _URL_HEADERS | {"cookie", "set-cookie"}
-    return frozenset(name for name in names if name.lower() in listed or any(test(name) for test in tests))
+    return frozenset(
+        name
+        for name in names
+        if name.lower() in listed or any(test(_KEYS_VERSION.sub("", name)) for test in tests)
+    )
 
 
 def _is_for_credentials_alone(header: str) -> bool:

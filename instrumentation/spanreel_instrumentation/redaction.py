@@ -1,5 +1,6 @@
 """Takes secrets and personal data out of exchanges, tool values and spans."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -58,6 +59,13 @@ class Redactor:
         self._scrubber.refresh()
         held = {secrets.placeholder("secret", value): value for value in self._scrubber.credentials}
         return held | self._scrubber.originals
+
+    def data_behind(self, placeholder: str) -> str | None:
+        """A value that was scrubbed as a secret to be safe, but says what a request is about."""
+        value = self.originals.get(placeholder)
+        if value and (value in self._exchanges.records_keys or secrets.may_be_an_id(value)):
+            return None if value in self.in_headers or value in os.environ.values() else value
+        return None
 
     def request(self, request: Request) -> Request:
         return self._exchanges.request(request)

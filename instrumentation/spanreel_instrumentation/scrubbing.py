@@ -15,6 +15,7 @@ from spanreel_instrumentation.locks import fork_safe_lock
 from spanreel_instrumentation.records import named_fields
 from spanreel_instrumentation.secrets import FIELD_PREFIX, PLACEHOLDER, REDACTED
 from spanreel_instrumentation.splice import (
+    IN_A_KEY,
     NAME,
     NUMBER,
     Edit,
@@ -203,6 +204,8 @@ class Scrubber:
         field = path[-1] if path else ""
         if "\0" in text and not path:  # binary data, where a pattern would match by chance
             return self._edits(text, self._secrets(text))
+        if field == IN_A_KEY and (lines := secrets.key_lines(text, 0, len(text))):
+            return self._edits(text, ((*line, "secret") for line in lines))
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
         edits = self._text_edits(text)
@@ -305,6 +308,8 @@ def _in_base64(text: str, start: int, end: int, kind: str) -> bool:
 
     Nor does one in a run that follows a dot, which is the path of an address.
     """
+    if text.startswith(secrets.UNMISTAKABLE_PREFIXES, start):
+        return False
     before, after = text[max(start - _BLOB_LENGTH, 0) : start], text[end : end + _BLOB_LENGTH]
     for alphabet in _BASE64_ALPHABETS:
         leading = len(before) - len(outside := before.rstrip(alphabet))

@@ -46,18 +46,37 @@ _SHAPES = {
     "eyJ": r"[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10,}",
     "org[-_]": r"(?=[A-Za-z]{0,25}\d|[a-z]{0,25}[A-Z])[A-Za-z0-9]{24,26}\b",
 }
-# A key may follow an escape in text that quotes JSON or a URL.
-_KEY_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
-_KEY = re.compile(f"{_KEY_START}(?:{'|'.join(map(''.join, _SHAPES.items()))})", re.A)
+UNMISTAKABLE_PREFIXES = ("sk-proj-", "sk-svcacct-", "sk-admin-", "sk-ant-", "sk-or-v1-", "github_pat_")
+"""Too long to stand in base64 by chance."""
+_KEY_STARTS = (
+    r"(?<![\w-])",
+    r"(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2})",  # an escape, in text that quotes JSON or a URL
+    r"(?<=[\[\d]m)",  # a terminal's colour
+    r"(?<=(?<![^\W_])[-_])|(?<=\\n-)",  # a diff, Markdown, or a shell's `${KEY:-…}`
+    rf"(?<=[-_])(?:(?!sk-|org)|(?={'|'.join(UNMISTAKABLE_PREFIXES)}))",  # a name, but not `help-sk-SK-…`
+)
+_KEY = re.compile(f"(?:{'|'.join(_KEY_STARTS)})(?:{'|'.join(map(''.join, _SHAPES.items()))})", re.A)
+_ID = re.compile(r"org[-_]\w+|sk(?:-[A-Z0-9]{1,12}){3,}")
+_PRIVATE_KEY_START = r"-BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-{5}"
+_PRIVATE_KEY = re.compile(rf"{_PRIVATE_KEY_START}(?>\s|\\n)*+((?>(?>\s|\\n)*+[A-Za-z0-9+/=]{{4,}}+)++)")
+# The same with something between its lines, such as their numbers, quotes or a diff's marks.
+_GAP = r"(?:(?!-{5}).){0,160}?"
+_LISTED_KEY = re.compile(
+    rf"{_PRIVATE_KEY_START}((?>{_GAP}[A-Za-z0-9+/]{{60,}})++(?:{_GAP}-{{5,9}}END)?)", re.S
+)
+_KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{14,}={0,2}")
+# With a digit, or long and in both cases, as an example's `yourPassword` is not.
+_PASSWORD_LIKE = (
+    r"(?=[^\s/@]{0,128}\d|(?![^\s/@]{0,128}(?i:pass|pwd|secret))"
+    r"(?=[^\s/@]{0,128}[a-z])(?=[^\s/@]{0,128}[A-Z])[^\s/@]{12})"
+)
 # Secrets that are known by their surroundings, each under a literal that is quick to look for.
 _IN_CONTEXT = {
-    "PRIVATE KEY-": re.compile(
-        r"-BEGIN [A-Z ]{0,20}PRIVATE KEY-{5}(?>\s|\\n)*+"
-        r"((?>(?>\s|\\n)*+[A-Za-z0-9+/=]{4,}+)++)"
-    ),
     "Bearer ": re.compile(r"Bearer (?=[\w.~+/-]{0,60}\d)([\w.~+/-]{19,}[\w=]=?)", re.A),
     "****": re.compile(r"[Kk]ey(?: provided)?:? ([\w-]{0,20}\*{4,}+[\w-]{2,8})", re.A),
-    "@": re.compile(r"://[\w.%-]{0,64}:(?=[^\s/@]{0,128}\d)([^\s/@\"'<>{}$]{8,128})@"),
+    "@": re.compile(
+        rf"/(?:(?<=://)|(?<=:\\/\\/))[\w.%-]{{0,64}}:{_PASSWORD_LIKE}([^\s/@\"'<>{{}}$]{{8,128}})@"
+    ),
 }
 _CONTEXT_HINTS = [(hint.encode(), re.compile(found.pattern.encode())) for hint, found in _IN_CONTEXT.items()]
 # The same, in an address. Their literals stand in long words, which are searched anyway.
@@ -66,6 +85,7 @@ _IN_ADDRESS = {
     "X-Goog-": re.compile(r"X-Goog-(?:Signature|Security-Token)=([\w%+/=-]{32,})", re.A),
     "gram.org/": re.compile(r"api\.telegram\.org/(?:file/)?bot([\w:%-]+)", re.A),
     "slack.com/": re.compile(r"hooks\.slack\.com/\w+/(?:\w+/){2,3}([\w-]+)", re.A),
+    "azurewebsites": re.compile(r"azurewebsites\.net/[^\s\"'<>]{0,200}?[?&]code=([\w%+/=-]{40,})", re.A),
     "hooks/": re.compile(r"discord(?:app)?\.com/api(?:/v\d+)?/webhooks/\d+/([\w-]+)", re.A),
 }
 # As in a query, a `.env` file or a connection string. The value must look random, and be no coin's address.
@@ -91,6 +111,9 @@ _CREDENTIAL_NAME = re.compile(
 )
 _HARMLESS_NAME = re.compile(
     r"rate-?limit|idempotency|(?:page|pagination|next|continuation|sync|cursor)-?token|cache-key"
+)
+_RECORDS_KEY = re.compile(
+    r"(?:routing|partition|row|sort|range|shard|object|record|message|lookup|primary|group|dedup\w*)-?key$"
 )
 _PER_REQUEST = re.compile(r"(?i)sig(?:nature)?$|^x-(?:amz|goog)-credential$")
 _ACCOUNT_HEADER = re.compile(r"(?:organi[sz]ation|project|(?:org|account|workspace|tenant|team)-id)(?:-id)?$")
@@ -137,7 +160,7 @@ def may_hold_secret(data: bytes) -> bool:
         # Looking for one byte is many times faster, and mostly enough.
         if hint[0] in data and data.find(hint) >= 0 and pattern.search(data):
             return True
-    return False
+    return ord("K") in data and data.find(b"PRIVATE KEY") >= 0
 
 
 def find_secrets(text: str) -> Iterator[tuple[int, int]]:
@@ -153,6 +176,23 @@ def find_secrets(text: str) -> Iterator[tuple[int, int]]:
     for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
         if is_credential_name(match[1]) or match[1] == "AccountKey":
             yield match.span(2)
+    if "PRIVATE KEY" in text:
+        yield from (match.span(1) for match in _PRIVATE_KEY.finditer(text))
+        for listing in listed_keys(text):
+            yield from key_lines(text, *listing)
+
+
+def listed_keys(text: str) -> list[tuple[int, int]]:
+    return [found.span(1) for found in _LISTED_KEY.finditer(text)] if "PRIVATE KEY" in text else []
+
+
+def key_lines(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    return [line.span() for line in _KEY_LINE.finditer(text, start, end)]
+
+
+def may_be_an_id(secret: str) -> bool:
+    """An organisation's, or an article's such as `sk-BLUE-COTTON-SHIRT-XL`, has a key's shape."""
+    return bool(_ID.fullmatch(secret))
 
 
 def _hyphenated(name: str) -> str:
@@ -172,10 +212,16 @@ def is_key_name(name: str) -> bool:
     return name.endswith("key") and not _HARMLESS_NAME.search(name)
 
 
-def may_be_a_coin(name: str, value: str) -> bool:
-    """As in `sellToken=ETH`. Unlike a credential, it may not differ from the recording."""
-    is_vague = name.lower().endswith("token") and not is_credential_field(name)
-    return is_vague and bool(re.fullmatch(f"[A-Za-z]{{2,8}}|{COIN_ADDRESS}", value))
+def is_a_records_key(name: str) -> bool:
+    return bool(_RECORDS_KEY.search(_hyphenated(name)))
+
+
+def may_be_data(name: str, value: str) -> bool:
+    """As in `sellToken=ETH` or `appid=730`. Unlike a credential, it may not differ from the recording."""
+    if value.lower() in ("true", "false"):
+        return is_credential_name(name)
+    is_vague = name.lower().endswith(("token", "appid")) and not is_credential_field(name)
+    return is_vague and bool(re.fullmatch(f"[A-Za-z]{{2,8}}|[A-Z0-9]{{1,10}}|{COIN_ADDRESS}", value))
 
 
 def is_per_request(name: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
+from operator import attrgetter
 from urllib.parse import quote
 
 from spanreel_instrumentation.exchange import Response
@@ -19,7 +20,7 @@ from spanreel_instrumentation.framing import (
     is_line_stream,
     rechunk,
 )
-from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX
+from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX, listed_keys
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
@@ -33,8 +34,10 @@ NAME = "<name>"
 """Ends the path of a field's name."""
 NUMBER = "<number>"
 """Ends the path of a number, which can only be replaced whole."""
+IN_A_KEY = "<key>"
+"""Ends the path of a string between a private key's first and last line, as in a list of a file's lines."""
 
-_UNLIKE_MARKS = {mark: mark.upper() for mark in (NESTED, NAME, NUMBER)}  # for fields that have such a name
+_UNLIKE_MARKS = {mark: mark.upper() for mark in (NESTED, NAME, NUMBER, IN_A_KEY)}  # for fields named so
 _MAX_DEPTH = 64
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _STRING = r'[^"\\]*+(?>\\.[^"\\]*+)*+'
@@ -135,6 +138,11 @@ def text_edits(text: str, find: Finder, path: Path = ()) -> list[Edit]:
     values = _values(text, (*path, NESTED) if path else path)
     if values is None:
         return find(text, path)
+    for listing in listed_keys(text):
+        first, last = (bisect_right(values, place, key=attrgetter("start")) for place in listing)
+        for value in values[first:last]:
+            if value.path[-1:] not in ((NAME,), (NUMBER,)):
+                value.path += (IN_A_KEY,)
     return [edit for value in values for edit in _value_edits(value, find)]
 
 

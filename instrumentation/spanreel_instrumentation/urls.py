@@ -50,13 +50,13 @@ class UrlScrubber:
         if value.startswith(REDACTED):  # a replayed reply may have handed it out
             was_removed = value.startswith(SECRET_PREFIX) and (is_credential or name == "key")
             return f"{parameter[1]}={REDACTED}" if was_removed else parameter[0]
-        is_coin = secrets.may_be_a_coin(name, value)
-        if not is_coin and (is_credential or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value))):
+        is_data = secrets.may_be_data(name, value)
+        if not is_data and (is_credential or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value))):
             if not secrets.is_per_request(name):
                 self._scrubber.learn(value)
             if is_credential or name == "key" or value in os.environ.values():
                 return f"{parameter[1]}={REDACTED}"
-        elif not (is_coin or name == "key" or self._scrubber.names_parameter(name)):
+        elif not (is_data or name == "key" or self._scrubber.names_parameter(name)):
             return f"{parameter[1]}={self._quoted(parameter[2], unquote_plus)}"
         if "+" in parameter[2]:  # so that replay can put it back where a reply has it with spaces
             self._scrubber.placeholder("field", unquote_plus(parameter[2]))
@@ -65,7 +65,7 @@ class UrlScrubber:
     def form(self, form: str) -> str:
         def field(parameter: re.Match[str]) -> str:
             name, value = unquote_plus(parameter[1]), unquote_plus(parameter[2])
-            if secrets.may_be_a_coin(name, value):
+            if secrets.may_be_data(name, value):
                 return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
             if secrets.is_credential_name(name) or (name == "code" and "grant_type=" in form):
                 name = "access_token"

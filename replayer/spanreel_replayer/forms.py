@@ -1,9 +1,10 @@
 """The form in which two calls are compared, given the matching options."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, combinations, islice
 from typing import TYPE_CHECKING
 
 from spanreel_instrumentation import attributes as attr
@@ -26,7 +27,7 @@ from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_headers, request_of
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.secrets import FIELD_PREFIX, REDACTED, SECRET_PREFIX
+from spanreel_instrumentation.secrets import FIELD_PREFIX, REDACTED, SECRET_PREFIX, is_credential_name
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.headers import picked
 from spanreel_replayer.recorded import Recorded, http_label
@@ -45,6 +46,8 @@ HEADERS = "$headers"
 _ANY, _DEEP = "*", ".."
 _PATH_STEP = re.compile(r"""(\.\.)|\.?(?:\[(\*|-?\d+|)\]|\[["'](.*?)["']\]|([^.\[\]]+))""")
 _FOUND_BY_PATTERN = re.compile(r"REDACTED-(?:pattern|email|card)-")
+_VAGUE = re.compile(rf"(?<![^?&#])([^?&#=]{{1,128}}+)={FIELD_PREFIX}")
+_MAX_CHOICES = 31
 FieldPath = tuple[str, ...]
 
 
@@ -75,14 +78,25 @@ class Asked:
         request.unpack()  # an older recording holds it as it was sent
         return cls.of_request(request, None, attr.PROVIDER in entry.attributes)
 
-    def with_dummy_credentials(self) -> "Asked | None":
-        """Reads `token=test` and `key=test` as credentials, for a recording that has one there."""
-        if self.request is None or self.dialect:
-            return None
-        url = re.sub(rf"(?i)(token=|key=){FIELD_PREFIX}\w+", rf"\1{REDACTED}", self.request.url)
-        body = re.sub(f"(?i)(?<=token=){FIELD_PREFIX}".encode(), SECRET_PREFIX.encode(), self.request.body)
-        request = replace(self.request, url=url, body=body)
-        return replace(self, request=request) if request != self.request else None
+    def with_dummy_credentials(self) -> Iterator["Asked"]:
+        """Reads `token=test` and `key=test` as credentials, for a recording that has one there.
+
+        Another such parameter may be data, so each choice of them is tried.
+        """
+        if (request := self.request) is None or self.dialect:
+            return
+        body = request.body.decode("latin-1")
+        names = [
+            name
+            for name in _VAGUE.findall(f"{request.url}&{body}")
+            if is_credential_name(name) or name.lower().endswith("key")
+        ]
+        choices = (combinations(dict.fromkeys(names), count + 1) for count in range(len(names)))
+        for chosen in islice(chain.from_iterable(choices), _MAX_CHOICES):
+            start = rf"((?<![^?&#])(?:{'|'.join(map(re.escape, chosen))})=){FIELD_PREFIX}"
+            url = re.sub(rf"{start}\w+", rf"\1{REDACTED}", request.url)
+            form = re.sub(start, rf"\1{SECRET_PREFIX}", body).encode("latin-1")
+            yield replace(self, request=replace(request, url=url, body=form))
 
     @property
     def category(self) -> str:

@@ -37,8 +37,9 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, recording: Recording, options: Options, ledger: Ledger) -> None:
+    def __init__(self, recording: Recording, options: Options, ledger: Ledger, redactor: Redactor) -> None:
         self.recording, self.options, self.claims = recording, options, ledger.claims
+        self._redactor = redactor
         self.forms = Forms(options)
         self.volatile = Volatile(options.volatile, ledger)
         self._keys: dict[str, dict[Recorded, Key]] = {}
@@ -132,13 +133,13 @@ class Matcher:
             )
         yield from self.equals(asked, lambda each: each.position not in self.claims)
 
-    def find_scrubbed(self, asked: Asked, redactor: Redactor) -> Match | None:
+    def find_scrubbed(self, asked: Asked) -> Match | None:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
         if self.forms.redactor:
             return None
-        if not (redactor.has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
+        if not (self._redactor.has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
             return None
-        return self._find_with(Forms(self.options, redactor, self.forms.tool_turns), asked)
+        return self._find_with(Forms(self.options, self._redactor, self.forms.tool_turns), asked)
 
     def find_tool_turn(self, asked: Asked) -> Match | None:
         """From now on `ToolTurns` evens out each call. It reads every reply: try `find` first."""
@@ -179,12 +180,12 @@ class Matcher:
                 continue
             old_values = self.volatile.split(self.keys(asked.category)[entry][1])[1] if values else []
             pairs = self.volatile.pairs(old_values, values, entry.aliases if values else {})
-            if pairs is not None and not (pairs and self._changes_model(entry, pairs)):
+            if pairs is not None and not (pairs and self._changes_data(entry, pairs)):
                 yield Match(entry, pairs=pairs)
         for entry in filter(wanted, self._likeliest_first(asked)):
             old, new = (self.volatile.split(canonical_text(form)) for form in self.compared(entry, asked))
             pairs = self.volatile.pairs(old[1], new[1], entry.aliases) if old[0] == new[0] else None
-            if pairs is not None and not self._changes_model(entry, pairs):
+            if pairs is not None and not self._changes_data(entry, pairs):
                 yield Match(entry, pairs=pairs)
 
     def _likeliest_first(self, asked: Asked) -> Iterable[Recorded]:
@@ -202,8 +203,11 @@ class Matcher:
             found[_users_words(prompt_of(entry.attributes))].append(entry)
         return found
 
-    def _changes_model(self, entry: Recorded, pairs: Pairs) -> bool:
-        """The date in a model's name is no timestamp."""
+    def _changes_data(self, entry: Recorded, pairs: Pairs) -> bool:
+        """The date in a model's name is no timestamp, and a customer's id no credential."""
+        for old, new in pairs.items():
+            if old != new and (data := self._redactor.data_behind(new)) and not self.volatile.split(data)[1]:
+                return True
         in_name = self.volatile.split(entry.model or "")[1]
         return any(pairs.get(value, value) != value for value in in_name)
 
@@ -229,7 +233,7 @@ class Matcher:
     def _with_values_of(self, asked_text: str, entry: Recorded, body: Json) -> tuple[Json, Pairs]:
         if self.volatile.is_declared:
             found = self.volatile.refilled(canonical_text(body), asked_text, entry.aliases)
-            if found and not self._changes_model(entry, found[1]):
+            if found and not self._changes_data(entry, found[1]):
                 with suppress(ValueError):  # a pattern may cut across JSON's own marks
                     return parse_json(found[0]), found[1]
         return self.volatile.renewed(body, entry.aliases), {}

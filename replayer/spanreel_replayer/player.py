@@ -74,7 +74,7 @@ class Player:
 
     @cached_property
     def matcher(self) -> Matcher:
-        return Matcher(self.recording, self._options, self._ledger)
+        return Matcher(self.recording, self._options, self._ledger, self._settings.redactor)
 
     @cached_property
     def explainer(self) -> "Explainer":
@@ -145,11 +145,10 @@ class Player:
             return Match(entry, identical=True)
         asked = self.asked(call)
         matcher, redactor = self.matcher, self._settings.redactor
-        match = matcher.find(asked) or matcher.find_tool_turn(asked) or matcher.find_scrubbed(asked, redactor)
+        match = matcher.find(asked) or matcher.find_tool_turn(asked) or matcher.find_scrubbed(asked)
         if match is None and isinstance(call, ToolRun):
             return self._foreign_run(call) or self._without_receivers_names(call, asked)
-        if match is None and (other := asked.with_dummy_credentials()):
-            match = matcher.find(other)
+        match = match or next(filter(None, map(matcher.find, asked.with_dummy_credentials())), None)
         if match is None and isinstance(call, Call) and redactor.keys:
             match = matcher.find(self._scrubbed_in_turn(call))
         return match

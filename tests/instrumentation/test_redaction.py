@@ -3,6 +3,7 @@ import json
 import random
 import subprocess
 import sys
+import textwrap
 from urllib.parse import parse_qs, quote
 
 import pytest
@@ -49,6 +50,7 @@ def masked(value):
     [
         *("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key"),
         *("x-amz-security-token", "helicone-auth", "cf-access-client-secret", "x-portkey-virtual-key"),
+        "x-api-key-v2",
     ],
 )
 def test_a_header_credential_goes_from_everywhere(name):
@@ -145,7 +147,22 @@ def test_a_variable_that_holds_no_credential_harms_no_prompt(monkeypatch):
         *(f"hvs.{RANDOM}", f"auth_tokens/{RANDOM}"),
     ],
 )
-@pytest.mark.parametrize("before", ["", "key:\n", "KEY=", "é", "raw\\n", "https://h.test/keys/"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "key:\n",
+        "KEY=",
+        "é",
+        "raw\\n",
+        "https://h.test/keys/",
+        "@@\n-",
+        "raw\\n-",
+        "${KEY:-",
+        "__",
+        "\x1b[1;32m",
+    ],
+)
 def test_known_shapes(key, before):
     body = {"content": f"{before}{key}.", "arguments": json.dumps({"a": before + key})}
     expected = {"content": f"{before}#.", "arguments": json.dumps({"a": before + "#"})}
@@ -165,10 +182,55 @@ def test_known_shapes(key, before):
         "https://b.test/a.png?sp=r&sig=%s.",
         "REGION=north\nSHOP_API_KEY=%s\nDEBUG=1",
         "AccountName=shop;AccountKey=%s;",
+        "https://shop.azurewebsites.net/api/orders?id=7&code=%s",
     ],
 )
 def test_secrets_known_by_their_surroundings(template):
     assert masked(sent(Redactor(), [template % (RANDOM * 2)])) == [template % "#"]
+
+
+@pytest.mark.parametrize("key", ["sk-proj-" + RANDOM * 5, f"ghp_{RANDOM}"])
+@pytest.mark.parametrize("name", ["backup_", "old-key-"])
+def test_a_key_that_ends_a_name(name, key):
+    assert masked(sent(Redactor(), [name + key])) == [f"{name}#"]
+
+
+@pytest.mark.parametrize("slash", ["/", "\\/"])
+@pytest.mark.parametrize("password", ["hunter2222", "ZqxTvBnKmWcRyH"])
+def test_a_password_in_an_address(password, slash):
+    body = f'["postgres://app:{password}@db"]'.replace("/", slash).encode()
+    assert masked(json.loads(Redactor().request(Request("POST", URL, {}, body)).body)) == [
+        "postgres://app:#@db"
+    ]
+
+
+LISTINGS = {
+    "a service account": lambda lines: json.dumps({"private_key": "\n".join(lines)}),
+    "the same in prose": lambda lines: "It holds " + json.dumps({"private_key": "\r\n".join(lines)}),
+    "saved on Windows": "\r\n".join,
+    "numbered": lambda lines: "".join(f"{number:6}\t{line}\n" for number, line in enumerate(lines, 995)),
+    "removed in a diff": lambda lines: "".join(f"-{line}\n" for line in lines),
+    "found by grep": lambda lines: "".join(f"deploy/id.pem:{n}:{line}\n" for n, line in enumerate(lines)),
+    "a list": lambda lines: "Read " + repr([f"{line}\n" for line in lines]),
+    "a JSON list": lambda lines: json.dumps([f"{line}\n" for line in lines]),
+    "as records": lambda lines: json.dumps([{"line": n, "text": line} for n, line in enumerate(lines)]),
+    "in source code": lambda lines: "".join(f'    "{line}\\n"\n' for line in lines),
+    "quoted and cut off": lambda lines: "".join(f"> {line}\n" for line in lines[:5]),
+    "with headers": lambda lines: "\n".join([lines[0], "Version: 2", "Comment: a key", "", *lines[1:]]),
+}
+
+
+@pytest.mark.parametrize("kind", ["PRIVATE KEY", "OPENSSH PRIVATE KEY", "PGP PRIVATE KEY BLOCK"])
+@pytest.mark.parametrize("listing", LISTINGS)
+def test_a_private_key_however_it_is_listed(listing, kind):
+    inner = textwrap.wrap(base64.b64encode(random.Random(0).randbytes(400)).decode(), 64)
+    body = {"content": LISTINGS[listing]([f"-----BEGIN {kind}-----", *inner, f"-----END {kind}-----"])}
+    scrubbed = sent(Redactor(), body)
+    assert f"BEGIN {kind}" in scrubbed["content"]
+    assert [
+        line for line in inner if line[:12] in scrubbed["content"] or line[-12:] in scrubbed["content"]
+    ] == []
+    assert sent(Redactor(), scrubbed) == scrubbed
 
 
 def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
@@ -176,7 +238,8 @@ def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
         *(f"?{name}={RANDOM}" for name in ("pageToken", "sort_key", "keyword")),
         *(f"?token=0x{'a1' * 20}", "api_key=AZURE_OPENAI_API_KEY_2", "token=someVeryLongVariableName"),
         *("secret=base64UrlSafeDecodeValue(raw)", "token=oauth2ClientCredentials.value"),
-        "https://api.telegram.org/bot<token>/getMe",
+        *("https://api.telegram.org/bot<token>/getMe", "/help-sk-SK-getting-started-with-orders"),
+        *("postgres://app:yourOwnPassword@db", "Is it a PRIVATE KEY?"),
     ]
     assert sent(Redactor(), texts) == texts
 

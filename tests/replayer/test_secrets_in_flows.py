@@ -177,6 +177,52 @@ def test_another_coin_is_a_mismatch_and_a_dummy_for_a_real_token_is_not(chat, wh
         assert run.report.replayed == 1
 
 
+@pytest.mark.parametrize("where", ["params", "data"])
+@pytest.mark.parametrize(
+    ("name", "value", "other"),
+    [
+        *(("appid", "730", "570"), ("instrument_token", "408065", "738561")),
+        *(("token", "1INCH", "C98"), ("include_credentials", "true", "false")),
+    ],
+)
+def test_a_short_value_under_a_credentials_name_has_to_match(chat, where, name, value, other):
+    def fetch(value, coin="ETH"):
+        httpx.post(f"{chat.url}/quote", **{where: {name: value, "sellToken": coin}}, verify=False)
+
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[]):
+            fetch(value)
+    assert name in chat.miss(lambda: fetch(other), allow_hosts=[])
+    for mode, sent in (chat.record, KEY), (chat.replay, value):
+        with mode(allow_hosts=[]):
+            fetch(sent)
+    assert "sellToken" in chat.miss(lambda: fetch(value, "BTC"), allow_hosts=[])
+
+
+@pytest.mark.parametrize(
+    ("template", "header"),
+    [
+        ("org_01EHZNVPK3SFK441A1RGBFSHR%d", "x-note"),
+        ("sk-BLUE-COTTON-SHIRT-SIZE-%d", "x-note"),
+        ("customer-00000000012%d", "x-partition-key"),
+    ],
+)
+def test_an_id_that_is_scrubbed_to_be_safe_has_to_match(chat, workdir, monkeypatch, template, header):
+    def ask(number):
+        return chat.ask(f"About {template % number}", extra_headers={header: template % number})
+
+    for mode in (chat.record, chat.replay):
+        with mode():
+            assert ask(1).endswith(template % 1)
+    assert template % 1 not in stored_text(workdir)
+    assert "messages[0].content" in chat.miss(lambda: ask(2))
+    with chat.replay(volatile=[template.replace("%d", r"\d")]):
+        assert ask(2).endswith(template % 2)
+    monkeypatch.setenv("SHOP", template % 2)
+    with chat.replay():
+        ask(2)
+
+
 def test_another_records_key_is_a_mismatch_unless_it_came_from_a_variable(chat, workdir, monkeypatch):
     chat.other = lambda request: json_response({"id": KEY})
 
