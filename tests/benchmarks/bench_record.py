@@ -2,10 +2,12 @@
 
 Each contender runs in a process of its own, where rounds of bare and traced calls take turns. A figure is
 the median ratio of CPU time. Name contenders to run only those. `duel` sets the host provider's plain call
-against the closest peer's, round by round, with the least reply and with one as full as OpenAI's own.
+against the closest peer's, round by round, with the least reply, one as full as OpenAI's own, and that one
+in gzip.
 """
 
 import gc
+import gzip
 import json
 import os
 import statistics
@@ -21,7 +23,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 ROUNDS = 15
-DUELS, DUEL_ROUNDS, DUEL_CALLS = 5, 100, 50
+DUELS, DUEL_ROUNDS, DUEL_CALLS = 3, 100, 50
 CALLS = {"plain": 500, "200 chunks": 30, "50 messages": 100}
 PEERS = {
     "official": (
@@ -97,8 +99,10 @@ def workload(shape, count):
     is_stream = shape == "200 chunks"
     chunks = reply_chunks(is_stream)
     headers = {"content-type": "text/event-stream" if is_stream else "application/json"}
-    if shape == "full reply":
+    if shape.startswith("full reply"):
         chunks, headers = full_reply(), headers | FULL_HEADERS
+    if shape.endswith("gzip"):
+        chunks, headers = [gzip.compress(chunks[0])], headers | {"content-encoding": "gzip"}
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter(chunks)))
     client = openai.OpenAI(
         base_url="http://127.0.0.1:9/v1",
@@ -212,7 +216,7 @@ def measure(name):
 
 
 def duel():
-    for shape in ("plain", "full reply"):
+    for shape in ("plain", "full reply", "full reply in gzip"):
         print(f"{'duel':15}{shape:22}{to_the_official(shape):12.3f}x the official one", flush=True)
 
 

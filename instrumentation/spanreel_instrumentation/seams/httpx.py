@@ -4,7 +4,7 @@ It wraps the client's choice of transport, which also covers mock and custom tra
 """
 
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -125,11 +125,13 @@ class _Httpx(Adapter):
             call.receive(response.content)
             call.finish()
         else:
-            call.receive_head(status, reason, headers, partial(self._decode, response.headers))
+            call.receive_head(status, reason, headers, partial(self._decode, headers))
             response.stream = _stream_class(self._httpx, _Tapped)(response.stream, call, self)
 
-    def _decode(self, headers: Any, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        return self._httpx.Response(200, headers=headers, content=chunks).iter_bytes()  # type: ignore[no-any-return]
+    def _decode(self, headers: list[tuple[str, str]], chunks: Iterator[bytes]) -> Iterator[bytes]:
+        encodings = raw_headers(pair for pair in headers if pair[0] == "content-encoding")
+        stream = _stream_class(self._httpx, _Whole)(chunks)
+        return self._httpx.Response(200, headers=encodings, stream=stream).iter_bytes()  # type: ignore[no-any-return]
 
     async def drain(self, response: Any) -> None:
         await response.aread() if self.is_async else response.read()
@@ -169,7 +171,7 @@ class _Served:
 
 
 class _Whole:
-    def __init__(self, chunks: tuple[bytes, ...]) -> None:
+    def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = chunks
 
     def __iter__(self) -> Iterator[bytes]:
