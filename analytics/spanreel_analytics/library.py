@@ -9,6 +9,7 @@ from pathlib import Path
 from spanreel_analytics.rows import Engine, Rows, sql_file
 from spanreel_analytics.traces import Traces
 from spanreel_analytics.tree import Node, span_tree
+from spanreel_exporter.extract import is_an_extracts_session
 from spanreel_exporter.files import LOCAL_STORE
 from spanreel_exporter.listing import Source, has_traces
 from spanreel_exporter.mending import mended
@@ -176,9 +177,8 @@ def _own_digests(span: Span, runs: dict[str, list[Span]]) -> Iterable[str]:
     if attr.RUN_DIGEST not in span.attributes:
         return []
     run, service = runs[span.run_id], span.resource.get(attr.SERVICE_NAME)
-    return run_digest(run), run_digest(
-        each for each in run if each.resource.get(attr.SERVICE_NAME) == service
-    )
+    own = (each for each in run if each.resource.get(attr.SERVICE_NAME) == service)
+    return map(run_digest, (run, own) if is_an_extracts_session(span) else (run,))
 
 
 def _rows_at_odds(path: Path) -> int:

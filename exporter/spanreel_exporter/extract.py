@@ -31,7 +31,7 @@ def extract(
     rows += f" AND start_ns BETWEEN {first} AND {last} AND trace_id BETWEEN {quote(low)} AND {quote(high)}"
     spans = list(spans_in(connection, rows))
     # An earlier extract's session may be around just a part of the run.
-    spans = [span for span in spans if span.span_id != _session_id(span)] or spans
+    spans = [span for span in spans if not is_an_extracts_session(span)] or spans
     if service:
         known = ", ".join(services_of(spans)) or "none"
         spans = [span for span in spans if span.resource.get(attr.SERVICE_NAME) == service]
@@ -41,6 +41,10 @@ def extract(
     named = {attr.RECORDING: name} if name else {}
     own = replace(session, attributes=session.attributes | named | {attr.RUN_DIGEST: run_digest(spans)})
     return [own, *(span for span in spans if span is not session)]
+
+
+def is_an_extracts_session(span: Span) -> bool:
+    return span.span_id == _session_id(span)
 
 
 def services_of(spans: list[Span]) -> list[str]:

@@ -40,7 +40,7 @@ class ExchangeScrubber:
         self.in_headers: deque[str] = deque(maxlen=64)
         """The latest values of headers that can only be credentials. It is never stored."""
         self.records_keys: deque[str] = deque(maxlen=64)
-        """The same for headers such as `x-partition-key`."""
+        """Those of headers such as `x-partition-key`, which are scrubbed as credentials but are data."""
 
     def request(self, request: Request) -> Request:
         return self._with_clean_body(self._with_clean_head(request), request.url)

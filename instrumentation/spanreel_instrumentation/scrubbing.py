@@ -204,8 +204,8 @@ class Scrubber:
         field = path[-1] if path else ""
         if "\0" in text and not path:  # binary data, where a pattern would match by chance
             return self._edits(text, self._secrets(text))
-        if field == IN_A_KEY and (lines := secrets.key_lines(text, 0, len(text))):
-            return self._edits(text, ((*line, "secret") for line in lines))
+        if field == IN_A_KEY:
+            return self._edits(text, ((*line, "secret") for line in secrets.key_lines(text, 0, len(text))))
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
         edits = self._text_edits(text)

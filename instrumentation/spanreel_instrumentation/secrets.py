@@ -51,23 +51,23 @@ UNMISTAKABLE_PREFIXES = ("sk-proj-", "sk-svcacct-", "sk-admin-", "sk-ant-", "sk-
 _KEY_STARTS = (
     r"(?<![\w-])",
     r"(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2})",  # an escape, in text that quotes JSON or a URL
-    r"(?<=[\[\d]m)",  # a terminal's colour
-    r"(?<=(?<![^\W_])[-_])|(?<=\\n-)",  # a diff, Markdown, or a shell's `${KEY:-…}`
-    rf"(?<=[-_])(?:(?!sk-|org)|(?={'|'.join(UNMISTAKABLE_PREFIXES)}))",  # a name, but not `help-sk-SK-…`
+    r"(?<=\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=;\d{3}m)",  # a terminal's colour
+    r"(?<=(?<![\w-])[-_])|(?<=(?<![\w-])__)|(?<=\\n-)",  # a diff, Markdown, or a shell's `${KEY:-…}`
+    rf"(?<=[-_])(?={'|'.join(UNMISTAKABLE_PREFIXES)}|gh[pousr]_|gsk_|AKIA|AIza)",  # a longer name
 )
 _KEY = re.compile(f"(?:{'|'.join(_KEY_STARTS)})(?:{'|'.join(map(''.join, _SHAPES.items()))})", re.A)
-_ID = re.compile(r"org[-_]\w+|sk(?:-[A-Z0-9]{1,12}){3,}")
+_ID = re.compile(r"org[-_]\w+|(?!.*-(?:KEY|TEST|DUMMY|FAKE|MOCK)\b)sk(?:-[A-Z0-9]{1,12}){3,}")
 _PRIVATE_KEY_START = r"-BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-{5}"
 _PRIVATE_KEY = re.compile(rf"{_PRIVATE_KEY_START}(?>\s|\\n)*+((?>(?>\s|\\n)*+[A-Za-z0-9+/=]{{4,}}+)++)")
 # The same with something between its lines, such as their numbers, quotes or a diff's marks.
 _GAP = r"(?:(?!-{5}).){0,160}?"
-_LISTED_KEY = re.compile(
-    rf"{_PRIVATE_KEY_START}((?>{_GAP}[A-Za-z0-9+/]{{60,}})++(?:{_GAP}-{{5,9}}END)?)", re.S
-)
-_KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{14,}={0,2}")
+_FULL_LINE = r"(?<![A-Za-z0-9+/])(?=[a-z0-9+/]{0,63}[A-Z])[A-Za-z0-9+/]{62,78}+(?![\w+/.])"
+_LISTED_KEY = re.compile(rf"{_PRIVATE_KEY_START}((?>{_GAP}{_FULL_LINE})++(?:{_GAP}-{{5,9}}END)?)", re.S)
+_KEY_LINE = re.compile(r"(?<!\\)(?=[a-z0-9+/]{0,63}[A-Z])[A-Za-z0-9+/]{14,}={0,2}")
+_NUMBERED_KEY_LINE = re.compile(rf"[\d\s:|>-]{{0,12}}{_KEY_LINE.pattern}\s*")
 # With a digit, or long and in both cases, as an example's `yourPassword` is not.
 _PASSWORD_LIKE = (
-    r"(?=[^\s/@]{0,128}\d|(?![^\s/@]{0,128}(?i:pass|pwd|secret))"
+    r"(?=[^\s/@]{0,128}\d|(?![^\s/@]{0,128}(?i:pass|pwd|secret|change|example|your))"
     r"(?=[^\s/@]{0,128}[a-z])(?=[^\s/@]{0,128}[A-Z])[^\s/@]{12})"
 )
 # Secrets that are known by their surroundings, each under a literal that is quick to look for.
@@ -115,6 +115,9 @@ _HARMLESS_NAME = re.compile(
 _RECORDS_KEY = re.compile(
     r"(?:routing|partition|row|sort|range|shard|object|record|message|lookup|primary|group|dedup\w*)-?key$"
 )
+_COIN = re.compile(f"[A-Za-z]{{2,8}}|{COIN_ADDRESS}")
+_VAGUE_NAME = re.compile(r"(?i)(?!.*(?:otp|[m2]fa|sms|verif|reset)).*(?:token|appid)")
+_NUMBER_OR_TICKER = re.compile(r"\d{1,10}|\d?[A-Z]{1,6}\d{0,2}")
 _PER_REQUEST = re.compile(r"(?i)sig(?:nature)?$|^x-(?:amz|goog)-credential$")
 _ACCOUNT_HEADER = re.compile(r"(?:organi[sz]ation|project|(?:org|account|workspace|tenant|team)-id)(?:-id)?$")
 _CREDENTIAL_FIELD = re.compile(
@@ -186,6 +189,10 @@ def listed_keys(text: str) -> list[tuple[int, int]]:
     return [found.span(1) for found in _LISTED_KEY.finditer(text)] if "PRIVATE KEY" in text else []
 
 
+def is_a_key_line(text: str) -> bool:
+    return bool(_NUMBERED_KEY_LINE.fullmatch(text))
+
+
 def key_lines(text: str, start: int, end: int) -> list[tuple[int, int]]:
     return [line.span() for line in _KEY_LINE.finditer(text, start, end)]
 
@@ -218,10 +225,13 @@ def is_a_records_key(name: str) -> bool:
 
 def may_be_data(name: str, value: str) -> bool:
     """As in `sellToken=ETH` or `appid=730`. Unlike a credential, it may not differ from the recording."""
-    if value.lower() in ("true", "false"):
-        return is_credential_name(name)
-    is_vague = name.lower().endswith(("token", "appid")) and not is_credential_field(name)
-    return is_vague and bool(re.fullmatch(f"[A-Za-z]{{2,8}}|[A-Z0-9]{{1,10}}|{COIN_ADDRESS}", value))
+    is_vague = not is_credential_field(name)
+    if is_vague and name.lower().endswith("token") and _COIN.fullmatch(value):
+        return True
+    if not is_credential_name(name):
+        return False
+    is_vague = is_vague and bool(_VAGUE_NAME.fullmatch(name))
+    return value.lower() in ("true", "false") or (is_vague and bool(_NUMBER_OR_TICKER.fullmatch(value)))
 
 
 def is_per_request(name: str) -> bool:

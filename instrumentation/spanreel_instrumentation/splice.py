@@ -20,7 +20,7 @@ from spanreel_instrumentation.framing import (
     is_line_stream,
     rechunk,
 )
-from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX, listed_keys
+from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX, is_a_key_line, listed_keys
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
@@ -35,7 +35,7 @@ NAME = "<name>"
 NUMBER = "<number>"
 """Ends the path of a number, which can only be replaced whole."""
 IN_A_KEY = "<key>"
-"""Ends the path of a string between a private key's first and last line, as in a list of a file's lines."""
+"""Ends the path of a string that is one line of a private key, as in a list of a file's lines."""
 
 _UNLIKE_MARKS = {mark: mark.upper() for mark in (NESTED, NAME, NUMBER, IN_A_KEY)}  # for fields named so
 _MAX_DEPTH = 64
@@ -141,7 +141,7 @@ def text_edits(text: str, find: Finder, path: Path = ()) -> list[Edit]:
     for listing in listed_keys(text):
         first, last = (bisect_right(values, place, key=attrgetter("start")) for place in listing)
         for value in values[first:last]:
-            if value.path[-1:] not in ((NAME,), (NUMBER,)):
+            if value.path[-1:] != (NAME,) and is_a_key_line(value.text):
                 value.path += (IN_A_KEY,)
     return [edit for value in values for edit in _value_edits(value, find)]
 

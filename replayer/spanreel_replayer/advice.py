@@ -19,7 +19,12 @@ from spanreel_instrumentation.dates import WRITTEN_DATE
 from spanreel_instrumentation.dialects.reading import rest
 from spanreel_instrumentation.model import Json, Prompt, parts_in, tool_calls_in
 from spanreel_instrumentation.providers import provider_name
-from spanreel_instrumentation.secrets import FIELD_PREFIX, MIN_CREDENTIAL_LENGTH, SECRET_PREFIX
+from spanreel_instrumentation.secrets import (
+    FIELD_PREFIX,
+    MIN_CREDENTIAL_LENGTH,
+    SECRET_PLACEHOLDER,
+    SECRET_PREFIX,
+)
 from spanreel_replayer.differences import ABSENT, Difference
 from spanreel_replayer.finish_order import Races
 from spanreel_replayer.forms import HEADERS, SAMPLING_PARAMETERS, Asked, neutral_form
@@ -58,6 +63,11 @@ class Adviser:
             return (
                 "if this run lacks that credential, name its variable in placeholder_keys, or give it a "
                 f"dummy of {MIN_CREDENTIAL_LENGTH} characters; if the change is intended, {rerecord}."
+            )
+        if _differ_only_in([SECRET_PLACEHOLDER.pattern], found) and self._holds_a_scrubbed_id(found):
+            return (
+                "the scrubbed value looks like an id, which has to match; if it may differ, take it from an "
+                f"environment variable or give volatile a pattern for it; otherwise {rerecord}."
             )
         if names := _presets_for(found):
             if set(names) <= set(options.volatile):
@@ -105,6 +115,10 @@ class Adviser:
             advice = f"if the tool {name} gives another result each time, make it a @spanreel.tool"
             return f"{advice}; either way, {rerecord}."
         return f"if the change is intended, {rerecord}."
+
+    def _holds_a_scrubbed_id(self, found: list[Difference]) -> bool:
+        placeholders = SECRET_PLACEHOLDER.findall(str([each.new for each in found]))
+        return any(map(self.matcher.redactor.data_behind, placeholders))
 
     def _other_providers_placeholder(self, entry: Recorded, asked: Asked) -> str | None:
         if not (asked.request and asked.dialect):

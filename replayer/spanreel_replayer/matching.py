@@ -39,7 +39,7 @@ class Match:
 class Matcher:
     def __init__(self, recording: Recording, options: Options, ledger: Ledger, redactor: Redactor) -> None:
         self.recording, self.options, self.claims = recording, options, ledger.claims
-        self._redactor = redactor
+        self.redactor = redactor
         self.forms = Forms(options)
         self.volatile = Volatile(options.volatile, ledger)
         self._keys: dict[str, dict[Recorded, Key]] = {}
@@ -137,9 +137,9 @@ class Matcher:
         """From now on recorded calls are scrubbed before they are compared. It is slow: try `find` first."""
         if self.forms.redactor:
             return None
-        if not (self._redactor.has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
+        if not (self.redactor.has_rules or SECRET_PLACEHOLDER.search(self.forms.key(asked)[1])):
             return None
-        return self._find_with(Forms(self.options, self._redactor, self.forms.tool_turns), asked)
+        return self._find_with(Forms(self.options, self.redactor, self.forms.tool_turns), asked)
 
     def find_tool_turn(self, asked: Asked) -> Match | None:
         """From now on `ToolTurns` evens out each call. It reads every reply: try `find` first."""
@@ -206,7 +206,7 @@ class Matcher:
     def _changes_data(self, entry: Recorded, pairs: Pairs) -> bool:
         """The date in a model's name is no timestamp, and a customer's id no credential."""
         for old, new in pairs.items():
-            if old != new and (data := self._redactor.data_behind(new)) and not self.volatile.split(data)[1]:
+            if old != new and (data := self.redactor.data_behind(new)) and not self.volatile.split(data)[1]:
                 return True
         in_name = self.volatile.split(entry.model or "")[1]
         return any(pairs.get(value, value) != value for value in in_name)

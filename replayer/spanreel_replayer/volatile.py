@@ -14,6 +14,7 @@ from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.redaction import SECRET_PLACEHOLDER
+from spanreel_instrumentation.secrets import SECRET_PREFIX
 from spanreel_instrumentation.splice import replaced
 from spanreel_replayer.ledger import Ledger
 
@@ -28,6 +29,10 @@ PRESETS = {
     rf"|(?:tmp|T|[Tt]emp){_SLASH}tmp[a-z0-9_]{{8}}(?!\w))",
 }
 Pairs = dict[str, str]
+_SECRET = re.compile(
+    rf"{SECRET_PREFIX}(?:(?<=KEY-----\\n{SECRET_PREFIX})(?:[0-9a-f]{{8}}\\n{SECRET_PREFIX})*)?[0-9a-f]{{8}}"
+)
+"""A private key has one placeholder, but one for each line if it is joined from a replayed list."""
 _BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\.)++', re.S)
 _OPEN_END = re.compile(r"((?:[^\\]|\\.)*)(\.|\\S)([*+]\)?)", re.S)
 _WITHIN_A_LINE = {".": r'(?:[^\\"]|\\[^n])', r"\S": r'(?:[^\s\\"]|\\[^nrt])'}
@@ -78,7 +83,7 @@ class Volatile:
 
     def __init__(self, patterns: Sequence[str], ledger: Ledger) -> None:
         self.is_declared = bool(patterns)
-        self._patterns = [SECRET_PLACEHOLDER, *map(_compiled, patterns)]
+        self._patterns = [_SECRET, *map(_compiled, patterns)]
         self._ledger = ledger
         self._new_of: Pairs = {}
         self._old_of: Pairs = {}

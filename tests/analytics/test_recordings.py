@@ -371,6 +371,12 @@ def test_clear_takes_only_what_it_is_asked_to(cli, refusal):
         ("UPDATE spans SET payloads = replace(payloads, 'degrees', 'celsius') WHERE step = 1", "step 1"),
         ("UPDATE spans SET payloads = NULL WHERE step = 0", "columns"),
         ("DELETE FROM spans WHERE step = 2", "added, removed or replaced"),
+        (
+            """INSERT INTO spans SELECT *
+            REPLACE (repeat('a', 16) AS span_id, '{"service.name": "x"}' AS resource)
+            FROM spans WHERE step = 2""",
+            "added, removed or replaced",
+        ),
         ("UPDATE spans SET input_tokens = 1 WHERE step = 0", "columns"),
     ],
 )

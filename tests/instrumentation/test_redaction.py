@@ -98,6 +98,11 @@ def test_cookies_and_accounts_go_and_counters_stay():
         ("https://h.test/?X-Amz-Signature=ab&sig=c", "https://h.test/?X-Amz-Signature=REDACTED&sig=REDACTED"),
         ("https://h.test/?key=alpha", "https://h.test/?key=#"),
         (f"https://h.test/{KEY}/a%20b?q=my+{KEY}", "https://h.test/#/a%20b?q=my%20#"),
+        *[(url, url) for url in ["https://h.test/?pageToken=2&next_token=CB4QAA&appId=12"]],
+        (
+            "https://h.test/?appid=KW7T3RJ9AP&otp_token=482913",
+            "https://h.test/?appid=REDACTED&otp_token=REDACTED",
+        ),
         *[(url, url) for url in ["https://h.test/?pageToken=a&max_tokens=5&author=b&sortKey=c&q=a+b%2c"]],
     ],
 )
@@ -233,6 +238,19 @@ def test_a_private_key_however_it_is_listed(listing, kind):
     assert sent(Redactor(), scrubbed) == scrubbed
 
 
+def test_what_stands_between_the_parts_of_a_private_key_is_scrubbed_as_ever():
+    line = RANDOM * 2
+    parts = [
+        f"-----BEGIN PRIVATE KEY-----\n{line}",
+        f"{line} ann@example.com",
+        {"password": "hunter2!x"},
+        line,
+    ]
+    assert masked(sent(Redactor(["email"]), parts, "https://h.test/")) == [
+        *("-----BEGIN PRIVATE KEY-----\n#", f"{line} #", {"password": "#"}, "#")
+    ]
+
+
 def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
     texts = [
         *(f"?{name}={RANDOM}" for name in ("pageToken", "sort_key", "keyword")),
@@ -240,6 +258,8 @@ def test_code_and_ids_that_are_assigned_like_a_secret_are_spared():
         *("secret=base64UrlSafeDecodeValue(raw)", "token=oauth2ClientCredentials.value"),
         *("https://api.telegram.org/bot<token>/getMe", "/help-sk-SK-getting-started-with-orders"),
         *("postgres://app:yourOwnPassword@db", "Is it a PRIVATE KEY?"),
+        *("postgres://app:ChangeMeInProd@db", f"model_hf_{RANDOM}.bin", f"/user_auth_tokens/{RANDOM}"),
+        f"-----BEGIN PRIVATE KEY----- is in {'5f' * 32}, /{'Shop/' * 12}Invoice.java",
     ]
     assert sent(Redactor(), texts) == texts
 

@@ -199,3 +199,21 @@ def test_a_variables_value_comes_back_in_a_replayed_or_cached_result(chat, workd
             assert spanreel.tool(address)() == f"db.test?as={KEY}"
     assert len(ran) == 2
     assert "credential0" not in stored_text(workdir)
+
+
+def test_a_private_key_that_is_joined_from_a_tools_lines_replays(chat, workdir):
+    @spanreel.tool
+    def read_lines():
+        return ["-----BEGIN PRIVATE KEY-----", "Zq8x" * 16, "T3vB" * 16, "-----END PRIVATE KEY-----"]
+
+    for mode in (chat.record, chat.replay):
+        with mode() as run:
+            chat.ask("\n".join(read_lines()))
+    assert run.report.replayed == 2
+    assert "Zq8xZq8x" not in stored_text(workdir) and "T3vBT3vB" not in stored_text(workdir)
+
+
+def test_a_dummy_key_in_capitals_is_no_article_number(chat):
+    for mode, key in (chat.record, SHAPED), (chat.replay, "sk-DUMMY-KEY-FOR-THE-TESTS"):
+        with mode():
+            assert chat.ask(key) == f"echo: {key}"

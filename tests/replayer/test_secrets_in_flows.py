@@ -215,7 +215,7 @@ def test_an_id_that_is_scrubbed_to_be_safe_has_to_match(chat, workdir, monkeypat
         with mode():
             assert ask(1).endswith(template % 1)
     assert template % 1 not in stored_text(workdir)
-    assert "messages[0].content" in chat.miss(lambda: ask(2))
+    assert "looks like an id" in chat.miss(lambda: ask(2))
     with chat.replay(volatile=[template.replace("%d", r"\d")]):
         assert ask(2).endswith(template % 2)
     monkeypatch.setenv("SHOP", template % 2)
