@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from urllib.parse import quote, unquote, unquote_plus
 
-from spanreel_instrumentation import environment, field_roles, secrets
+from spanreel_instrumentation import environment, field_roles, private_keys, secrets
 from spanreel_instrumentation.errors import SpanreelError
 from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.locks import fork_safe_lock
@@ -205,7 +205,7 @@ class Scrubber:
         if "\0" in text and not path:  # binary data, where a pattern would match by chance
             return self._edits(text, self._secrets(text))
         if field == IN_A_KEY:
-            return self._edits(text, ((*line, "secret") for line in secrets.key_lines(text, 0, len(text))))
+            return self._edits(text, ((*line, "secret") for line in private_keys.lines(text, 0, len(text))))
         if _SEALED_FIELD.search(field) and len(text) > 24 and _BASE64.fullmatch(text):
             return self._edits(text)
         edits = self._text_edits(text)

@@ -6,6 +6,8 @@ import string
 from collections.abc import Iterator
 from functools import lru_cache
 
+from spanreel_instrumentation import private_keys
+
 REDACTED = "REDACTED"
 PLACEHOLDER = re.compile(r"REDACTED-[a-z]+-[0-9a-f]{8}")
 SECRET_PREFIX, FIELD_PREFIX = "REDACTED-secret-", "REDACTED-field-"
@@ -57,14 +59,6 @@ _KEY_STARTS = (
 )
 _KEY = re.compile(f"(?:{'|'.join(_KEY_STARTS)})(?:{'|'.join(map(''.join, _SHAPES.items()))})", re.A)
 _ID = re.compile(r"org[-_]\w+|(?!.*-(?:KEY|TEST|DUMMY|FAKE|MOCK)\b)sk(?:-[A-Z0-9]{1,12}){3,}")
-_PRIVATE_KEY_START = r"-BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-{5}"
-_PRIVATE_KEY = re.compile(rf"{_PRIVATE_KEY_START}(?>\s|\\n)*+((?>(?>\s|\\n)*+[A-Za-z0-9+/=]{{4,}}+)++)")
-# The same with something between its lines, such as their numbers, quotes or a diff's marks.
-_GAP = r"(?:(?!-{5}).){0,160}?"
-_FULL_LINE = r"(?<![A-Za-z0-9+/])(?=[a-z0-9+/]{0,63}[A-Z])[A-Za-z0-9+/]{62,78}+(?![\w+/.])"
-_LISTED_KEY = re.compile(rf"{_PRIVATE_KEY_START}((?>{_GAP}{_FULL_LINE})++(?:{_GAP}-{{5,9}}END)?)", re.S)
-_KEY_LINE = re.compile(r"(?<!\\)(?=[a-z0-9+/]{0,63}[A-Z])[A-Za-z0-9+/]{14,}={0,2}")
-_NUMBERED_KEY_LINE = re.compile(rf"[\d\s:|>-]{{0,12}}{_KEY_LINE.pattern}\s*")
 # With a digit, or long and in both cases, as an example's `yourPassword` is not.
 _PASSWORD_LIKE = (
     r"(?=[^\s/@]{0,128}\d|(?![^\s/@]{0,128}(?i:pass|pwd|secret|change|example|your))"
@@ -163,7 +157,7 @@ def may_hold_secret(data: bytes) -> bool:
         # Looking for one byte is many times faster, and mostly enough.
         if hint[0] in data and data.find(hint) >= 0 and pattern.search(data):
             return True
-    return ord("K") in data and data.find(b"PRIVATE KEY") >= 0
+    return private_keys.may_be_in(data)
 
 
 def find_secrets(text: str) -> Iterator[tuple[int, int]]:
@@ -179,22 +173,7 @@ def find_secrets(text: str) -> Iterator[tuple[int, int]]:
     for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
         if is_credential_name(match[1]) or match[1] == "AccountKey":
             yield match.span(2)
-    if "PRIVATE KEY" in text:
-        yield from (match.span(1) for match in _PRIVATE_KEY.finditer(text))
-        for listing in listed_keys(text):
-            yield from key_lines(text, *listing)
-
-
-def listed_keys(text: str) -> list[tuple[int, int]]:
-    return [found.span(1) for found in _LISTED_KEY.finditer(text)] if "PRIVATE KEY" in text else []
-
-
-def is_a_key_line(text: str) -> bool:
-    return bool(_NUMBERED_KEY_LINE.fullmatch(text))
-
-
-def key_lines(text: str, start: int, end: int) -> list[tuple[int, int]]:
-    return [line.span() for line in _KEY_LINE.finditer(text, start, end)]
+    yield from private_keys.find(text)
 
 
 def may_be_an_id(secret: str) -> bool:

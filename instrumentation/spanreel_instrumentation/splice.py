@@ -11,6 +11,7 @@ from itertools import accumulate
 from operator import attrgetter
 from urllib.parse import quote
 
+from spanreel_instrumentation import private_keys
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.framing import (
     apply_edits,
@@ -20,7 +21,7 @@ from spanreel_instrumentation.framing import (
     is_line_stream,
     rechunk,
 )
-from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX, is_a_key_line, listed_keys
+from spanreel_instrumentation.secrets import PLACEHOLDER, SECRET_PREFIX
 
 Edit = tuple[int, int, str]
 Path = tuple[str, ...]
@@ -138,10 +139,10 @@ def text_edits(text: str, find: Finder, path: Path = ()) -> list[Edit]:
     values = _values(text, (*path, NESTED) if path else path)
     if values is None:
         return find(text, path)
-    for listing in listed_keys(text):
+    for listing in private_keys.listings(text):
         first, last = (bisect_right(values, place, key=attrgetter("start")) for place in listing)
         for value in values[first:last]:
-            if value.path[-1:] != (NAME,) and is_a_key_line(value.text):
+            if value.path[-1:] != (NAME,) and private_keys.is_one_line(value.text):
                 value.path += (IN_A_KEY,)
     return [edit for value in values for edit in _value_edits(value, find)]
 
