@@ -13,7 +13,7 @@ def to_spark(sql: str) -> list[str]:
     """One string for each statement."""
     try:
         statements = [
-            tree.transform(_adapt).sql("spark", comments=False, unsupported_level=ErrorLevel.RAISE)
+            _written(tree.transform(_adapt))
             for tree in sqlglot.parse(sql, "duckdb")
             if tree and not isinstance(tree, exp.Semicolon)
         ]
@@ -27,6 +27,12 @@ def to_spark(sql: str) -> list[str]:
     if not statements:
         raise QueryError("The query is empty.")
     return statements
+
+
+def _written(statement: exp.Expr) -> str:
+    # For Hive's sake sqlglot lifts every nested WITH to a root statement's top, where their names may clash.
+    statement.parent = exp.Paren()
+    return statement.sql("spark", copy=False, comments=False, unsupported_level=ErrorLevel.RAISE)
 
 
 def _adapt(node: exp.Expr) -> exp.Expr:

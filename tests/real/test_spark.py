@@ -54,6 +54,8 @@ VIEW = (
 )
 RUNS = """select r.* exclude (file, name, trace_id), (select count(*) from tool_calls) as tools,
     (select count(*) from http_calls) as requests from runs as r order by run_id"""
+NESTED = """with n as (select count(*) as calls from llm_calls)
+    select * from n, (with n as (select count(*) as tools from tool_calls) select * from n)"""
 COMMANDS = {
     "llm_calls": ["sql", VIEW, LAKE, "--prices", "prices.toml"],
     "runs": ["sql", RUNS, LAKE, "--since", "2026-12-04"],
@@ -63,6 +65,7 @@ COMMANDS = {
     "run split": ["latency", LAKE, "--only", "runs", "--top", "0", "--since", "2026-12-04"],
     "drift": ["drift", LAKE, "--split", "2026-12-02", "--until", "2026-12-03", "--show-payloads"],
     "by model": ["drift", LAKE, "--split", "2026-12-02", "--until", "2026-12-03", "--by", "model"],
+    "nested names": ["sql", NESTED, LAKE, "--since", "2026-12-04"],
     "prompts": ["sql", drift_queries()["prompts"], LAKE, "--until", "2026-12-03"],
 }
 OTHERS = {
