@@ -204,13 +204,15 @@ def is_a_records_key(name: str) -> bool:
 
 def may_be_data(name: str, value: str) -> bool:
     """As in `sellToken=ETH` or `appid=730`. Unlike a credential, it may not differ from the recording."""
-    is_vague = not is_credential_field(name)
-    if is_vague and name.lower().endswith("token") and _COIN.fullmatch(value):
+    if is_credential_name(name) and value.lower() in ("true", "false"):
         return True
-    if not is_credential_name(name):
+    if is_credential_field(name):
         return False
-    is_vague = is_vague and bool(_VAGUE_NAME.fullmatch(name))
-    return value.lower() in ("true", "false") or (is_vague and bool(_NUMBER_OR_TICKER.fullmatch(value)))
+    if name.lower().endswith("token") and _COIN.fullmatch(value):
+        return True
+    return is_credential_name(name) and bool(
+        _VAGUE_NAME.fullmatch(name) and _NUMBER_OR_TICKER.fullmatch(value)
+    )
 
 
 def is_per_request(name: str) -> bool:

@@ -46,7 +46,7 @@ HEADERS = "$headers"
 _ANY, _DEEP = "*", ".."
 _PATH_STEP = re.compile(r"""(\.\.)|\.?(?:\[(\*|-?\d+|)\]|\[["'](.*?)["']\]|([^.\[\]]+))""")
 _FOUND_BY_PATTERN = re.compile(r"REDACTED-(?:pattern|email|card)-")
-_VAGUE = re.compile(rf"(?<![^?&#])([^?&#=]{{1,128}}+)={FIELD_PREFIX}")
+_SCRUBBED_PARAMETER = re.compile(rf"(?<![^?&#])([^?&#=]{{1,128}}+)={FIELD_PREFIX}")
 _MAX_CHOICES = 31
 FieldPath = tuple[str, ...]
 
@@ -85,13 +85,12 @@ class Asked:
         """
         if (request := self.request) is None or self.dialect:
             return
+        if FIELD_PREFIX not in request.url and FIELD_PREFIX.encode() not in request.body:
+            return
         body = request.body.decode("latin-1")
-        names = [
-            name
-            for name in _VAGUE.findall(f"{request.url}&{body}")
-            if is_credential_name(name) or name.lower().endswith("key")
-        ]
-        choices = (combinations(dict.fromkeys(names), count + 1) for count in range(len(names)))
+        found = dict.fromkeys(_SCRUBBED_PARAMETER.findall(f"{request.url}&{body}"))
+        names = [name for name in found if is_credential_name(name) or name.lower().endswith("key")]
+        choices = (combinations(names, count + 1) for count in range(len(names)))
         for chosen in islice(chain.from_iterable(choices), _MAX_CHOICES):
             start = rf"((?<![^?&#])(?:{'|'.join(map(re.escape, chosen))})=){FIELD_PREFIX}"
             url = re.sub(rf"{start}\w+", rf"\1{REDACTED}", request.url)
