@@ -1,12 +1,12 @@
 """One captured HTTP attempt, from request to span. The seams feed it, and it does no I/O."""
 
 import threading
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import timing, tool_links
+from spanreel_instrumentation.decoding import Decoder, decompress
 from spanreel_instrumentation.describe import describe, endpoint_attributes
 from spanreel_instrumentation.dialects import find_dialect
 from spanreel_instrumentation.dialects.base import Dialect
@@ -22,7 +22,6 @@ from spanreel_instrumentation.span import Attributes, Span, payload_digest
 from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_instrumentation.unfinished import end_at_exit
 
-Decoder = Callable[[Iterator[bytes]], Iterator[bytes]]
 _AS_THE_APPLICATION_SAW_IT = ("spanreel.request.", "spanreel.response.", "spanreel.dialect", "url.", "http.")
 _NO_PLAN = Plan()
 """Shared until a session gives the call its own."""
@@ -170,8 +169,8 @@ class Call(OpenSpan):
         response = self.response
         arrived = failure and str(sum(map(len, response.chunks))) == response.header("content-length")
         decode, self._decode = self._decode, None  # it holds the client's own objects
-        if decode and response.header("content-encoding"):
-            failure = _decompress(response, decode, failure)
+        if decode and (encoding := response.header("content-encoding")):
+            failure = decompress(response, encoding, decode, failure)
         if failure and failure.kind == "abandoned" and (arrived or self._stream_ended()):
             failure = None
         response.failure = failure
@@ -210,29 +209,3 @@ class Call(OpenSpan):
             name: value for name, value in seen.items() if name.startswith(_AS_THE_APPLICATION_SAW_IT)
         }
         return attributes | {attr.DIGEST: payload_digest(attributes)}
-
-
-def _decompress(response: Response, decode: Decoder, failure: Failure | None) -> Failure | None:
-    """Each decoded chunk gets the time of the raw one that completed it. Gives how the reply ended."""
-    chunks, times, now, has_read_all = [], [], 0.0, False
-
-    def raw() -> Iterator[bytes]:
-        nonlocal now, has_read_all
-        for chunk, now in zip(response.chunks, response.chunk_times_ms, strict=True):  # noqa: B007
-            yield chunk
-        has_read_all = True
-
-    try:
-        for chunk in filter(None, decode(raw())):
-            chunks.append(chunk)
-            times.append(now)
-    except Exception as error:
-        if failure is None:  # stored as it came, so that it fails the same way in replay
-            return None
-        if failure.kind == "abandoned" and not has_read_all:  # the client's own decoder gave up here
-            failure = Failure("broken", type(error).__name__, str(error))
-    response.chunks, response.chunk_times_ms = chunks, times
-    response.headers = [
-        pair for pair in response.headers if pair[0] not in ("content-encoding", "content-length")
-    ]
-    return failure

@@ -131,6 +131,23 @@ async def test_a_gzip_reply_is_stored_as_text(client, streamed):
 
 
 @general
+@pytest.mark.parametrize(
+    "packed",
+    [
+        [gzip.compress(b"one"), gzip.compress(b"two")],
+        [gzip.compress(b"one") + bytes(3)],
+        [gzip.compress(gzip.compress(b"an archive"))],
+        [gzip.compress(b"")],
+    ],
+    ids=["two members", "padded", "packed twice", "empty"],
+)
+async def test_an_odd_gzip_reply_is_read_as_the_client_reads_it(client, packed):
+    server = answering(Response(200, [("content-encoding", "gzip")], packed))
+    (status, _, _), [call] = await three_ways(client, server, "/file")
+    assert status == call[attr.HTTP_STATUS] == 200
+
+
+@general
 async def test_each_hop_of_a_redirect(client):
     server = ScriptedProvider(
         lambda prompt: STREAM, other=lambda request: Response(307, [("location", CHAT)], [b"Moved"])
