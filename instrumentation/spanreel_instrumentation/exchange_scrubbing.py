@@ -185,7 +185,8 @@ def named_headers(names: tuple[str, ...], keys: frozenset[str]) -> frozenset[str
 
 def _is_for_credentials_alone(header: str) -> bool:
     """A partition's key is data too, and a CSRF token is looked for in a page by its shape."""
-    return header == "cookie" or (secrets.is_credential_name(header) and "srf" not in header)
+    is_named_so = secrets.is_credential_name(_KEYS_VERSION.sub("", header))
+    return header == "cookie" or (is_named_so and "srf" not in header)
 
 
 @lru_cache(maxsize=64)

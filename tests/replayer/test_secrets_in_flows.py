@@ -136,6 +136,16 @@ def test_a_token_that_only_a_later_header_shows_to_be_one_is_not_saved(chat, wor
     assert "credential0" not in stored_text(workdir)
 
 
+@pytest.mark.parametrize("header", ["x-api-key", "x-api-key-v2"])
+def test_nor_is_a_key_that_a_service_handed_out(chat, workdir, header):
+    chat.other = lambda request: json_response({"issued": KEY} if "signup" in request.url else {})
+    for mode in (chat.record, chat.replay):
+        with mode(allow_hosts=[]):
+            key = httpx.post(f"{chat.url}/signup", verify=False).json()["issued"]
+            httpx.get(f"{chat.url}/me", headers={header: key}, verify=False)
+    assert "credential0" not in stored_text(workdir)
+
+
 def test_nor_is_a_key_that_a_tool_fetched_or_an_agent_was_given(chat, workdir):
     @spanreel.tool
     def load_key():
