@@ -173,12 +173,17 @@ def verify(path: Path) -> Verification:
 
 
 def _own_digests(span: Span, runs: dict[str, list[Span]]) -> Iterable[str]:
-    """A file may hold several runs, and the rest of a trace beside one service's extract."""
+    """A file may hold several runs, and the rest of a trace beside one service's session or extract."""
     if attr.RUN_DIGEST not in span.attributes:
         return []
     run, service = runs[span.run_id], span.resource.get(attr.SERVICE_NAME)
-    own = (each for each in run if each.resource.get(attr.SERVICE_NAME) == service)
-    return map(run_digest, (run, own) if is_an_extracts_session(span) else (run,))
+    is_extract = is_an_extracts_session(span)
+
+    def is_own(each: Span) -> bool:
+        was_in_the_session = attr.RUN_ID in each.attributes and not is_extract
+        return was_in_the_session or each.resource.get(attr.SERVICE_NAME) == service
+
+    return map(run_digest, (run, filter(is_own, run)))
 
 
 def _rows_at_odds(path: Path) -> int:

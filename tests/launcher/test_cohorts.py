@@ -148,6 +148,19 @@ def test_one_services_part_of_a_trace_replays_with_its_own_input(cli):
     assert "of the service 'sup'" in cli("replay", "--from", "fleet.jsonl", "--service", "sup", *RUN).err
 
 
+def test_a_services_own_session_is_intact_beside_the_rest_of_its_trace(cli):
+    own = read_spans(Path("store/hours.jsonl"))
+    for each in own:
+        each.resource = {attr.SERVICE_NAME: "support"}
+    elsewhere = llm(parent=own[1], prompt="Look it up.", service="search")
+    del elsewhere.attributes[attr.RUN_ID]
+    write_spans(Path("fleet.jsonl"), [*own, elsewhere])
+    assert cli("verify", "fleet.jsonl").code == 0
+    assert cli("extract", elsewhere.trace_id, "fleet.jsonl", "-o", "part", "--service", "support").code == 0
+    assert cli("export", "part", "fleet.jsonl", "-o", "both.jsonl").code == 0
+    assert cli("verify", "both.jsonl").code == 0
+
+
 def test_a_live_reply_in_other_words_is_a_divergence():
     live = {"live": "llm", "override": {"user_message": "something else"}}
     cohort = replay_cohort(["store"], None, [sys.executable, "app.py"], live, limit=1)
