@@ -23,7 +23,6 @@ from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.hooks import Plan
 from spanreel_instrumentation.locks import cached_property
 from spanreel_instrumentation.options import Options
-from spanreel_instrumentation.seams import seams
 from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.settings import Settings, process_settings
 from spanreel_instrumentation.span import Attributes
@@ -33,23 +32,18 @@ from spanreel_instrumentation.tracing import OpenSpan, current_scope
 from spanreel_replayer import ambient, clock, inner_calls, skipped_time
 from spanreel_replayer.budget import LIMITS, Budget
 from spanreel_replayer.callers import Callers
-from spanreel_replayer.compiled_clients import compiled_clients
-from spanreel_replayer.database_drivers import database_drivers
 from spanreel_replayer.fork import Fork, is_fork
 from spanreel_replayer.forms import Forms
-from spanreel_replayer.guard import guard
 from spanreel_replayer.hosts import AllowedHosts
 from spanreel_replayer.journal import Journal
-from spanreel_replayer.keys import placeholder_keys, refuse_placeholder
+from spanreel_replayer.keys import refuse_placeholder
 from spanreel_replayer.ledger import Ledger
-from spanreel_replayer.logins import placeholder_logins, provider_logins
 from spanreel_replayer.matching import Match
 from spanreel_replayer.player import Player, replay_marks
 from spanreel_replayer.report import CallResult, Miss
 from spanreel_replayer.shortcut import Shortcut
 from spanreel_replayer.stalls import StallWatch, tell_of_a_halt
 from spanreel_replayer.steps import Steps
-from spanreel_replayer.unseen import unseen_clients
 
 Activity = Literal["record", "replay", "extend", "fork", "passthrough"]
 _ERRORS = {kind.__name__: kind for kind in (ReplayMismatch, BudgetExceeded)}
@@ -146,29 +140,11 @@ class Director:
 
     @contextmanager
     def directing(self) -> Iterator[None]:
-        from spanreel_replayer.children import children
-        from spanreel_replayer.programs import programs
+        from spanreel_replayer.session_patches import patches_for
 
-        options = self.brief.options
         with ExitStack() as stack:
-            stack.enter_context(seams.applied())
-            stack.enter_context(children.applied())
-            stack.enter_context(programs.applied())
-            stack.enter_context(unseen_clients.applied())
-            if self.player or self.injector:
-                stack.enter_context(clock.skip_backoff())
-            if self.player:
-                stack.enter_context(guard.applied())
-                stack.enter_context(compiled_clients.applied())
-                stack.enter_context(database_drivers.applied())
-            calls_own_provider = "llm" in options.live or (is_fork(options) and not options.live)
-            needs_no_key = not calls_own_provider or "provider" in options.override
-            if self.player and self.brief.activity != "extend" and needs_no_key:
-                stack.enter_context(placeholder_keys(options.placeholder_keys))
-            stack.enter_context(provider_logins.applied())
-            if self.calls_nothing_live:
-                for login in placeholder_logins(self.hosts):
-                    stack.enter_context(login.applied())
+            for patch in patches_for(self):
+                stack.enter_context(patch)
             self._stalls = stack.enter_context(
                 closing(StallWatch(self._has_call_under_way, self.first_error))
             )
