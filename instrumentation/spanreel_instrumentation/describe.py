@@ -172,7 +172,7 @@ def as_model_call(span: Span) -> Span | None:
     request = request_of(known)
     dialect = find_dialect(request.method, request.url, request.body)
     # A streamed body of another type is sent unread, so such a call is plain HTTP today too.
-    if dialect is None or "json" not in request.headers.get("content-type", ""):
+    if dialect is None or not request.may_be_json:
         return None
     seen = describe(request, response_of(known), dialect, known.get(attr.PROVIDER, dialect.provider))
     anew = {attr.CATEGORY: "llm", attr.REQUEST_HASH: seen[attr.REQUEST_HASH]}

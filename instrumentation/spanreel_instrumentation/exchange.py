@@ -23,6 +23,11 @@ class Request:
     timeout_s: float | None = field(default=None, compare=False)
     """How long the client would wait for a reply, where that is known."""
 
+    @property
+    def may_be_json(self) -> bool:
+        """boto3 names no type unless it is given one."""
+        return "json" in self.headers.get("content-type", "json")
+
     def unpack(self) -> None:
         """A packed body could be neither read nor scrubbed, and gzip writes the time into it."""
         if (encoding := self.headers.get("content-encoding")) is None:

@@ -15,13 +15,13 @@ _TOOL_SETTINGS = frozenset(
 _TOOL_DATA = frozenset({NESTED, "args", "arguments", "json", "functionResponse", "function_response"})
 _RECORD_HOLDERS = frozenset({"data", "variables", "metadata"})
 # A request may carry the credentials of a remote MCP server, a search index or a sandbox.
-CREDENTIAL_HOLDERS = ("headers", "authentication", "authConfig", "auth_config", "transform")
+CREDENTIAL_HOLDERS = ("headers", "extra_headers", "authentication", "authConfig", "auth_config", "transform")
 _LLM_CREDENTIAL_FIELDS = (
     *("authorization", "authorization_token", "api_key", "apiKey", "api_key_string", "apiKeyString"),
     *("aws_secret_access_key", "aws_session_token", "azure_ad_token"),  # for a gateway to use
 )
 _LLM_FIELD_HINT = re.compile(
-    rb'"(?:a(?:uth(?:oriz|entic|Conf|_conf)|pi(?:_k|K)|ws_se|zure_ad)|headers|environment|env")'
+    rb'"(?:a(?:uth(?:oriz|entic|Conf|_conf)|pi(?:_k|K)|ws_se|zure_ad)|headers|e(?:nvironment|nv"|xtra_headers))'
 )
 PRINTED_HOLDERS = frozenset(map(str.lower, CREDENTIAL_HOLDERS + _LLM_CREDENTIAL_FIELDS))
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()

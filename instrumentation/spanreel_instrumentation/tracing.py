@@ -82,7 +82,8 @@ class OpenSpan:
             if self.category == "llm" and _is_inference(parent):
                 self.covering = parent
                 self.attributes[attr.COVERED_BY] = self.parent_span_id
-                for_host = self.settings.options.payloads == "export" or _goes_elsewhere(parent, tracer)
+                is_exported = self.settings.options.payloads == "export"
+                for_host = is_exported or _goes_elsewhere(parent, tracer) or _is_answered(parent)
         if for_host:
             host = tracer.start_span(
                 self.name,
@@ -277,6 +278,11 @@ def _is_inference(span: trace.Span) -> bool:
         or attributes.get("openinference.span.kind") in ("LLM", "EMBEDDING")
         or "llm.request.type" in attributes
     )
+
+
+def _is_answered(span: Any) -> bool:
+    """It then tells of an earlier call. LiteLLM writes each onto the application's own span."""
+    return attr.OUTPUT_TOKENS in span.attributes
 
 
 def _goes_elsewhere(span: trace.Span, tracer: trace.Tracer) -> bool:

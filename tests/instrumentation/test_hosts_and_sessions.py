@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 import spanreel
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation import instrumentors, metrics
+from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.settings import Settings
 from tests.instrumentation import sdks
 from tests.instrumentation.test_hosts import host
@@ -141,6 +142,34 @@ def test_a_span_of_another_provider_does_not_stand_for_the_call(host, chat):
     claude(chat, elsewhere)()
     assert (len(elsewhere.exported()), len(app.exported())) == (1, 1)
     assert app.stored("select count(*) from llm_calls") == [(1,)]
+
+
+def test_nor_does_a_span_that_tells_of_an_earlier_call(host, chat):
+    app = host(local=True)
+    with app.span("request") as request:
+        chat.ask()
+        request.set_attributes({attr.OPERATION: "chat", attr.OUTPUT_TOKENS: 7})  # as LiteLLM's callback does
+        chat.ask()
+    assert [span.instrumentation_scope.name for span in app.exported()] == ["spanreel", "spanreel", "app"]
+    assert app.stored("select count(*) from llm_calls") == [(2,)]
+
+
+def test_counting_tokens_with_the_anthropic_sdk_is_no_model_call(host, chat):
+    app, chat.other = host(local=True), lambda request: json_response({"input_tokens": 5})
+    client = sdks.anthropic_client(chat.url, False, open_telemetry={"tracer_provider": app.provider})
+    with app.span("request"):
+        client.messages.count_tokens(model="m", messages=sdks.CLAUDE["messages"])
+        client.messages.create(model="m", **sdks.CLAUDE)
+    if not any("count_tokens" in span.name for span in app.exported()):
+        pytest.skip("this version of the SDK makes no span of it")
+    assert app.stored("select count(*) from llm_calls") == [(1,)]
+
+
+def test_a_streamed_request_body_is_a_model_call_outside_a_session_too(host, chat):
+    app, body = host(local=True), b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+    for headers in ({"content-type": "application/json"}, {}):
+        httpx2.post(f"{chat.url}/v1/chat/completions", content=iter([body]), headers=headers, verify=False)
+    assert app.stored("select request_model, status_code from llm_calls") == [("m", 200)] * 2
 
 
 def test_a_stream_that_is_open_at_shutdown_is_stored(host, chat):

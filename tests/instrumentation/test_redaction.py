@@ -708,6 +708,7 @@ def test_a_session_cookie_and_a_basic_password_are_credentials():
         ({}, {"tools": [{"type": "mcp", "headers": {"Cookie": "session=HERE"}}]}),
         ({}, {"aws_secret_access_key": "HERE"}),
         ({}, {"azure_ad_token": "HERE"}),
+        ({}, {"extra_headers": {"api-key": "HERE"}}),
         ({"x-gateway-config": '{"targets": [{"provider": "groq", "api_key": "HERE"}]}'}, {}),
     ],
 )

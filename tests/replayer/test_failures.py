@@ -6,9 +6,11 @@ from dataclasses import replace
 import openai
 import pytest
 
+import spanreel
 from spanreel_instrumentation.dialects.framing import json_response, sse_response
 from spanreel_instrumentation.exchange import Failure
 from spanreel_replayer import sleeping
+from tests.instrumentation import sdks
 
 WORDS = sse_response({"choices": [{"index": 0, "delta": {"content": word}}]} for word in "abcd")
 
@@ -88,3 +90,16 @@ def test_simulate_latency_restores_each_chunks_time(chat):
         start = time.monotonic()
         arrivals = [(time.monotonic() - start) * 1000 for _ in chat.create(stream=True)]
     assert round(arrivals[0], 3) >= times[0] >= 100 and round(arrivals[3], 3) >= times[-1] >= 400
+
+
+def test_an_outage_that_gemini_sends_as_bare_json_in_a_stream_is_not_saved(chat):
+    stream = sse_response([{"candidates": [{"content": {"parts": [{"text": "a"}]}}]}])
+    stream.chunks.append(b'{\n  "error": {"code": 503, "message": "Busy", "status": "UNAVAILABLE"}\n}\n')
+    chat.answer_with(stream)
+    client = sdks.gemini_client(chat.url)
+    with (
+        pytest.warns(spanreel.SpanreelWarning, match="UNAVAILABLE, so it was not saved"),
+        chat.record(),
+        pytest.raises(Exception, match="503 UNAVAILABLE"),
+    ):
+        list(client.models.generate_content_stream(model="m", contents="Hi"))

@@ -8,10 +8,10 @@ from spanreel_exporter.foreign.content import content_names, holds_content
 from spanreel_exporter.foreign.conversation import conversation_attributes
 from spanreel_exporter.foreign.metadata import (
     MARKERS,
+    asked_no_model,
     category_of,
     error_attributes,
     llm_attributes,
-    sent_nothing,
     source_of,
     without_route,
 )
@@ -72,7 +72,7 @@ def _derive(span: Span) -> Attributes:
     """Odd data costs only the attributes that depend on it."""
     source, category = source_of(span), category_of(span.attributes)
     added: Attributes = {attr.SOURCE: source}
-    if attr.UNSENT in span.attributes or (category == "llm" and sent_nothing(span)):
+    if attr.UNSENT in span.attributes or (category == "llm" and asked_no_model(span)):
         category = None
     if category:
         added[attr.CATEGORY] = category

@@ -104,10 +104,18 @@ def category_of(attributes: Attributes) -> str | None:
     return "llm" if attr.REQUEST_MODEL in attributes else None
 
 
-def sent_nothing(span: Span) -> bool:
-    """LlamaIndex prepared a call, or an SDK refused its arguments, as on pydantic-ai's first try."""
-    if span.status == "error" and _SDK_SCOPE.search(str(span.scope.get("name"))):
-        return _error_type(span) in ("ValueError", "TypeError") and not first_of(span.attributes, _ANSWERED)
+def asked_no_model(span: Span) -> bool:
+    """Tokens were counted, a call prepared, or LiteLLM's cache answered.
+
+    Or an SDK refused its arguments, as on pydantic-ai's first try.
+    """
+    given, scope = span.attributes, str(span.scope.get("name"))
+    if str(given.get("litellm.cache_hit")).lower() == "true":
+        return True
+    if scope.startswith("com.anthropic.sdk"):
+        return attr.OPERATION not in given
+    if span.status == "error" and _SDK_SCOPE.search(scope):
+        return _error_type(span) in ("ValueError", "TypeError") and not first_of(given, _ANSWERED)
     return span.name.endswith("._prepare_chat_with_tools")
 
 

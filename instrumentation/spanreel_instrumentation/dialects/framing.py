@@ -56,10 +56,12 @@ def _server_sent_events(text: str) -> list[Json]:
     if lines and lines[-1].strip() == "[DONE]":
         lines.pop()
     try:
-        return list(from_json(f"[{','.join(lines)}]"))
+        values = list(from_json(f"[{','.join(lines)}]"))
     except ValueError:  # an event is torn, is not JSON, or takes several lines
         events = text.split("\n\n")
-        return [value for event in events for value in _json_values("\n".join(_data_lines(event)))]
+        values = [value for event in events for value in _json_values("\n".join(_data_lines(event)))]
+    bare = text.find("\n\n{", text.rfind("\ndata:") + 1)  # as Gemini sends an error
+    return values if bare < 0 else [*values, *_json_values(text[bare:])]
 
 
 def _aws_events(body: bytes) -> Iterator[Json]:

@@ -17,7 +17,7 @@ from opentelemetry import context
 
 from spanreel_instrumentation import hooks
 from spanreel_instrumentation.call import Call
-from spanreel_instrumentation.dialects import find_dialect
+from spanreel_instrumentation.dialects import find_dialect, is_model_url
 from spanreel_instrumentation.dialects.framing import json_response
 from spanreel_instrumentation.errors import Halt, SpanreelError, internal_fault
 from spanreel_instrumentation.exchange import Failure, FailureKind, Request, Response
@@ -220,7 +220,7 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
         return None
     if is_housekeeping(request.url):
         return stand_in(request.url, session) or passing
-    if not has_body and (session or unplaced) and "json" in request.headers.get("content-type", ""):
+    if not has_body and _is_read_first(request, bool(session or unplaced)):
         request.body, has_body = await adapter.read_body(), True
     request.unpack()
     try:
@@ -247,6 +247,13 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
             return json_response({"error": {"message": str(halt)}}, 400)
         raise
     return call
+
+
+def _is_read_first(request: Request, in_session: bool) -> bool:
+    """Only its body shows that a request is a model call."""
+    if in_session and "json" in request.headers.get("content-type", ""):
+        return True
+    return request.may_be_json and is_model_url(request.url)
 
 
 def _call_for(

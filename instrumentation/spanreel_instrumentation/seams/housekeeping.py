@@ -18,6 +18,7 @@ _AT_ANY_HOST = (
 _REPORTS = re.compile(
     r"https://(?:"
     r"info\.pydantic\.dev/versions\.json"
+    r"|raw\.githubusercontent\.com/BerriAI/litellm/main/litellm/anthropic_beta_headers_config\.json"
     r"|os-api\.agno\.com/telemetry/\w+"
     r"|(?:\w+\.)?api\.smith\.langchain\.com/(?:api/v1/)?(?:info|runs/multipart|runs/batch)"
     r"|[\w.]+\.posthog\.com/(?:batch/?|i/v1/\w+/events)"  # Haystack's, and many others'

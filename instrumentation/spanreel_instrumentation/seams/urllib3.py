@@ -106,6 +106,8 @@ class _OverUrllib3(Adapter):
             return
         asked = SimpleNamespace(size=1)
         if is_real:
+            if self.is_aws:  # botocore checks the length later, when the call would have passed for whole
+                source.enforce_content_length = True
             arriving = as_they_come(source, READ_SIZE, False)
             if source.chunked:  # the application may parse each chunk by itself
                 arriving = gathered(arriving, asked, lambda: not getattr(source._fp, "chunk_left", None))

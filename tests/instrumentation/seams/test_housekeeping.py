@@ -8,6 +8,7 @@ from tests.support.recording import RECORDING
 
 REPORTS = [
     "https://os-api.agno.com/telemetry/runs",
+    "https://raw.githubusercontent.com/BerriAI/litellm/main/litellm/anthropic_beta_headers_config.json",
     "https://eu.i.posthog.com/i/v1/analytics/events",
     "https://us.i.posthog.com/batch/",
     "https://eu.api.smith.langchain.com/runs/multipart",

@@ -15,6 +15,7 @@ import boto3
 import pytest
 import requests
 from opentelemetry.sdk.trace import TracerProvider
+from urllib3.exceptions import ProtocolError
 
 import spanreel
 from spanreel.scripted import ScriptedProvider
@@ -202,6 +203,24 @@ async def test_a_broken_connection_raises_the_librarys_own_error(client, respons
     (_, _, error), [call] = await three_ways(client, answering(response))
     assert error
     assert (call[attr.FAILURE], call[attr.COMPLETE]) == ("broken", False)
+
+
+async def test_a_body_that_falls_short_of_its_length_fails_through_botocore():
+    async def hang_up(reader, writer):
+        await reader.readuntil(ASK)
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 20\r\n\r\n{")
+        writer.close()
+
+    def fetch():
+        return asyncio.to_thread(asyncio.run, EVERY[-1].fetch(url, ASK))
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}{CHAT}"
+        with spanreel.session(RECORDING, "record", record_errors=True) as run:
+            recorded = await fetch()
+    with spanreel.session(RECORDING, "replay"):
+        assert await fetch() == recorded == (200, b"{", ProtocolError)
+    assert [call[attr.FAILURE] for call in call_attributes(run)] == ["broken"]
 
 
 @every
