@@ -5,9 +5,8 @@ import re
 from functools import lru_cache
 
 from spanreel_instrumentation.providers import PROVIDERS
-from spanreel_instrumentation.secrets import COIN_ADDRESS
+from spanreel_instrumentation.secrets import COIN_ADDRESS, is_credential_variable
 
-_NAME = re.compile(r"(?:_|^)(?:TOKEN|SECRET|PASSWORD|(?:API|APP|ACCESS|SECRET|PRIVATE|SUBSCRIPTION)_?KEY)$")
 # Not a path, a link, a tokenizer's mark or a coin's address.
 _VALUE = re.compile(rf"(?![/~<]|\w:\\|https?:|{COIN_ADDRESS})\S+")
 _PROVIDERS_OWN = {name for provider in PROVIDERS.values() for name in provider.key_variables}
@@ -26,4 +25,4 @@ def credentials() -> set[str]:
 
 @lru_cache(maxsize=4096)
 def _names_a_credential(name: str) -> bool:
-    return name in _PROVIDERS_OWN or bool(_NAME.search(name.upper()))
+    return name in _PROVIDERS_OWN or is_credential_variable(name)

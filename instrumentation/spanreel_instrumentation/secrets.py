@@ -83,10 +83,17 @@ _IN_ADDRESS = {
     "hooks/": re.compile(r"discord(?:app)?\.com/api(?:/v\d+)?/webhooks/\d+/([\w-]+)", re.A),
 }
 # As in a query, a `.env` file or a connection string. The value must look random, and be no coin's address.
-_ASSIGNED = rf"=(?<=(?i:key|ken|ret|ord|sig|pid)=)(?!{COIN_ADDRESS})"
+_NAMES_END = "(?i:key|ken|ret|ord|sig|pid|ass|pwd)"
+_ASSIGNED = (
+    rf"=(?:(?<={_NAMES_END}=)|(?<={_NAMES_END} =)|(?<=KEY_\d=)|(?<=KEY\d=))"
+    rf""" ?(?:\\{{0,7}}["'])?(?!{COIN_ADDRESS})(?=[\w%+/-]{{0,64}}\d)"""
+)
+_BEFORE_A_VALUE = 14
+"""The most bytes that `_ASSIGNED` looks at."""
 _ASSIGNMENT = re.compile(
-    rf"(?<![\w-])([\w-]{{3,64}}+){_ASSIGNED}"
-    r"((?=[\w%+/-]{0,64}\d)(?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[])",
+    rf"(?<![\w-])([\w-]{{3,64}}+) ?{_ASSIGNED}"
+    r"(?:(?<! )|(?=[\w%+/-]{0,64}\d[A-Za-z]{1,64}\d))"  # bare after a space, it may be a variable in code
+    r"((?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[])",
     re.A,
 )
 _KEY_PREFIX = re.compile(
@@ -102,6 +109,13 @@ _CREDENTIAL_NAME = re.compile(
     r"(?:^|-)(?:auth|authorization|authentication|bearer|jwt|credentials?|sig|signature|appid|pwd|pass)$"
     r"|(?:token|secret|passw(?:or)?d|passphrase)$"
     r"|(?:api|access|secret|subscription|app|application|auth|license|private|master)-?key(?:-?id)?$"
+)
+# Not any name that ends in KEY: a partition, a project or a file has one too.
+_CREDENTIAL_VARIABLE = re.compile(
+    r"(?:TOKEN|SECRET|PASSWORD|_PASS|_PWD"
+    r"|(?:_|^)(?:API|APP|ACCESS|SECRET|PRIVATE|SUBSCRIPTION|ACCOUNT|ADMIN|AUTH|ENCRYPTION|LICENSE|MASTER"
+    r"|SERVICE_ROLE|SIGNING|OPENAI|ANTHROPIC|CLAUDE|GEMINI|GROQ|MISTRAL|COHERE|DEEPSEEK|OPENROUTER)"
+    r"_?KEY(?:_?\d)?)$"
 )
 _HARMLESS_NAME = re.compile(
     r"rate-?limit|idempotency|(?:page|pagination|next|continuation|sync|cursor)-?token|cache-key"
@@ -149,7 +163,7 @@ def may_hold_secret(data: bytes) -> bool:
     start = words.find(_LONG_WORD)
     while start >= 0:
         end = words.find(b" ", start)
-        long_words.add(data[start : end if end - start < 300 else start + 300])
+        long_words.add(data[max(start - _BEFORE_A_VALUE, 0) : min(end, start + 300)])
         start = words.find(_LONG_WORD, end)
     if long_words and _KEY_PREFIX.search(b" ".join(long_words)):
         return True
@@ -171,7 +185,8 @@ def find_secrets(text: str) -> Iterator[tuple[int, int]]:
             for match in pattern.finditer(text):
                 yield match.span(1)
     for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
-        if is_credential_name(match[1]) or match[1] == "AccountKey":
+        name = match[1]
+        if is_credential_name(name) or (is_credential_variable(name) and not is_harmless_name(name)):
             yield match.span(2)
     yield from private_keys.find(text)
 
@@ -187,15 +202,21 @@ def _hyphenated(name: str) -> str:
 
 @lru_cache(maxsize=2048)
 def is_credential_name(name: str) -> bool:
-    name = _hyphenated(name)
-    return bool(_CREDENTIAL_NAME.search(name)) and not _HARMLESS_NAME.search(name)
+    return bool(_CREDENTIAL_NAME.search(_hyphenated(name))) and not is_harmless_name(name)
+
+
+def is_credential_variable(name: str) -> bool:
+    return bool(_CREDENTIAL_VARIABLE.search(name.upper()))
 
 
 @lru_cache(maxsize=2048)
 def is_key_name(name: str) -> bool:
     """Such as `key` or `sortKey`, which may name a credential or plain data."""
-    name = _hyphenated(name)
-    return name.endswith("key") and not _HARMLESS_NAME.search(name)
+    return name.lower().endswith("key") and not is_harmless_name(name)
+
+
+def is_harmless_name(name: str) -> bool:
+    return bool(_HARMLESS_NAME.search(_hyphenated(name)))
 
 
 def is_a_records_key(name: str) -> bool:

@@ -118,10 +118,24 @@ def test_key_variables_are_read_at_each_call(monkeypatch):
     assert masked(sent(redactor, [f"ollama {SHAPELESS}"], authorization="Bearer ollama")) == ["ollama #"]
 
 
-@pytest.mark.parametrize("name", ["RATES_API_KEY", "bot_token", "DB_PASSWORD", "SECRET_KEY", "SHOP_APIKEY"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "RATES_API_KEY",
+            "bot_token",
+            "DB_PASSWORD",
+            "SECRET_KEY",
+            "SHOP_APIKEY",
+            "PGPASSWORD",
+            "MYSQL_PWD",
+        ),
+        *("NGROK_AUTHTOKEN", "AZURE_OPENAI_KEY", "OPENAI_API_KEY_2", "ENCRYPTION_KEY", "DB_PASS"),
+    ],
+)
 def test_any_variable_that_is_named_for_a_credential_counts(name, monkeypatch):
     redactor = Redactor()
-    assert redactor.text(RANDOM) == RANDOM
+    assert masked(sent(redactor, [f"{name}={RANDOM}", RANDOM])) == [f"{name}=#", RANDOM]
     monkeypatch.setenv(name, RANDOM)
     url = redactor.request(Request("GET", f"https://h.test/v6/{RANDOM}/latest")).url
     assert masked([url, redactor.json_text(f'"{RANDOM}"')]) == ["https://h.test/v6/#/latest", '"#"']
@@ -186,12 +200,34 @@ def test_known_shapes(key, before):
         "https://discord.com/api/v10/webhooks/123/%s?wait=true",
         "https://b.test/a.png?sp=r&sig=%s.",
         "REGION=north\nSHOP_API_KEY=%s\nDEBUG=1",
+        'SHOP_API_KEY="%s"',
+        "export TOKEN='%s'",
+        "[default]\naws_secret_access_key = %s\n",
+        'client = Shop(password = "%s")',
+        json.dumps({"file": json.dumps({"text": 'DB_PASS = "%s"'})}),
         "AccountName=shop;AccountKey=%s;",
         "https://shop.azurewebsites.net/api/orders?id=7&code=%s",
     ],
 )
 def test_secrets_known_by_their_surroundings(template):
     assert masked(sent(Redactor(), [template % (RANDOM * 2)])) == [template % "#"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "token = base64EncodedBearerToken",
+        "token = decodeBase64AndSha256Digest(text)",
+        'password = "correct horse battery staple 2"',
+        f'sell_token = "0x{"a1" * 20}"',
+        f'page_token = "{RANDOM}"',
+        f'PARTITION_KEY="{RANDOM}"',
+        f'css_class = "{RANDOM}"',
+        f'if token == "{RANDOM}":',
+    ],
+)
+def test_an_assignment_of_no_credential_stays(code):
+    assert sent(Redactor(), [code]) == [code]
 
 
 @pytest.mark.parametrize("key", ["sk-proj-" + RANDOM * 5, f"ghp_{RANDOM}"])
