@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation import secrets
+from spanreel_instrumentation import secret_names
 from spanreel_instrumentation.exchange_scrubbing import ExchangeScrubber, named_headers
 from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.scrubbing import Scrubber
@@ -137,7 +137,7 @@ def _secret_attribute(name: str, keys: frozenset[str]) -> str | None:
         spelled = header[1].lower().replace("_", "-")
         return spelled if named_headers((spelled,), keys) else None
     field = name.rpartition(".")[2]
-    if secrets.is_credential_field(field):
+    if secret_names.is_credential_field(field):
         return field
     own = name.startswith(("gen_ai.", "spanreel.", "service.", "error."))
     return "" if name.lower() in keys or (field.lower() in keys and not own) else None

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from spanreel_instrumentation.providers import PROVIDERS
-from spanreel_instrumentation.secrets import COIN_ADDRESS, is_credential_variable
+from spanreel_instrumentation.secret_names import COIN_ADDRESS, is_credential_variable
 
 # Not a path, a link, a tokenizer's mark or a coin's address.
 _VALUE = re.compile(rf"(?![/~<]|\w:\\|https?:|{COIN_ADDRESS})\S+")

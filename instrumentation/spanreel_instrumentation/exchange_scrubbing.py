@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter
 
-from spanreel_instrumentation import secrets
+from spanreel_instrumentation import secret_names
 from spanreel_instrumentation.exchange import Request, Response
 from spanreel_instrumentation.field_roles import may_hold_credential_field
 from spanreel_instrumentation.framing import apply_edits, form_parts, is_line_stream, rechunk
@@ -109,7 +109,7 @@ class ExchangeScrubber:
             is_new = credential in self._scrubber.credentials and credential not in self.in_headers
             if is_new and _is_for_credentials_alone(name):
                 self.in_headers.append(credential)
-            elif is_new and secrets.is_a_records_key(name) and credential not in self.records_keys:
+            elif is_new and secret_names.is_a_records_key(name) and credential not in self.records_keys:
                 self.records_keys.append(credential)
         if name == "set-cookie":
             cookie, semicolon, attributes = value.partition(";")
@@ -174,7 +174,7 @@ def _is_llm_url(url: str) -> bool:
 @lru_cache(maxsize=256)
 def named_headers(names: tuple[str, ...], keys: frozenset[str]) -> frozenset[str]:
     """Those that are scrubbed for their name."""
-    tests = (secrets.is_credential_name, secrets.is_key_name, secrets.is_account_header)
+    tests = (secret_names.is_credential_name, secret_names.is_key_name, secret_names.is_account_header)
     listed = keys | _URL_HEADERS | {"cookie", "set-cookie"}
     return frozenset(
         name
@@ -185,7 +185,7 @@ def named_headers(names: tuple[str, ...], keys: frozenset[str]) -> frozenset[str
 
 def _is_for_credentials_alone(header: str) -> bool:
     """A partition's key is data too, and a CSRF token is looked for in a page by its shape."""
-    is_named_so = secrets.is_credential_name(_KEYS_VERSION.sub("", header))
+    is_named_so = secret_names.is_credential_name(_KEYS_VERSION.sub("", header))
     return header == "cookie" or (is_named_so and "srf" not in header)
 
 
@@ -193,7 +193,7 @@ def _is_for_credentials_alone(header: str) -> bool:
 def _credentials_in(name: str, value: str) -> list[str]:
     if name.endswith("cookie"):
         return _SESSION_COOKIE.findall(value)
-    if secrets.is_account_header(name) or secrets.is_per_request(name):
+    if secret_names.is_account_header(name) or secret_names.is_per_request(name):
         return []
     scheme, _, credential = value.strip().partition(" ")
     if scheme.startswith("AWS4-"):

@@ -2,7 +2,7 @@
 
 import re
 
-from spanreel_instrumentation import secrets
+from spanreel_instrumentation import secret_names
 from spanreel_instrumentation.splice import NESTED, Path
 
 _SCHEMA = re.compile(
@@ -25,7 +25,7 @@ _LLM_FIELD_HINT = re.compile(
 )
 PRINTED_HOLDERS = frozenset(map(str.lower, CREDENTIAL_HOLDERS + _LLM_CREDENTIAL_FIELDS))
 _CREDENTIAL_FIELD_HINTS = b"token secret verifier password key authorization headers".split()
-_TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secrets.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
+_TOKEN = re.compile(rf"(?:Bearer|Basic) \S+|(?!{secret_names.COIN_ADDRESS})(?=\D*\d)\S{{20,}}")
 _PASSWORD = re.compile(r"(?!https?://)(?=\D*\d)\S{8,}")
 
 
@@ -53,24 +53,24 @@ def may_hold_credential_field(data: bytes, *, llm: bool) -> bool:
 def is_named_a_credential(text: str, path: Path) -> bool:
     """In plain HTTP. A `value` goes by the name of the object that holds it."""
     parent, field = ("", "", *(path[:-1] if path[-1:] == ("value",) else path))[-2:]
-    if parent.lower().endswith("headers") and secrets.is_credential_name(field):
+    if parent.lower().endswith("headers") and secret_names.is_credential_name(field):
         return True
     may_be_a_payments = field.lower() == "authorization"
-    if not may_be_a_payments and (secrets.is_credential_field(field) or _is_a_handed_over_value(path)):
+    if not may_be_a_payments and (secret_names.is_credential_field(field) or _is_a_handed_over_value(path)):
         return True
     shape = _PASSWORD if field.lower().endswith("password") else _TOKEN
-    return secrets.may_be_credential_field(field) and bool(shape.fullmatch(text))
+    return secret_names.may_be_credential_field(field) and bool(shape.fullmatch(text))
 
 
 def is_for_a_remote_tool(path: Path) -> bool:
     parent, field = ("", "", *path)[-2:]
     if parent in CREDENTIAL_HOLDERS and (
-        secrets.is_credential_name(field) or secrets.is_key_name(field) or field.lower() == "cookie"
+        secret_names.is_credential_name(field) or secret_names.is_key_name(field) or field.lower() == "cookie"
     ):
         return True
     if "properties" in path:  # a schema may name any field
         return False
-    if secrets.is_credential_field(field) and not set(path).isdisjoint(CREDENTIAL_HOLDERS):
+    if secret_names.is_credential_field(field) and not set(path).isdisjoint(CREDENTIAL_HOLDERS):
         return True
     return field in _LLM_CREDENTIAL_FIELDS or _is_a_handed_over_value(path)
 
@@ -81,5 +81,5 @@ def _is_a_handed_over_value(path: Path) -> bool:
         case (*_, "authorization" | "domain_secrets", "value"):
             return True
         case (*_, "env", name, "value") | (*_, "env", name):
-            return secrets.is_credential_name(name)
+            return secret_names.is_credential_name(name)
     return False

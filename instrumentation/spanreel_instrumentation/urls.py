@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote, unquote, unquote_plus
 
-from spanreel_instrumentation import secrets
+from spanreel_instrumentation import secret_names
 from spanreel_instrumentation.framing import apply_edits
 from spanreel_instrumentation.scrubbing import Scrubber
 from spanreel_instrumentation.secrets import PLACEHOLDER, REDACTED, SECRET_PREFIX
@@ -46,13 +46,15 @@ class UrlScrubber:
     def _query_parameter(self, parameter: re.Match[str]) -> str:
         """What may also pick a record, as `key=alpha` may, has to stay distinct from other values."""
         name, value = unquote_plus(parameter[1]), unquote(parameter[2])
-        is_credential = secrets.is_credential_name(name)
+        is_credential = secret_names.is_credential_name(name)
         if value.startswith(REDACTED):  # a replayed reply may have handed it out
             was_removed = value.startswith(SECRET_PREFIX) and (is_credential or name == "key")
             return f"{parameter[1]}={REDACTED}" if was_removed else parameter[0]
-        is_data = secrets.may_be_data(name, value)
-        if not is_data and (is_credential or (secrets.is_key_name(name) and _TOKEN_LIKE.fullmatch(value))):
-            if not secrets.is_per_request(name):
+        is_data = secret_names.may_be_data(name, value)
+        if not is_data and (
+            is_credential or (secret_names.is_key_name(name) and _TOKEN_LIKE.fullmatch(value))
+        ):
+            if not secret_names.is_per_request(name):
                 self._scrubber.learn(value)
             if is_credential or name == "key" or value in os.environ.values():
                 return f"{parameter[1]}={REDACTED}"
@@ -65,9 +67,9 @@ class UrlScrubber:
     def form(self, form: str) -> str:
         def field(parameter: re.Match[str]) -> str:
             name, value = unquote_plus(parameter[1]), unquote_plus(parameter[2])
-            if secrets.may_be_data(name, value):
+            if secret_names.may_be_data(name, value):
                 return f"{parameter[1]}={self._scrubber.placeholder('field', value)}"
-            if secrets.is_credential_name(name) or (name == "code" and "grant_type=" in form):
+            if secret_names.is_credential_name(name) or (name == "code" and "grant_type=" in form):
                 name = "access_token"
             nesting = re.findall(r"[^][]+", name) if self._scrubber.names_parameter(name) else ()
             edits = text_edits(value, self._scrubber.find_in_http_body, (*nesting, name))

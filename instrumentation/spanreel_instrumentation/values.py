@@ -20,7 +20,7 @@ from pydantic import AnyUrl, BaseModel
 from spanreel_instrumentation.frozen import real_class
 from spanreel_instrumentation.model import Json
 from spanreel_instrumentation.run_contexts import is_run_context
-from spanreel_instrumentation.secrets import is_credential_field
+from spanreel_instrumentation.secret_names import is_credential_field
 from spanreel_instrumentation.span import sha256_hex
 
 TAG = "$type"

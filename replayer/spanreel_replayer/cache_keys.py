@@ -20,7 +20,8 @@ from spanreel_instrumentation import values
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.loading import is_the_applications, signature_of
 from spanreel_instrumentation.model import Json
-from spanreel_instrumentation.secrets import is_credential_field, placeholder
+from spanreel_instrumentation.secret_names import is_credential_field
+from spanreel_instrumentation.secrets import placeholder
 from spanreel_instrumentation.span import sha256_hex
 
 _CONSTANTS = (*values.SCALARS, *values.LEAVES, bytes, tuple, frozenset, Enum, type)

@@ -27,7 +27,8 @@ from spanreel_instrumentation.model import Json, Prompt
 from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_headers, request_of
 from spanreel_instrumentation.redaction import Redactor
-from spanreel_instrumentation.secrets import FIELD_PREFIX, REDACTED, SECRET_PREFIX, is_credential_name
+from spanreel_instrumentation.secret_names import is_credential_name
+from spanreel_instrumentation.secrets import FIELD_PREFIX, REDACTED, SECRET_PREFIX
 from spanreel_replayer import jsonrpc
 from spanreel_replayer.headers import picked
 from spanreel_replayer.recorded import Recorded, http_label
