@@ -70,7 +70,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     runner.flags, runner.defaults = flags, {"mode": "replay" if in_ci else None}
     runner.project, runner.on_conclusion = config.rootpath, summary.note_session
     runner.on_cache = summary.note_recording
-    runner.interrupts_stalls = True
+    runner.interrupts_stalls, runner.record_switch = True, "pytest TESTS --spanreel-mode=record"
     outer, ambient.runner = ambient.runner, runner
     config.add_cleanup(lambda: setattr(ambient, "runner", outer))
     keys: tuple[str, ...] = ("default",)

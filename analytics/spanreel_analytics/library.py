@@ -142,9 +142,9 @@ class Verification:
     def status(self) -> str:
         if self.problems:
             return "altered"
-        return (
-            "intact" if not self.unchecked_calls else "partly checked" if self.checked_calls else "unchecked"
-        )
+        if not self.checked_calls:
+            return "unchecked"
+        return "partly checked" if self.unchecked_calls else "intact"
 
 
 def verify(path: Path) -> Verification:

@@ -18,7 +18,7 @@ from spanreel_exporter.listing import FILE_SUFFIXES, Source, list_files, local_o
 from spanreel_exporter.otlp import encode_request
 from spanreel_exporter.schema import COLUMNS, quote
 from spanreel_exporter.sources import mount
-from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, write_spans
+from spanreel_exporter.tracefile import SPAN_COLUMNS, span_from_row, spare_a_database, write_spans
 from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.span import Span
 
@@ -80,6 +80,7 @@ def export(paths: Sequence[Source], target: Path, **selection: Any) -> int:
         )
     if target.exists() and any(Path(path).exists() and target.samefile(path) for path in paths):
         raise SpanreelError(f"{target} is one of the files to read. Write to another.")
+    spare_a_database(target)
     is_partial = selection.get("since") or selection.get("until") or not selection.get("payloads", True)
     if is_partial and target.exists() and _has_the_only_copy(target, paths):
         raise SpanreelError(f"{target} is among the files to read, and would lose spans. Write to another.")

@@ -51,7 +51,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         put_in_place(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
+        for leftover in (draft, Path(f"{draft}.wal")):  # DuckDB leaves its log on a full disk
+            leftover.unlink(missing_ok=True)
 
 
 def _is_a_stream(path: Path) -> bool:
@@ -101,7 +102,7 @@ def make_private(path: Path) -> None:
 
 def _clear_stale_drafts(folder: Path) -> None:
     """A killed process leaves its draft. A recent one may be that of a process that is still writing."""
-    for draft in folder.glob(f"{_DRAFT_PREFIX}*.tmp"):
+    for draft in folder.glob(f"{_DRAFT_PREFIX}*.tmp*"):
         with suppress(OSError):
             if draft.stat().st_mtime < now_s() - _STALE_SECONDS:
                 draft.unlink()

@@ -45,12 +45,20 @@ def recording_path(name: str | os.PathLike[str], options: Options) -> Path:
 
 def find_recording(name: str | os.PathLike[str], options: Options) -> Path:
     """Like `recording_path`, for a recording that must exist."""
+    _refuse_a_kept_folder(Path(name))
     path = recording_path(name, options)
     if not path.exists():
         hint = did_you_mean(str(name), [name_of(other, options) for other in all_recordings(options.dir)])
         hint = spooled_hint(path) or hint
         raise TraceFileError(f"There is no recording {os.fspath(name)!r}: {path} does not exist.{hint}")
     return path
+
+
+def _refuse_a_kept_folder(given: Path) -> None:
+    with suppress(OSError):  # it may be too long for a path
+        if len(given.parts) > 1 and spools_in(given):
+            command = shlex.join(["spanreel", "export", str(given), "-o", "run.duckdb"])
+            raise TraceFileError(f"{given} holds a run that was not put into a file. `{command}` does that.")
 
 
 def spooled_hint(path: Path) -> str:

@@ -3,7 +3,7 @@
 import json
 
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.errors import ForeignFile, TraceFileError
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "spanreel_format"
@@ -108,7 +108,7 @@ def check_format(mark: str | bytes | None, path: object) -> None:
     try:
         version = int(json.loads(mark or "")[FORMAT_KEY])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise TraceFileError(
+        raise ForeignFile(
             f"{path} is not a Spanreel trace file. For other tools' traces, use `spanreel import`."
         ) from None
     if version > FORMAT_VERSION:

@@ -12,7 +12,7 @@ from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, MAX_LINE_BYTES, SPOOL_SUFFIX, decode, encode, read_lines
 from spanreel_exporter.mending import mended
 from spanreel_exporter.schema import LINE_COLUMNS, rows_sql
-from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.errors import ForeignFile, TraceFileError
 from spanreel_instrumentation.span import Span
 
 SUFFIXES = (".duckdb", ".jsonl")
@@ -59,6 +59,21 @@ def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:
         raise TraceFileError(f"{origin} holds a damaged span: {error}") from None
 
 
+def is_foreign(path: Path) -> bool:
+    """A missing or damaged file is not."""
+    try:
+        read_rows(path, "span_id", "false") if path.suffix == ".duckdb" else read_spans(path)
+    except TraceFileError as error:
+        return isinstance(error, ForeignFile)
+    return False
+
+
+def spare_a_database(path: Path) -> None:
+    """To be called before any work whose result would replace `path`."""
+    if path.suffix == ".duckdb" and path.is_file() and is_foreign(path):
+        raise ForeignFile(f"{path} is a database that Spanreel did not make. Use another name, or delete it.")
+
+
 def write_spans(path: Path, spans: Iterable[Span]) -> None:
     """Replaces `path` atomically. On any failure the old file stays."""
     try:
@@ -69,7 +84,7 @@ def write_spans(path: Path, spans: Iterable[Span]) -> None:
                 _write_database(draft, spans)
         Path(f"{path}.wal").unlink(missing_ok=True)  # another program's changes to the old file
     except OSError as error:
-        raise TraceFileError(f"Can't write {path}: {error.strerror or error}") from error
+        raise TraceFileError(f"Can't write {path}: {str(error.strerror or error).rstrip('.')}.") from error
 
 
 def _write_lines(path: Path, spans: Iterable[Span]) -> None:

@@ -26,6 +26,10 @@ class TraceFileError(SpanreelError):
     """A trace file is missing, damaged, foreign or too new."""
 
 
+class ForeignFile(TraceFileError):
+    """A file can be read, and is not Spanreel's."""
+
+
 class MissingExtra(SpanreelError):
     """A feature needs packages that are not installed."""
 

@@ -26,6 +26,8 @@ class Runner:
     catches: type[BaseException] | None = None
     """The only errors that the runner can clean up after, at this point."""
     interrupts_stalls = False
+    record_switch = "SPANREEL_MODE=record COMMAND"
+    """What makes the sessions in the user's own code record again."""
     fixture_scope: str | None = None
     """Of the fixture that is being set up."""
     failures = 0

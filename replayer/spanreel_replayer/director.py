@@ -98,9 +98,7 @@ class Director:
         self.errors: list[BaseException] = []
         self.player = self.budget = self.injector = self.override = None
         if brief.activity not in ("record", "passthrough"):
-            self.player = Player(
-                brief.name, brief.path, self.settings, ledger, self.callers, brief.record_command
-            )
+            self.player = Player(brief.path, self.settings, ledger, self.callers, brief.record_command)
         if any(getattr(options, name) is not None for name in LIMITS):
             self.budget = Budget(options, ledger)
         if options.faults:

@@ -1,16 +1,15 @@
 """Says why a call has no recorded answer, and which recorded call is nearest."""
 
 import heapq
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from spanreel_exporter.recordings import spooled_hint
 from spanreel_instrumentation.canonical import canonical_text
 from spanreel_instrumentation.dialects import is_model_url
-from spanreel_instrumentation.options import Options
 from spanreel_instrumentation.payloads import request_of
 from spanreel_instrumentation.providers import address_of
+from spanreel_replayer import ambient
 from spanreel_replayer.advice import Adviser
 from spanreel_replayer.differences import (
     Difference,
@@ -31,15 +30,14 @@ _SHORTLIST = 30
 @dataclass
 class Explainer:
     matcher: Matcher
-    name: str
     path: str
     record_command: str | None
 
     def rerecord(self) -> str:
-        is_usual = Path(self.path).with_suffix("") == Options().dir / self.name  # else the name won't find it
-        target = shlex.quote(self.name if is_usual else self.path)
-        command = self.record_command or f"spanreel record {target} -- COMMAND"
-        return f"`{command}`" + ("" if self.record_command else ' or mode="record"')
+        """`spanreel record` does not reach a session that the code opens by itself."""
+        if self.record_command:
+            return f"`{self.record_command}`"
+        return f'`{ambient.runner.record_switch}` or mode="record"'
 
     def result(
         self, outcome: Outcome, asked: Asked, step: int | None, reason: Reason, what: str, fix: str,

@@ -54,14 +54,13 @@ class Player:
 
     def __init__(
         self,
-        name: str,
         path: Path,
         settings: Settings,
         ledger: Ledger,
         callers: Callers,
         record_command: str | None,
     ) -> None:
-        self._name, self._path, self._settings, self._ledger = name, path, settings, ledger
+        self._path, self._settings, self._ledger = path, settings, ledger
         self._options, self._record_command = settings.options, record_command
         self._callers, self._exists = callers, path.exists()
         self._next_due = 0
@@ -80,7 +79,7 @@ class Player:
     def explainer(self) -> "Explainer":
         from spanreel_replayer.misses import Explainer
 
-        return Explainer(self.matcher, self._name, shown(self._path), self._record_command)
+        return Explainer(self.matcher, shown(self._path), self._record_command)
 
     @cached_property
     def holds_calls_back(self) -> bool:

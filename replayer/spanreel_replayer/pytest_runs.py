@@ -172,6 +172,9 @@ class Runs:
         subtests = [each for each in reports if each.when == "call"][:-1]
         judged = [each for each in reports if not (each.skipped and each in subtests)]
         passed = any(each.when == "call" for each in judged) and all(each.passed for each in judged)
+        is_excused = not (passed or any(each.failed for each in reports))
+        if is_excused and self._open and (hidden := self._open.director.first_error()):
+            self._summary.note_hidden(hidden)
         if self._waiting:
             self._note_unopened(item)
         elif self._open and (problem := self._conclude(self._open, failed=not passed)):

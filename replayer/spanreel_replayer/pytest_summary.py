@@ -36,6 +36,12 @@ class Summary:
         if (note := {"uses": str(path.absolute().with_suffix(""))}) not in self._unsent:
             self._unsent.append(note)
 
+    def note_hidden(self, error: BaseException) -> None:
+        problem = str(error).partition("\n")[0]
+        self._unsent.append(
+            {"lines": [f"a skip or an expected failure hides that it was stopped: {problem}"]}
+        )
+
     def note_session(self, session: Session) -> None:
         report = session.report
         for path in filter(None, (session.director.path, report.saved_to)):
@@ -164,13 +170,11 @@ class Summary:
         )
 
     def _report_unused(self, prune: bool) -> list[str]:
-        unused = self._unused()
-        for path in unused if prune else ():
-            path.unlink()
-            with suppress(OSError):
-                path.parent.rmdir()
+        from spanreel_exporter.tracefile import is_foreign
+
+        unused = [path for path in self._unused() if not is_foreign(path)]
         heading = "Deleted, as no test uses them:" if prune else "Unused (--spanreel-prune deletes them):"
-        shown = [f"  {os.path.relpath(path)}" for path in unused]
+        shown = [f"  {os.path.relpath(path)}{_delete(path) if prune else ''}" for path in unused]
         return [heading, *shown] if unused else []
 
     def _unused(self) -> list[Path]:
@@ -201,6 +205,17 @@ class Summary:
             if path.with_suffix("").resolve() not in used and not path.name.startswith(judges)
             if all_passed or _is_of_another_test(path, names)
         )
+
+
+def _delete(path: Path) -> str:
+    """Gives what to say if that fails."""
+    try:
+        path.unlink()
+    except OSError as error:
+        return f" is still there: {error.strerror}"
+    with suppress(OSError):
+        path.parent.rmdir()
+    return ""
 
 
 def _is_of_another_test(path: Path, names: set[str]) -> bool:

@@ -95,4 +95,5 @@ def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:
         save(path, spans)
         make_private(path)
         return path
-    return folder if any(spool.stat().st_size > len(HEADER) for spool in spools_in(folder)) else None
+    has_a_whole_span = any(b"\n" in spool.read_bytes()[len(HEADER) :] for spool in spools_in(folder))
+    return folder if has_a_whole_span else None

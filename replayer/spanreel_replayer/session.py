@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from spanreel_exporter.history import HISTORY, add_to_history
 from spanreel_exporter.recordings import recording_path
-from spanreel_exporter.tracefile import SUFFIXES
+from spanreel_exporter.tracefile import SUFFIXES, spare_a_database
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.blocks import Block, Result
 from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning, TraceFileError
@@ -111,7 +111,9 @@ class Session(Block):
         # Read now: inside a call, the SDK would turn a damaged file's error into its own.
         recording = director.player.recording if director.player else None
         self._target = self._branch_path() if director.fork else self.path
-        if director.brief.activity == "fork":
+        if director.brief.activity == "record":
+            spare_a_database(self._target)
+        elif director.brief.activity == "fork":
             saving.check_replaceable(self._target)
         self._target, self._history = self._target.absolute(), HISTORY.absolute()
         ambient.log_use(self.path, self._target)

@@ -402,7 +402,8 @@ def test_a_call_without_payloads_is_not_the_same_as_any_other_beside_calls_that_
 def test_verify_says_what_it_could_not_check(rows, refusal):
     assert "no recordings" in refusal("verify")
     save("bare.duckdb", [each.without_payloads() for each in read_spans(stored("a"))])
-    assert rows("verify", "bare.duckdb")[0]["status"] == "unchecked"
+    save("emptied.duckdb", [])
+    assert [row["status"] for row in rows("verify", "bare.duckdb", "emptied.duckdb")] == ["unchecked"] * 2
 
 
 @pytest.mark.parametrize("command", ["show", "verify", "list", "cost", "clear"])

@@ -80,6 +80,31 @@ def test_an_export_may_leave_out_payloads(recorded, cli):
     assert duckdb.sql("SELECT count(payloads), count(input_tokens) FROM 'x.parquet'").fetchall() == [(0, 1)]
 
 
+def test_a_database_of_the_users_own_is_never_replaced(cli):
+    save("run.jsonl", [llm()])
+    with duckdb.connect("mine.duckdb") as mine:
+        mine.execute("create table orders as select 1")
+    before = Path("mine.duckdb").read_bytes()
+    result = cli("export", "run.jsonl", "-o", "mine.duckdb")
+    assert result.code == 2 and "did not make" in result.err
+    with (
+        pytest.raises(spanreel.SpanreelError, match="did not make"),
+        spanreel.session("mine.duckdb", "record"),
+    ):
+        pytest.fail("The run was paid for.")
+    assert Path("mine.duckdb").read_bytes() == before
+    Path("mine.duckdb").write_bytes(before[:100])
+    assert [cli("export", "run.jsonl", "-o", "mine.duckdb").code for _ in range(2)] == [0, 0]
+
+
+def test_a_run_that_was_kept_as_a_folder_names_the_command_that_makes_it_a_file(cli):
+    Path("unsaved/run").mkdir(parents=True)
+    save("run.jsonl", [llm()])
+    Path("run.jsonl").rename("unsaved/run/1.spool")
+    command = cli("replay", "unsaved/run").err.split("`")[1].split()
+    assert cli(*command[1:]).code == cli("show", command[-1]).code == 0
+
+
 def test_export_selects_by_time_and_refuses_what_would_lose_data(cli):
     save("x.jsonl", [llm(day="2026-03-01"), wanted := llm(day="2026-03-02"), llm(day="2026-03-03")])
     assert (

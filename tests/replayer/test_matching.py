@@ -1,13 +1,17 @@
 """What counts as the same call, and what a miss says."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
 from contextlib import suppress
 from datetime import date
 from itertools import count
+from pathlib import Path
 
 import httpx
 import pytest
@@ -136,7 +140,7 @@ def test_an_accent_that_is_composed_otherwise_is_spelled_out(chat):
 def test_a_missing_recording_is_named_with_its_command(chat):
     message = chat.miss(chat.ask)
     assert "no recording exists" in message
-    assert "run.duckdb" in message and "spanreel record run" in message
+    assert "run.duckdb" in message and "`SPANREEL_MODE=record COMMAND`" in message
 
 
 def test_repeated_requests_get_their_answers_in_order_and_no_more(chat):
@@ -409,9 +413,22 @@ def test_the_date_in_a_models_name_is_not_volatile(chat):
     assert "model: " in message and "if the change is intended" in message
 
 
-@posix_only
-def test_the_advice_names_a_recording_outside_the_usual_folder_by_its_path(chat):
-    assert "spanreel record kept/run.jsonl --" in chat.miss(chat.ask, name="kept/run.jsonl")
+def test_the_advice_for_a_session_in_the_code_records_it(chat):
+    program = f"""
+import sys, spanreel
+from tests.support.child import ask
+with spanreel.session("run.jsonl"):
+    ask({chat.url!r}, sys.argv[1])"""
+
+    def run(text, **variables):
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), **variables}
+        return subprocess.run([sys.executable, "-c", program, text], env=environment, capture_output=True)
+
+    with chat.record():
+        chat.ask("one")
+    Path(".spanreel/recordings/run.jsonl").rename("run.jsonl")
+    assert b"`SPANREEL_MODE=record COMMAND`" in run("two").stderr
+    assert run("two", SPANREEL_MODE="record").returncode == run("two").returncode == 0
 
 
 def test_only_a_generated_cache_key_may_differ(chat):

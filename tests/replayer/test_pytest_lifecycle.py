@@ -165,3 +165,39 @@ def test_pruning_spares_the_recording_of_a_skipped_test_s_class(project, monkeyp
     monkeypatch.setenv("SKIP", "1")
     project.run("--spanreel-prune")
     assert project.recordings() == ["test_agent/TestRefund.duckdb"]
+
+
+def test_an_expected_failure_does_not_hide_that_nothing_was_replayed(project):
+    project.write("""
+        pytestmark = [pytest.mark.spanreel, pytest.mark.xfail(strict=True)]
+        def test_asks(): assert ask() == "no"
+        def test_fails_by_itself(): assert False
+    """)
+    result = project.run("--spanreel-mode=replay")
+    result.assert_outcomes(xfailed=2)
+    [line] = [line for line in result.outlines if "hides" in line]
+    assert "test_asks" in line and "no recording exists" in line
+
+
+def test_pruning_spares_other_files_and_names_what_it_cant_delete(project, monkeypatch):
+    project.write("pytestmark = pytest.mark.spanreel\ndef test_a(): ask()\ndef test_b(): ask()")
+    project.run()
+    project.write("pytestmark = pytest.mark.spanreel\ndef test_a(): ask()")
+    Path("recordings/test_agent/gold.jsonl").write_text('{"question": 1}\n')
+    unlink = Path.unlink
+
+    def refuse(path, **settings):
+        if path.stem == "test_b":
+            raise PermissionError(13, "Permission denied")
+        unlink(path, **settings)
+
+    monkeypatch.setattr(Path, "unlink", refuse)
+    result = project.run("--spanreel-prune")
+    assert "test_b.duckdb is still there: Permission denied" in result.text and "gold" not in result.text
+    assert len(project.recordings()) == 3
+
+
+def test_the_advice_for_a_tests_own_session_is_pytests_flag(project):
+    project.write('@spanreel.session("own")\ndef test_a(): ask()')
+    assert "`pytest TESTS --spanreel-mode=record`" in project.run("--spanreel-mode=replay").text
+    assert project.run("--spanreel-mode=record").live == 1
