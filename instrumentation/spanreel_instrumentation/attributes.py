@@ -70,6 +70,7 @@ TOOL_TEXT_CLASSES = "spanreel.tool.text_classes"  # by argument, its dates, path
 CACHE_VARIANT = "spanreel.cache.variant"  # a hash of what else a cached result depends on
 CACHE_HIDDEN = "spanreel.cache.hidden"  # likewise, of secrets and of attributes that are no fields
 CACHE_HELD = "spanreel.cache.held"  # likewise, of what its objects hold from other modules
+CACHE_HIT = "spanreel.cache.hit"  # a framework's own cache answered this model call
 SKIPPED = "spanreel.skipped_ns"  # how far skipped sleeps moved the clocks while a tool ran
 REFUSED = "spanreel.response.refused"
 COMPLETE = "spanreel.complete"

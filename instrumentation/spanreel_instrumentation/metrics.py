@@ -19,7 +19,7 @@ _DIMENSIONS = (
     *(attr.OPERATION, attr.PROVIDER, attr.REQUEST_MODEL, attr.RESPONSE_MODEL),
     *(attr.SERVER_ADDRESS, attr.SERVER_PORT, attr.ERROR_TYPE),
 )
-_SCOPES_THAT_MEASURE = ("opentelemetry.", "pydantic-ai", "agent_framework", "gcp.vertex.agent", "openlit.")
+_SCOPES_THAT_MEASURE = ("opentelemetry.", "agent_framework", "gcp.vertex.agent", "openlit.")
 
 
 def measure(call: OpenSpan, was_left: bool) -> None:
@@ -29,7 +29,10 @@ def measure(call: OpenSpan, was_left: bool) -> None:
     other = getattr(call.covering, "instrumentation_scope", None)
     if other and other.name.startswith(_SCOPES_THAT_MEASURE):
         return
-    taken = histograms, call.described, (call.end_ns - call.start_ns) / 1e9
+    attributes = call.described
+    if other and other.name.startswith("pydantic-ai"):  # which keeps all but the duration
+        attributes = {name: attributes[name] for name in _DIMENSIONS if name in attributes}
+    taken = histograms, attributes, (call.end_ns - call.start_ns) / 1e9
     if was_left and _is_inside_the_sdk():
         _thread.start_new_thread(_record, taken)  # `Thread.start` waits, and takes locks of its own
     else:

@@ -19,6 +19,7 @@ def duplicates(spans: Iterable[Span]) -> set[str]:
 
     Spanreel's own is left out only if it lacks the content that another has, as in a tracing backend.
     """
+    spans = list(spans)
     calls = {span.span_id: span for span in spans if span.category in ("llm", "tool")}
     left_out, replaces_own = set[str](), set[str]()
     for group in _groups(calls):
@@ -33,7 +34,22 @@ def duplicates(spans: Iterable[Span]) -> set[str]:
             left_out |= {other.span_id} - replaces_own
         elif other.span_id not in left_out and other.span_id not in replaces_own:
             left_out.update([own.span_id for own in timed if own.span_id not in left_out][-1:])
-    return left_out
+    return left_out | (set(_around_plain_http(spans)) - replaces_own)
+
+
+def _around_plain_http(spans: list[Span]) -> Iterator[str]:
+    """Another tool's model calls that are plain HTTP here, such as a moderation or a fetched response."""
+    requests = [span for span in spans if span.category == "http" and attr.PROVIDER in span.attributes]
+    parents = {span.parent_span_id for span in requests}
+    parents -= {span.parent_span_id for span in spans if span.category == "llm"}
+    fetched = {str(span.attributes.get(attr.URL)).partition("?")[0].rpartition("/")[2] for span in requests}
+    for span in spans:
+        if span.category == "llm" and not _is_own(span):
+            is_a_fetch = str(span.attributes.get(attr.RESPONSE_ID)) in fetched and not has_content(
+                span.attributes
+            )
+            if is_a_fetch or span.span_id in parents:
+                yield span.span_id
 
 
 def _groups(calls: dict[str, Span]) -> Iterator[list[Span]]:
@@ -42,7 +58,7 @@ def _groups(calls: dict[str, Span]) -> Iterator[list[Span]]:
     pairs = []
     for span in calls.values():
         outer = calls.get(span.attributes.get(attr.COVERED_BY) or span.parent_span_id or "")
-        if outer and _subject(outer) == _subject(span):
+        if outer and _subject(outer) == _subject(span) and not _is_a_fallback(outer, span):
             pairs.append((outer, span))
         if id := span.attributes.get(attr.RESPONSE_ID if span.category == "llm" else attr.TOOL_CALL_ID):
             alike[_subject(span), str(id)].append(span)
@@ -56,6 +72,12 @@ def _groups(calls: dict[str, Span]) -> Iterator[list[Span]]:
         joined = same.get(first.span_id, {first.span_id}) | same.get(second.span_id, {second.span_id})
         same |= dict.fromkeys(joined, joined)
     return ([calls[id] for id in ids] for ids in set(map(frozenset, same.values())))
+
+
+def _is_a_fallback(outer: Span, inner: Span) -> bool:
+    """pydantic-ai puts each model that failed inside the span of the one that answered."""
+    models = {each.attributes.get(attr.REQUEST_MODEL) for each in (outer, inner)}
+    return len(models) > 1 and inner.status == "error" and outer.status != "error" and not _is_own(inner)
 
 
 def _is_own(span: Span) -> bool:

@@ -87,14 +87,14 @@ def _data(value: Json) -> str:
 
 
 def _result(response: Json, is_pydantic_ai: bool) -> tuple[str, list[Part]]:
-    """A result's text and attachments. pydantic-ai records the returned value, and wraps it for Gemini."""
+    """A result's text and attachments. pydantic-ai records the bare value, and may send it wrapped."""
     if isinstance(response, list) and not is_pydantic_ai and all(map(_is_content, response)):
         parts = list(map(tidy_part, response))
         text = "\n\n".join(part["content"] for part in parts if part["type"] == "text")
         return _data(text), [part for part in parts if part["type"] != "text"]
     value = parsed_or_text(response)
-    if is_pydantic_ai and isinstance(value, dict) and value.keys() == {"return_value"}:
-        response = value["return_value"]
+    if is_pydantic_ai and isinstance(value, dict) and list(value) in (["return_value"], ["error"]):
+        [response] = value.values()
     return "" if response is None else _data(response), []
 
 

@@ -95,9 +95,11 @@ class Recording:
         return dict(found)
 
     def is_optional(self, entry: Recorded, claims: Container[int]) -> bool:
-        """Another tracer's record of a function that has not shown itself to be a `@spanreel.tool`."""
-        if entry.category != "tool" or not entry.source_name:
+        """Another tracer's record of a cache's hit, or of a function that may be no `@spanreel.tool`."""
+        if not entry.source_name:
             return False
+        if entry.category != "tool":
+            return attr.CACHE_HIT in entry.attributes
         return not any(other.position in claims for other in self.foreign_tools[entry.tool_name])
 
     @cached_property

@@ -190,12 +190,6 @@ def test_llamaindex_preparing_a_call_is_no_call():
     assert query(stored(*spans), "select count(*) from llm_calls") == [(1,)]
 
 
-@pytest.mark.parametrize(("hit", "calls"), [(True, 0), ("True", 0), (False, 1), ("False", 1)])
-def test_a_hit_in_litellms_cache_is_no_call(hit, calls):
-    call = foreign_call(changes={"litellm.cache_hit": hit})
-    assert query(stored(call), "select count(*) from llm_calls") == [(calls,)]
-
-
 def test_geminis_interactions_are_model_calls():
     call = foreign_call(changes={attr.OPERATION: "interactions.create"})
     assert query(stored(call), "select operation from llm_calls") == [("generate_content",)]

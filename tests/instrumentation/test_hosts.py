@@ -319,6 +319,16 @@ async def test_a_call_that_another_tool_measures_is_not_measured_again(host, sco
     assert bool(reader.get_metrics_data()) == is_measured
 
 
+async def test_under_pydantic_ai_only_the_duration_is_measured(host):
+    reader, app = InMemoryMetricReader(), host()
+    spanreel.instrument(tracer_provider=app.provider, meter_provider=MeterProvider([reader]))
+    tracer = app.provider.get_tracer("pydantic-ai")
+    with tracer.start_as_current_span("chat", attributes={attr.OPERATION: "chat"}):
+        await sdks.chat(sdks.in_memory_openai("https://api.openai.com/v1"), stream=True)
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    assert [metric.name for metric in scope.metrics] == ["gen_ai.client.operation.duration"]
+
+
 INSTRUMENTORS = {
     "openai": "OpenAI",
     "azure.ai.openai": "AzureOpenAI",

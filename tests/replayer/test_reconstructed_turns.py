@@ -300,3 +300,10 @@ def test_and_no_tools_for_chat_completions():
     call = foreign_call("openinference, framework")
     call.name, call.scope = "generation", {"name": "openinference.instrumentation.openai_agents"}
     assert replays(call, {"messages": MESSAGES})
+
+
+@pytest.mark.parametrize(("degrees", "is_the_same"), [(9, True), (10, False)])
+def test_pydantic_ai_sends_a_tools_failure_wrapped(degrees, is_the_same):
+    changes = {"messages.3.content": json.dumps({"error": {"degrees": degrees}})}
+    assert replays(recorded(scope="pydantic-ai"), changes) == is_the_same
+    assert not replays(recorded(), changes)

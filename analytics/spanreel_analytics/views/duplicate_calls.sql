@@ -41,19 +41,20 @@ ancestors (trace_id, span_id, category, inner_id, depth) AS (
         AND NOT (ancestors.category = 'tool' AND coalesce(above.category, '') IN ('agent', 'llm'))
 ),
 named AS (
-    SELECT trace_id, span_id, category FROM ancestors WHERE category = 'llm'
-    UNION ALL
-    -- A framework may give a function another name. A tool that does more than call another is its own call.
     SELECT around.trace_id, around.span_id, around.category
     FROM ancestors
     JOIN calls AS around ON around.trace_id = ancestors.trace_id AND around.span_id = ancestors.span_id
     JOIN calls AS inside ON inside.trace_id = ancestors.trace_id AND inside.span_id = ancestors.inner_id
-    WHERE ancestors.category = 'tool' AND around.category = 'tool' AND (
-        around.tool_name IS NULL OR around.tool_name = inside.tool_name OR (
+    WHERE ancestors.category = around.category AND CASE
+        -- pydantic-ai puts each model that failed inside the span of the one that answered.
+        WHEN around.category = 'llm' THEN inside.source IS NULL OR inside.status IS DISTINCT FROM 'error'
+            OR around.status = 'error' OR around.request_model IS NOT DISTINCT FROM inside.request_model
+        -- A framework may give a function another name. A tool that does more than call another is its own call.
+        ELSE around.tool_name IS NULL OR around.tool_name = inside.tool_name OR (
             around.end_ns - inside.end_ns < 100000000 AND inside.start_ns - around.start_ns < 1000000000
             AND (around.status IS DISTINCT FROM 'error' OR inside.status = 'error')
         )
-    )
+    END
     UNION ALL
     SELECT trace_id, covered_by, category FROM calls WHERE covered_by IS NOT NULL
 ),

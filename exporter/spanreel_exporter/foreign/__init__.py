@@ -8,13 +8,13 @@ from spanreel_exporter.foreign.content import content_names, holds_content
 from spanreel_exporter.foreign.conversation import conversation_attributes
 from spanreel_exporter.foreign.metadata import (
     MARKERS,
-    asked_no_model,
     category_of,
     error_attributes,
     llm_attributes,
     source_of,
     without_route,
 )
+from spanreel_exporter.foreign.non_calls import asked_no_model, is_a_cache_hit
 from spanreel_exporter.foreign.tools import tool_attributes
 from spanreel_exporter.foreign.values import ODD_DATA, first_of
 from spanreel_instrumentation import attributes as attr
@@ -76,6 +76,8 @@ def _derive(span: Span) -> Attributes:
         category = None
     if category:
         added[attr.CATEGORY] = category
+    if category == "llm" and is_a_cache_hit(span):
+        added[attr.REPLAYED] = added[attr.CACHE_HIT] = True
     if category == "agent":
         added[attr.AGENT_NAME] = str(first_of(span.attributes, _AGENT_NAMES) or span.name)
     readers = {"llm": (conversation_attributes, llm_attributes), "tool": (tool_attributes,)}

@@ -25,8 +25,12 @@ MARKERS = frozenset(
 )
 """A GenAI span has one of these."""
 
+_LITELLMS_CALLS = (
+    *("acompletion", "atext_completion", "aembedding"),
+    *("responses", "aresponses", "anthropic_messages"),
+)
 _CATEGORIES = {
-    **dict.fromkeys((*attr.INFERENCE_OPERATIONS, "llm", "embedding", "completion"), "llm"),
+    **dict.fromkeys((*attr.INFERENCE_OPERATIONS, "llm", "embedding", "completion", *_LITELLMS_CALLS), "llm"),
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
     **dict.fromkeys(("agent", "workflow", "invoke_agent", "invoke_workflow"), "agent"),
 }
@@ -34,6 +38,8 @@ _OPERATIONS = {
     "completion": "text_completion",
     "embedding": "embeddings",
     "EMBEDDING": "embeddings",
+    "aembedding": "embeddings",
+    "atext_completion": "text_completion",
     "interactions.create": "generate_content",
 }
 _OPENLLMETRY = frozenset(
@@ -79,8 +85,13 @@ _OTHER_NAMES = {
     "google-vertex": "vertex", "google-gla": "gemini", "grok": "xai", "togetherai": "together",
     "together_ai": "together", "fireworks_ai": "fireworks",
 }  # fmt: skip
-_SDK_SCOPE = re.compile(r"\.(?:openai|anthropic)(?:\.v\d)?$")
-_ANSWERED = (attr.RESPONSE_ID, attr.INPUT_TOKENS, *_COUNTS[attr.INPUT_TOKENS])
+ANSWERED = (attr.RESPONSE_ID, attr.INPUT_TOKENS, *_COUNTS[attr.INPUT_TOKENS])
+"""A span with one of these got a model's reply."""
+_PRINTED_COUNTS = {
+    "cached_tokens": attr.CACHE_READ_TOKENS,
+    "cache_creation_input_tokens": attr.CACHE_WRITE_TOKENS,
+    "reasoning_tokens": attr.REASONING_TOKENS,
+}
 _STATUS = re.compile(r"(?:Error code|status_code): ([45]\d\d)\b|^(?:\w+: )?([45]\d\d) ")
 
 
@@ -104,21 +115,6 @@ def category_of(attributes: Attributes) -> str | None:
     return "llm" if attr.REQUEST_MODEL in attributes else None
 
 
-def asked_no_model(span: Span) -> bool:
-    """Tokens were counted, a call prepared, or LiteLLM's cache answered.
-
-    Or an SDK refused its arguments, as on pydantic-ai's first try.
-    """
-    given, scope = span.attributes, str(span.scope.get("name"))
-    if str(given.get("litellm.cache_hit")).lower() == "true":
-        return True
-    if scope.startswith("com.anthropic.sdk"):
-        return attr.OPERATION not in given
-    if span.status == "error" and _SDK_SCOPE.search(scope):
-        return _error_type(span) in ("ValueError", "TypeError") and not first_of(given, _ANSWERED)
-    return span.name.endswith("._prepare_chat_with_tools")
-
-
 def llm_attributes(span: Span, source: str) -> Attributes:
     given = span.attributes
     found: Attributes = {attr.OPERATION: _operation(given)}
@@ -129,6 +125,9 @@ def llm_attributes(span: Span, source: str) -> Attributes:
         count = given[name] if name in given else first_of(given, others)
         if count is not None and (digits := str(count).removesuffix(".0")).isdecimal():
             found[name] = int(digits)
+    for field, digits in re.findall(r"'(\w+)': (\d{1,9})\b", str(given.get("metadata.usage_object"))):
+        if field in _PRINTED_COUNTS:  # LiteLLM's
+            found.setdefault(_PRINTED_COUNTS[field], int(digits))
     cached = found.get(attr.CACHE_READ_TOKENS, 0) + found.get(attr.CACHE_WRITE_TOKENS, 0)
     if found.get(attr.INPUT_TOKENS, cached) < cached:  # Anthropic's own count, which leaves the cache out
         found[attr.INPUT_TOKENS] += cached
@@ -195,7 +194,7 @@ def _streaming(span: Span) -> Attributes:
 def error_attributes(span: Span, source: str) -> Attributes:
     if span.status != "error":
         return {}
-    found: Attributes = {attr.ERROR_TYPE: _error_type(span)}
+    found: Attributes = {attr.ERROR_TYPE: error_type_of(span)}
     if message := _thrown(span).get("exception.message") or span.status_message:
         found[attr.FAILURE_MESSAGE] = message
         if attr.HTTP_STATUS not in span.attributes and (status := _STATUS.search(message)):
@@ -203,7 +202,7 @@ def error_attributes(span: Span, source: str) -> Attributes:
     return found
 
 
-def _error_type(span: Span) -> object:
+def error_type_of(span: Span) -> object:
     return span.attributes.get(attr.ERROR_TYPE) or _thrown(span).get("exception.type") or "_OTHER"
 
 
