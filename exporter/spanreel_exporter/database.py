@@ -24,7 +24,7 @@ from spanreel_exporter.schema import (
     check_format,
     quote,
 )
-from spanreel_instrumentation.errors import TraceFileError
+from spanreel_instrumentation.errors import BusyFile, TraceFileError
 from spanreel_instrumentation.ids import new_id
 
 Connection = duckdb.DuckDBPyConnection
@@ -111,7 +111,7 @@ def attach(connection: Connection, path: Path, alias: str = "") -> tuple[str, st
     alias, location = alias or f"file_{new_id()}", _location(path, never="\\")
     before, mark, after = str(path.absolute()).partition("?")  # DuckDB takes the rest for a URL's query
     if Path(f"{before}.wal{mark}{after}").exists():  # attaching would run the statements in it
-        raise TraceFileError(
+        raise BusyFile(
             f"{path} has another program's unsaved changes. Close that program, or open and close the file "
             "with DuckDB."
         )
@@ -158,7 +158,7 @@ def reading(path: Path) -> Iterator[None]:
                 f"{path} is not a Spanreel trace file, or its start is cut or damaged."
             ) from None
         if "Could not set lock" in reason or "File is already open" in str(error):  # the second on Windows
-            raise TraceFileError(f"{path} is open for writing in another program. {reason}") from None
+            raise BusyFile(f"{path} is open for writing in another program. {reason}") from None
         if "Cannot open file" in reason:
             raise TraceFileError(f"{path} can't be opened. {reason}") from None
         raise TraceFileError(f"{path} is cut or damaged. {reason}") from None

@@ -1,8 +1,9 @@
 """Reads and writes one whole trace file, in either form. DuckDB is loaded only for its own files."""
 
 import json
+import mmap
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from spanreel_exporter.files import replacing
 from spanreel_exporter.forks import no_fork
 from spanreel_exporter.lines import HEADER, MAX_LINE_BYTES, SPOOL_SUFFIX, decode, encode, read_lines
 from spanreel_exporter.mending import mended
-from spanreel_exporter.schema import LINE_COLUMNS, rows_sql
-from spanreel_instrumentation.errors import ForeignFile, TraceFileError
+from spanreel_exporter.schema import FORMAT_KEY, LINE_COLUMNS, rows_sql
+from spanreel_instrumentation.errors import BusyFile, ForeignFile, TraceFileError
 from spanreel_instrumentation.span import Span
 
 SUFFIXES = (".duckdb", ".jsonl")
@@ -63,8 +64,20 @@ def is_foreign(path: Path) -> bool:
     """A missing or damaged file is not."""
     try:
         read_rows(path, "span_id", "false") if path.suffix == ".duckdb" else read_spans(path)
+    except BusyFile:
+        return not _bears_the_mark(path)
     except TraceFileError as error:
         return isinstance(error, ForeignFile)
+    return False
+
+
+def _bears_the_mark(path: Path) -> bool:
+    with (
+        suppress(OSError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return data.find(FORMAT_KEY.encode()) >= 0
     return False
 
 

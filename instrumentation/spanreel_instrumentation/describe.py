@@ -171,8 +171,9 @@ def as_model_call(span: Span) -> Span | None:
         return None
     request = request_of(known)
     dialect = find_dialect(request.method, request.url, request.body)
-    # A streamed body of another type is sent unread, so such a call is plain HTTP today too.
-    if dialect is None or not request.may_be_json:
+    # Any other streamed body is sent unread, so such a call is plain HTTP today too.
+    is_read = request.may_be_json and ("content-type" in request.headers or attr.PROVIDER in known)
+    if dialect is None or not is_read:
         return None
     seen = describe(request, response_of(known), dialect, known.get(attr.PROVIDER, dialect.provider))
     anew = {attr.CATEGORY: "llm", attr.REQUEST_HASH: seen[attr.REQUEST_HASH]}

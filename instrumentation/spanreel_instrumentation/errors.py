@@ -30,6 +30,10 @@ class ForeignFile(TraceFileError):
     """A file can be read, and is not Spanreel's."""
 
 
+class BusyFile(TraceFileError):
+    """Another program has a database open, or left changes to it unsaved."""
+
+
 class MissingExtra(SpanreelError):
     """A feature needs packages that are not installed."""
 

@@ -12,6 +12,7 @@ from spanreel_instrumentation.secret_names import (
     is_credential_name,
     is_credential_variable,
     is_harmless_name,
+    may_be_credential_field,
 )
 
 REDACTED = "REDACTED"
@@ -46,6 +47,7 @@ _SHAPES = {
     "bedrock-api-key-": r"[A-Za-z0-9+/]{40,}={0,2}",
     "gh[pousr]_": r"[A-Za-z0-9]{30,}",
     "github_pat_": r"\w{40,}",
+    r"SG\.": r"[\w-]{22}\.[\w-]{43}",
     "glpat-": r"[\w-]{20,}",
     "xox[abprs]-": r"[\w-]{20,}",
     r"hv[sbr]\.": r"[\w-]{24,}",
@@ -88,19 +90,20 @@ _IN_ADDRESS = {
     "hooks/": re.compile(r"discord(?:app)?\.com/api(?:/v\d+)?/webhooks/\d+/([\w-]+)", re.A),
 }
 # As in a query, a `.env` file or a connection string. The value must look random, and be no coin's address.
-_NAMES_END = "(?i:key|ken|ret|ord|sig|pid|ass|pwd)"
+_NAMES_END = "(?i:key|ken|ret|ord|sig|pid|ass|pwd|swd)"
 _ASSIGNED = (
-    rf"=(?:(?<={_NAMES_END}=)|(?<={_NAMES_END} =)|(?<=KEY_\d=)|(?<=KEY\d=))"
+    rf"=(?:(?<={_NAMES_END}=)|(?<={_NAMES_END} =)|(?<=KE[YN]_\d=)|(?<=KEY\d=))"
     rf""" ?(?:\\{{0,7}}["'])?(?!{COIN_ADDRESS})(?=[\w%+/-]{{0,64}}\d)"""
 )
 _BEFORE_A_VALUE = 14
 """The most bytes that `_ASSIGNED` looks at."""
 _ASSIGNMENT = re.compile(
-    rf"(?<![\w-])([\w-]{{3,64}}+) ?{_ASSIGNED}"
-    r"(?:(?<! )|(?=[\w%+/-]{0,64}\d[A-Za-z]{1,64}\d))"  # bare after a space, it may be a variable in code
-    r"((?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[])",
+    rf"(?<![\w-])([\w-]{{3,64}}+)( ?{_ASSIGNED})"
+    # The value is only looked at, as it may be the name in another assignment.
+    r"(?=((?=[\w%+/-]{0,64}?[A-Za-z0-9]{12})[\w%+/-]{20,}+={0,2})(?!\.\w|[(\[]))",
     re.A,
 )
+_SCATTERED_DIGITS = re.compile(r"\d[A-Za-z]{1,32}\d")
 _KEY_PREFIX = re.compile(
     "|".join([*_SHAPES, *map(re.escape, _IN_ADDRESS), rf"{_ASSIGNED}[\w%+/-]{{20}}"]).encode()
 )
@@ -157,10 +160,18 @@ def find_secrets(text: str) -> Iterator[tuple[int, int]]:
             for match in pattern.finditer(text):
                 yield match.span(1)
     for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
-        name = match[1]
-        if is_credential_name(name) or (is_credential_variable(name) and not is_harmless_name(name)):
-            yield match.span(2)
+        if _assigns_a_secret(*match.groups()):
+            yield match.span(3)
     yield from private_keys.find(text)
+
+
+def _assigns_a_secret(name: str, gap: str, value: str) -> bool:
+    """Code and settings also assign paths, ids and phrases to such names, so there it takes more."""
+    is_named_so = is_credential_name(name) and not name.lower().endswith(("pass", "pwd"))
+    if gap == "=" and (is_named_so or name == "AccountKey"):
+        return True
+    is_a_variable = name.isupper() and is_credential_variable(name) and not is_harmless_name(name)
+    return (is_a_variable or may_be_credential_field(name)) and bool(_SCATTERED_DIGITS.search(value))
 
 
 def may_be_an_id(secret: str) -> bool:

@@ -77,7 +77,9 @@ def _groups(calls: dict[str, Span]) -> Iterator[list[Span]]:
 def _is_a_fallback(outer: Span, inner: Span) -> bool:
     """pydantic-ai puts each model that failed inside the span of the one that answered."""
     models = {each.attributes.get(attr.REQUEST_MODEL) for each in (outer, inner)}
-    return len(models) > 1 and inner.status == "error" and outer.status != "error" and not _is_own(inner)
+    is_apart = len(models) > 1 or outer.attributes.get(attr.SOURCE) == inner.attributes.get(attr.SOURCE)
+    is_recovered = inner.status == "error" and outer.status != "error"
+    return inner.category == "llm" and is_apart and is_recovered and not _is_own(inner)
 
 
 def _is_own(span: Span) -> bool:

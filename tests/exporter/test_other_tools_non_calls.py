@@ -75,13 +75,14 @@ def test_a_call_that_is_plain_http_here_is_replayed_as_that_alone(chat, is_its_p
     assert "never asked for" in chat.miss(fetch, name=stored(theirs, own, foreign_call()))
 
 
-def test_a_model_that_failed_inside_the_span_of_its_fallback_is_a_call_of_its_own():
-    answered = foreign_call()
-    attempt = made_by("pydantic-ai", "model request attempt", {attr.REQUEST_MODEL: "first"})
+@pytest.mark.parametrize(("scope", "model"), [("pydantic-ai", "m"), ("another", "first")])
+def test_a_model_that_failed_inside_the_span_of_its_fallback_is_a_call_of_its_own(scope, model):
+    answered = replace(foreign_call(), scope={"name": "pydantic-ai"})
+    attempt = made_by(scope, "model request attempt", {attr.REQUEST_MODEL: model})
     attempt = replace(attempt, trace_id=answered.trace_id, parent_span_id=answered.span_id, status="error")
     path = stored(answered, attempt)
-    rows = query(path, "select request_model, input_tokens, failed from llm_calls order by 1")
-    assert rows == [("first", None, True), ("m", 9, False)]
+    rows = query(path, "select request_model, input_tokens, failed from llm_calls order by not failed")
+    assert rows == [(model, None, True), ("m", 9, False)]
     with pytest.raises(spanreel.ReplayMismatch, match="2 recorded calls"), spanreel.session(path, "replay"):
         pass
 

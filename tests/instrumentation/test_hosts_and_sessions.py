@@ -167,9 +167,22 @@ def test_counting_tokens_with_the_anthropic_sdk_is_no_model_call(host, chat):
 
 def test_a_streamed_request_body_is_a_model_call_outside_a_session_too(host, chat):
     app, body = host(local=True), b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
-    for headers in ({"content-type": "application/json"}, {}):
+    for typed in ({"content-type": "application/json"}, {}):
+        headers = {"user-agent": "OpenAI/Python 3", **typed}
         httpx2.post(f"{chat.url}/v1/chat/completions", content=iter([body]), headers=headers, verify=False)
     assert app.stored("select request_model, status_code from llm_calls") == [("m", 200)] * 2
+
+
+def test_an_upload_to_any_other_service_goes_on_streaming(host):
+    class Transport(httpx2.BaseTransport):
+        def handle_request(self, request):
+            return httpx2.Response(200, content=next(iter(request.stream)))
+
+    host()
+    client = httpx2.Client(transport=Transport(), headers={"content-type": "application/json"})
+    assert (
+        client.post("http://chat.test/v1/messages", content=iter([b"first", b"second"])).content == b"first"
+    )
 
 
 def test_a_stream_that_is_open_at_shutdown_is_stored(host, chat):

@@ -143,7 +143,7 @@ def test_any_variable_that_is_named_for_a_credential_counts(name, monkeypatch):
 
 def test_a_variable_that_holds_no_credential_harms_no_prompt(monkeypatch):
     variables = {
-        **dict.fromkeys(("PARTITION_KEY", "TOKEN_NAME", "MODEL"), RANDOM),
+        **dict.fromkeys(("PARTITION_KEY", "TOKEN_NAME", "MODEL", "SECOND_PASS"), RANDOM),
         "DB_PASSWORD": "/run/secrets/db_password",
         "EOS_TOKEN": "<|end_of_the_text|>",
         "BASE_TOKEN": "0x" + "a1" * 20,
@@ -205,6 +205,8 @@ def test_known_shapes(key, before):
         "[default]\naws_secret_access_key = %s\n",
         'client = Shop(password = "%s")',
         json.dumps({"file": json.dumps({"text": 'DB_PASS = "%s"'})}),
+        'record = "PRODUCTION2024_SERVICE_API_KEY=%s"',
+        'DB_PASSWD="%s" GITHUB_TOKEN_2=',
         "AccountName=shop;AccountKey=%s;",
         "https://shop.azurewebsites.net/api/orders?id=7&code=%s",
     ],
@@ -224,6 +226,12 @@ def test_secrets_known_by_their_surroundings(template):
         f'PARTITION_KEY="{RANDOM}"',
         f'css_class = "{RANDOM}"',
         f'if token == "{RANDOM}":',
+        'get(secret="projects/123456789012/secrets/staging")',
+        'password = "SuperSecretPassword123"',
+        f'reset_token = "{RANDOM}"',
+        f'EXPECTED_SIG = "{RANDOM}"',
+        f"first_pass={RANDOM}",
+        "OLD_PWD=/home/user1/Documentation/proj",
     ],
 )
 def test_an_assignment_of_no_credential_stays(code):

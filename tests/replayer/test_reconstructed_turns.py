@@ -302,8 +302,12 @@ def test_and_no_tools_for_chat_completions():
     assert replays(call, {"messages": MESSAGES})
 
 
-@pytest.mark.parametrize(("degrees", "is_the_same"), [(9, True), (10, False)])
-def test_pydantic_ai_sends_a_tools_failure_wrapped(degrees, is_the_same):
-    changes = {"messages.3.content": json.dumps({"error": {"degrees": degrees}})}
-    assert replays(recorded(scope="pydantic-ai"), changes) == is_the_same
-    assert not replays(recorded(), changes)
+@pytest.mark.parametrize(
+    ("result", "is_a_failure"),
+    [([{"type": "missing", "loc": ["n"], "msg": "Required"}], True), ("gone", False)],
+)
+def test_pydantic_ai_sends_a_failed_validation_wrapped(result, is_a_failure):
+    messages = changed(RECORDED, {"2.parts.0.response": result})
+    changes = {"messages.3.content": json.dumps({"error": result})}
+    assert replays(recorded(messages, scope="pydantic-ai"), changes) == is_a_failure
+    assert not replays(recorded(messages), changes)

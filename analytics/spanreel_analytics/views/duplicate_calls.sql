@@ -48,7 +48,8 @@ named AS (
     WHERE ancestors.category = around.category AND CASE
         -- pydantic-ai puts each model that failed inside the span of the one that answered.
         WHEN around.category = 'llm' THEN inside.source IS NULL OR inside.status IS DISTINCT FROM 'error'
-            OR around.status = 'error' OR around.request_model IS NOT DISTINCT FROM inside.request_model
+            OR around.status = 'error'
+            OR (around.source <> inside.source AND around.request_model IS NOT DISTINCT FROM inside.request_model)
         -- A framework may give a function another name. A tool that does more than call another is its own call.
         ELSE around.tool_name IS NULL OR around.tool_name = inside.tool_name OR (
             around.end_ns - inside.end_ns < 100000000 AND inside.start_ns - around.start_ns < 1000000000

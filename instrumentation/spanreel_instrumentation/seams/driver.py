@@ -220,7 +220,7 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
         return None
     if is_housekeeping(request.url):
         return stand_in(request.url, session) or passing
-    if not has_body and _is_read_first(request, bool(session or unplaced)):
+    if not has_body and _is_read_first(request, session, bool(session or unplaced)):
         request.body, has_body = await adapter.read_body(), True
     request.unpack()
     try:
@@ -249,11 +249,15 @@ async def _begin(adapter: Adapter) -> Call | Response | Sending:
     return call
 
 
-def _is_read_first(request: Request, in_session: bool) -> bool:
-    """Only its body shows that a request is a model call."""
+def _is_read_first(request: Request, session: Interceptor | None, in_session: bool) -> bool:
+    """Only its body shows that a request is a model call. Other uploads must go on streaming."""
     if in_session and "json" in request.headers.get("content-type", ""):
         return True
-    return request.may_be_json and is_model_url(request.url)
+    if not (request.method == "POST" and request.may_be_json and is_model_url(request.url)):
+        return False
+    names = (session.settings if session else process_settings()).options.providers
+    provider = provider_name(request.url, request.headers.get("user-agent", ""), None, names)
+    return bool(provider and (in_session or settings_for(provider)))
 
 
 def _call_for(

@@ -88,7 +88,7 @@ def extract(
     from spanreel_exporter.exporting import mounted
     from spanreel_exporter.extract import extract, resolve_id, services_of
     from spanreel_exporter.recordings import name_of, recording_path
-    from spanreel_exporter.tracefile import read_spans, write_spans
+    from spanreel_exporter.tracefile import read_spans, spare_a_database, write_spans
     from spanreel_instrumentation.attributes import PAYLOADS
     from spanreel_instrumentation.errors import SpanreelError
     from spanreel_instrumentation.span import CALL_CATEGORIES
@@ -106,6 +106,7 @@ def extract(
         if old.span_id not in payloads or PAYLOADS.intersection(old.attributes) - payloads[old.span_id]:
             more = "more payloads" if old.span_id in payloads else "other spans"
             raise SpanreelError(f"{target} holds {more}. Choose another name, or replace it with --force.")
+    spare_a_database(target)
     write_spans(target, spans)
     print_text(f"Wrote {plural(len(spans), 'span')} of run {spans[0].run_id} to {target}.")
     if not any(span.category in CALL_CATEGORIES for span in spans):

@@ -139,8 +139,9 @@ async def test_a_gzip_reply_is_stored_as_text(client, streamed):
         [gzip.compress(b"one") + bytes(3)],
         [gzip.compress(gzip.compress(b"an archive"))],
         [gzip.compress(b"")],
+        [gzip.compress(b"no checksum")[:-8]],
     ],
-    ids=["two members", "padded", "packed twice", "empty"],
+    ids=["two members", "padded", "packed twice", "empty", "cut"],
 )
 async def test_an_odd_gzip_reply_is_read_as_the_client_reads_it(client, packed):
     server = answering(Response(200, [("content-encoding", "gzip")], packed))
