@@ -62,18 +62,19 @@ def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:
 
 def is_foreign(path: Path) -> bool:
     """A missing or damaged file is not."""
+    if _bears_the_mark(path):
+        return False
     try:
-        read_rows(path, "span_id", "false") if path.suffix == ".duckdb" else read_spans(path)
-    except BusyFile:
-        return not _bears_the_mark(path)
+        read_spans(path)
     except TraceFileError as error:
-        return isinstance(error, ForeignFile)
+        return isinstance(error, ForeignFile | BusyFile)
     return False
 
 
 def _bears_the_mark(path: Path) -> bool:
+    """By its bytes, as DuckDB opens no file that another program is writing to."""
     with (
-        suppress(OSError),
+        suppress(OSError, ValueError),  # the second for an empty file
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
