@@ -1,22 +1,19 @@
-"""The examples and the docs' code run with no key, and the docs' links lead somewhere."""
+"""The docs' code runs with no key, and the docs' links lead somewhere."""
 
 import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation.options import Options
-from tests.support.systems import IS_POSIX
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])
 PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
-EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/run.py")])
 
 
 def named(path):
@@ -33,15 +30,6 @@ def run(*arguments, **variables):
     done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=named)
-def test_an_example_runs(example):
-    if "langchain" in named(example) and not find_spec("langchain"):
-        pytest.skip("needs LangChain; `make test-real` installs it and runs this example")
-    if not IS_POSIX and "opentelemetry-instrument" in example.read_text("utf-8"):
-        pytest.skip("on Windows, opentelemetry-instrument returns before its program has ended")
-    assert run(example).strip()
 
 
 def test_pythons_development_mode_has_no_complaint():

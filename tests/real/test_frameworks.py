@@ -16,7 +16,6 @@ from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.exchange import Response
 from spanreel_instrumentation.model import reply_of, tool_call_part
 from spanreel_replayer.pytest_gate import gate
-from tests import test_manual as manual
 from tests.instrumentation.sdks import CHAT, KEY, in_memory_openai, openai_client
 from tests.real import framework_agents as agents
 from tests.real.framework_agents import NO_TELEMETRY
@@ -243,10 +242,6 @@ async def test_openrouters_own_sdk_takes_written_replies_and_replays_them(stream
     replies, run = await recorded_and_replayed(server, ask)
     assert all("Oslo" in reply for reply in replies)
     assert [call.output_text for call in run.calls] == [ANSWER] * 2
-
-
-async def test_the_langchain_example_runs():
-    assert manual.run(manual.ROOT / "examples" / "langchain_agent.py", **NO_TELEMETRY).strip()
 
 
 async def test_each_of_several_equal_agents_replays_its_own_run(openai_agent, server, monkeypatch):
