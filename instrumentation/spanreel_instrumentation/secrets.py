@@ -134,11 +134,11 @@ def count_placeholders(text: str) -> int:
 def may_hold_secret(data: bytes) -> bool:
     """Whether `find_secrets` is worth running. A regex over all the data would take twenty times as long."""
     words = data.translate(_WORDS) + b" "
-    long_words = set()
+    long_words, back = set(), _BEFORE_A_VALUE if ord("=") in data else 0
     start = words.find(_LONG_WORD)
     while start >= 0:
         end = words.find(b" ", start)
-        long_words.add(data[max(start - _BEFORE_A_VALUE, 0) : min(end, start + 300)])
+        long_words.add(data[start - back if start > back else 0 : end if end - start < 300 else start + 300])
         start = words.find(_LONG_WORD, end)
     if long_words and _KEY_PREFIX.search(b" ".join(long_words)):
         return True
