@@ -74,7 +74,10 @@ class ExchangeScrubber:
         if asked[:1] != b"{" or reply[:1] != b"{" or is_line_stream(asked) or is_line_stream(reply):
             return False
         whole = b"\n".join((asked, reply, header_values.encode(errors="replace")))
-        return not (self._scrubber.may_change(whole) or may_hold_credential_field(whole, llm=True))
+        return not self._may_change(whole, llm=True)
+
+    def _may_change(self, data: bytes, *, llm: bool) -> bool:
+        return may_hold_credential_field(data, llm=llm) or self._scrubber.may_change(data)
 
     def _with_clean_body(self, request: Request, url: str) -> Request:
         headers = request.headers
@@ -135,10 +138,9 @@ class ExchangeScrubber:
             scrubbed = form.encode(errors="surrogateescape")
             return chunks if scrubbed == body else rechunk(chunks, body, [(0, len(body), scrubbed)])
         find: Finder = scrubber.find_in_llm_body if llm else scrubber.find_in_http_body
-        may_change = may_hold_credential_field(body, llm=llm)
         if not llm and _VAULT_PATH.match(url):
-            find, may_change = scrubber.find_in_vault_body, True
-        if not (may_change or any(map(scrubber.may_change, searchable(body)))):
+            find = scrubber.find_in_vault_body
+        elif not any(self._may_change(each, llm=llm) for each in searchable(body)):
             return chunks
         if content_type.startswith("multipart/") and body.startswith(b"--"):
             return self._multipart(chunks, body)

@@ -250,8 +250,8 @@ def searchable(body: bytes) -> Iterator[bytes]:
             yield body
             return
         body = b"\n".join([frame.document.replace(b"\n", b"") for frame in frames_of(body)])
-    yield body
-    if _LATER_INDEX.search(body):  # choices and parallel tool calls may be interleaved
+    yield (fields := b',"'.join(dict.fromkeys(body.split(b',"'))))  # most are the same in every event
+    if _LATER_INDEX.search(fields):  # choices and parallel tool calls may be interleaved
         body = b"\n".join(sorted(body.splitlines(), key=_INDEX.findall))
     texts = defaultdict(list)
     for name_ending, piece in _FIELD.findall(body):
