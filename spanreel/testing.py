@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from spanreel_replayer.flag_words import flag_words, for_recording
 from spanreel_replayer.launcher.commands import Command
 from spanreel_replayer.launcher.diagnosis import diagnose
 from spanreel_replayer.launcher.generating import shape_of
@@ -79,7 +80,8 @@ def _replay(
     recording: Path, arguments: Sequence[str], folder: Path, options: Mapping[str, Any] | None, sandbox: bool
 ) -> ReplayReport:
     command = Command([os.fspath(word) for word in arguments], folder)
-    again = f"cd {shlex.quote(str(folder))} && spanreel record {shlex.quote(str(recording))} -- {command}"
+    record = shlex.join(["spanreel", "record", str(recording), *flag_words(for_recording(options or {}))])
+    again = f"cd {shlex.quote(str(folder))} && {record} -- {command}"
     flags = {**(options or {}), "mode": "replay"}
     return replay_command(str(recording), command, flags, Launch(sandbox, "capture"), again=again)[0]
 

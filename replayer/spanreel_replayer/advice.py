@@ -76,7 +76,9 @@ class Adviser:
                 )
             wanted = json.dumps(list(dict.fromkeys([*options.volatile, *names])), ensure_ascii=False)
             may_freeze = names == ("timestamp",) and not options.freeze_time
-            return f"set volatile={wanted}" + (" or freeze_time=True." if may_freeze else ".")
+            return f"set volatile={wanted}" + (
+                ", or record and replay with freeze_time=True." if may_freeze else "."
+            )
         if _differ_only_in([WRITTEN_DATE], found):
             advice = "set freeze_time=True"
             if options.freeze_time:
@@ -107,6 +109,7 @@ class Adviser:
                 return f"{verdict}; if the change is intended, {rerecord}."
         paths = [each.path for each in found]
         if 0 < len(paths) <= _MOST_IGNORED and not any(map(_CONTENT.match, paths)):
+            paths = [*options.ignore_fields, *paths]
             return f"if that has no bearing on the answer, set ignore_fields={paths!r}; otherwise {rerecord}."
         if not options.finish_order and (tool := self._left_running(entry)):
             advice = f"if the recorded run gave up waiting for the tool {tool.label}, set finish_order=True"

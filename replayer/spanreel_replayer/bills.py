@@ -25,7 +25,7 @@ def why_no_usage(call: Attributes) -> str | None:
     if (is_cut and lacks_input) or ((is_cut or has_broken_off) and not _told_its_output(call)):
         return "reported no usage before its reply was cut short."
     if lacks_input and call.get(attr.STREAM) and call.get(attr.DIALECT) == "openai_chat":
-        return 'reported no usage. Pass stream_options={"include_usage": True}.'
+        return 'reported no usage. Pass stream_options={"include_usage": True}, also when recording.'
     if lacks_input:
         return "reported no usage."
     has_counts = any(map(call.get, (attr.INPUT_TOKENS, attr.OUTPUT_TOKENS, *attr.UNBILLED_COUNTS)))

@@ -55,6 +55,10 @@ _SESSION_IN_A_SCENARIO = (
     "The entrypoint opens the session {!r}, which would hide its calls from mocks, limits and expectations. "
     "Point the scenario at a function that opens none."
 )
+_RECOVERY = (
+    'if this is how the code recovers from the fault, record that with mode="extend" and the same fault, '
+    "then set allow_unused=True. Otherwise, without the fault: "
+)
 _LOST_CHANGE = (
     "%r changed while the tool %s was recorded. Replay skips the tool, and so that change. "
     "If the run depends on it, use @spanreel.tool(replay=False)."
@@ -351,6 +355,8 @@ class Director:
     def _miss(self, result: CallResult) -> BaseException:
         assert result.miss
         with self.ledger:
+            if self.ledger.notes["faults"] and result.miss.reason in ("changed", "not recorded"):
+                result.miss.fix = _RECOVERY + result.miss.fix
             self.ledger.note("misses", asdict(result))
         return self.halt(ReplayMismatch(result.miss.text()))
 

@@ -42,7 +42,7 @@ def check(host: str, port: int | None) -> None:
     names = _names_of.get(host, set()) | {host}
     for session in _guarding():
         if not any(session.hosts.allows(name, port) for name in names):
-            raise session.block(f"{host}:{port}", f"add it with {allowing(host)}")
+            raise session.block(f"{host}:{port}", f"add it with {allowing(host, session.brief.options)}")
 
 
 def _is_address(host: str) -> bool:

@@ -18,6 +18,7 @@ from spanreel_replayer.differences import (
     shared_ends,
     similarity,
 )
+from spanreel_replayer.fork import is_fork
 from spanreel_replayer.forms import Asked
 from spanreel_replayer.matching import Matcher
 from spanreel_replayer.phrases import allowing, called
@@ -37,7 +38,9 @@ class Explainer:
         """`spanreel record` does not reach a session that the code opens by itself."""
         if self.record_command:
             return f"`{self.record_command}`"
-        return f'`{ambient.runner.record_switch}` or mode="record"'
+        if is_fork(self.matcher.options) or self.matcher.options.live:
+            return 'mode="record", and no fork or live='
+        return f'mode="record" (or, for every session and cache, `{ambient.runner.record_switch}`)'
 
     def result(
         self, outcome: Outcome, asked: Asked, step: int | None, reason: Reason, what: str, fix: str,
@@ -74,7 +77,7 @@ class Explainer:
         if entry.source_name:
             fix = (
                 f"have {entry.source_name} capture content, with no length limit, and import the trace "
-                "again. If it does already, trace with Spanreel's own instrumentors instead."
+                "again, into a new file. If it does already, trace with Spanreel's own instrumentors instead."
             )
         elif entry.content is not None and not entry.is_intact:
             what = f"can't be replayed: its whole payload is not stored in {self.path}. It was cut or edited."
@@ -89,7 +92,7 @@ class Explainer:
     def explain_background(self, asked: Asked) -> CallResult:
         result = self.explain(asked, None)
         assert result.miss and asked.request
-        allow = allowing(address_of(asked.request.url)[0])
+        allow = allowing(address_of(asked.request.url)[0], self.matcher.options)
         result.miss.fix = (
             f"if this is a tracer's upload or the like, set {allow}; otherwise, {result.miss.fix}"
         )

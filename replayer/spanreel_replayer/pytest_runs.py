@@ -16,7 +16,8 @@ import pytest
 from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import Halt, SpanreelError
-from spanreel_replayer import verdict
+from spanreel_replayer import ambient, verdict
+from spanreel_replayer.flag_words import flag_words, for_recording
 from spanreel_replayer.pytest_names import folder_beside, name_of_test
 from spanreel_replayer.pytest_summary import Summary
 from spanreel_replayer.read_ahead import ReadAhead
@@ -70,7 +71,10 @@ class Runs:
         here = item.config.invocation_params.dir
         file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
         test = "::".join([file.as_posix(), *item.nodeid.split("::", 1)[1:]])
-        command = shlex.join(["pytest", test, "--spanreel-mode=record"])
+        flags = flag_words(for_recording(ambient.runner.flags) | {"mode": "record"}, "spanreel-")
+        command = (
+            shlex.join(["pytest", test, *flags]) if options.get("mode") is None else None
+        )  # a marker's wins
         named = partial(self._kind, defaults={"dir": folder_beside(item.path)}, record_command=command)
         session = named(name, options)
         if not names and session.options.dir != folder_beside(item.path):  # other modules share that folder

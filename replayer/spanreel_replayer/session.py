@@ -18,6 +18,7 @@ from spanreel_instrumentation.blocks import Block, Result
 from spanreel_instrumentation.errors import Halt, SpanreelError, SpanreelWarning, TraceFileError
 from spanreel_instrumentation.ids import new_id
 from spanreel_instrumentation.options import Options
+from spanreel_instrumentation.secrets import PLACEHOLDER
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest
 from spanreel_replayer import ambient, registry, saving, verdict
 from spanreel_replayer.calls import CallView
@@ -38,6 +39,7 @@ from spanreel_replayer.session_clock import (
 )
 from spanreel_replayer.stragglers import awaiting_stragglers
 
+_SCRUBBED_INPUT = "This live run is given the earlier input, with {} for a scrubbed value. Give it --input."
 _WAYS_TO_RUN_LATER = ("__await__", "__next__", "__anext__", "__enter__", "__aenter__", "add_done_callback")
 
 
@@ -236,6 +238,8 @@ class Session(Block):
             elif keep:
                 if director.player:
                     saving.note_recorded_starts(keep, director.player.recording)
+                if save_anyway and (reasons := passing_failures(keep)):
+                    saving.keep_replaced(self._target, director.journal.folder, next(iter(reasons.values())))
                 saving.save(self._target, keep)
                 self._saved_to = self._target
         finally:
@@ -308,7 +312,9 @@ def run_input(default: Any = None) -> Any:
         return default
     with session.ledger as ledger:  # the launcher may give one, or that of the recording being replaced
         noted = ledger.notes["input"] or (session.player and session.player.recording.first_input())
-        noted = noted or (ledger.notes["earlier input"] if default is None else [])
+        if not noted and default is None and (noted := ledger.notes["earlier input"]):
+            for placeholder in PLACEHOLDER.findall(repr(noted))[:1]:
+                warnings.warn(_SCRUBBED_INPUT.format(placeholder), SpanreelWarning, stacklevel=2)
         if noted and not ledger.notes["used input"]:
             ledger.note("used input", noted[0])
     return noted[0] if noted else default

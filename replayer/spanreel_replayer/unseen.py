@@ -49,7 +49,7 @@ def _leave_python(package: str, wrapped: Any, _: Any, args: Any, kwargs: Any) ->
     for session in registry.possible_sessions():
         is_allowed = session.hosts.allows(package, None)
         if session.is_offline() and not is_allowed:
-            fix = f"let it go live with {allowing(package)}"
+            fix = f"let it go live with {allowing(package, session.brief.options)}"
             raise session.block(f"a model through {package}", fix)
         _note(session, package, is_allowed)
     return wrapped(*args, **kwargs)

@@ -150,7 +150,10 @@ def _idle_what_ifs(director: Director, fork: Fork) -> Iterator[str]:
 def _unused_fix(director: Director, first: Recorded) -> str:
     assert director.player
     if not director.ledger.claims:
-        return "if the code makes no calls now, delete that recording; or set allow_unused=True."
+        return (
+            "check that this runs the code that makes them; if the code makes no calls now, delete that "
+            "recording; or set allow_unused=True."
+        )
     fix = f"set allow_unused=True, or record again with {director.player.explainer.rerecord()}."
     if tool := director.player.tool_skipped_during(first):
         return f"{fix} If {tool.label} had a worker make the call, use @spanreel.tool(replay=False)."

@@ -1,8 +1,11 @@
 import json
+import re
 import runpy
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -271,3 +274,22 @@ def test_a_flags_path_inside_the_checkout_moves_with_it(cli, recorded, tmp_path)
     assert cli("generate-test", "trip", "--", sys.executable, "app.py", *arguments).code == 0
     text = Path("tests/test_trip.py").read_text()
     assert all(json.dumps(word) in text for word in ("--file=./data/a=b.txt", *arguments[1:]))
+
+
+def test_a_generated_tests_advice_records_with_its_options(cli, provider):
+    options = {
+        "redact": ["email", r"A\d{1,3}"],
+        "freeze_time": True,
+        "match_parameters": False,
+        "max_tokens": 999,
+    }
+    write_app("ask('alpha')")
+    cli("record", "co.jsonl", *RUN)
+    write_app("import time\nask(f'ann@example.com has A12 on {time.ctime()[:10]}')")
+    test = partial(assert_replays, Path("co.jsonl").absolute(), RUN[1:], Path.cwd(), options)
+    with pytest.raises(AssertionError) as failure:
+        test()
+    advice = re.search("Next: .*&& spanreel (.*)   #", str(failure.value))[1]
+    assert cli(*shlex.split(advice)).code == 0
+    assert not re.search("ann@|A12", Path("co.jsonl").read_text("utf-8"))
+    assert test().ok

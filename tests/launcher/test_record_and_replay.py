@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -405,3 +406,33 @@ if __name__ == "__main__":
 """)
     cli("record", "run", *RUN)
     assert cli("replay", "run", "--faults", "tool_error(exception=app.Declined)").code == 0
+
+
+def next_command(result):
+    [line] = [line for line in result.out.splitlines() if line.startswith("Next: ")]
+    return shlex.split(line.removeprefix("Next: spanreel"), comments=True)
+
+
+@pytest.mark.parametrize("flag", ["--max-tokens=1", "--faults=rate_limit(step=1)"])
+def test_the_next_command_repeats_the_budget_or_the_fault_that_failed(cli, provider, flag):
+    write_app(TWO_CALLS)
+    cli("record", "run", *RUN)
+    failed = cli("replay", "run", flag)
+    assert next_command(failed)[0] == "replay"
+    assert failed.code == cli(*next_command(failed)).code == 1
+
+
+def test_a_recording_that_an_outage_replaces_is_kept(cli, provider):
+    write_app(TWO_CALLS)
+    cli("record", "run", *RUN)
+    good = Path(".spanreel/recordings/run.duckdb").read_bytes()
+    provider.stop()
+    with pytest.warns(spanreel.SpanreelWarning, match="The earlier recording is kept in"):
+        cli("record", "run")
+    assert [file.read_bytes() for file in Path(".spanreel/unsaved").glob("*.duckdb")] == [good]
+
+
+def test_recording_again_warns_of_an_input_that_was_scrubbed(cli, provider):
+    write_app("import spanreel\nask(spanreel.run_input())")
+    assert "REDACTED" not in cli("record", "run", "--redact=email", "--input=ann@example.com", *RUN).err
+    assert "with REDACTED-email-" in cli("record", "run").err

@@ -35,7 +35,7 @@ def test_only_a_background_upload_outlives_its_mismatch_and_is_told_the_fix(chat
         upload("one")
     message = chat.miss(lambda: upload("two"), allow_hosts=[])
     assert errors == [seen] and "{+two+}" in message
-    assert ('allow_hosts=["default", "127.0.0.1"]' in message) == (seen is httpx.HTTPStatusError)
+    assert ('allow_hosts=["127.0.0.1"]' in message) == (seen is httpx.HTTPStatusError)
 
 
 @pytest.fixture

@@ -115,7 +115,7 @@ async def test_a_tool_that_hands_its_call_to_a_running_worker_is_told_to_run_in_
         await agent()
     with chat.replay():
         await agent(replay=False)
-    with pytest.raises(spanreel.ReplayMismatch, match=r'mode="record"\.$'), chat.replay():
+    with pytest.raises(spanreel.ReplayMismatch, match=r"record COMMAND`\)\.$"), chat.replay():
         await agent(ask=str, replay=False)
 
 

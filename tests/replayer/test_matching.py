@@ -620,3 +620,22 @@ def test_a_short_volatile_value_is_not_renewed_inside_a_word_or_a_price(chat):
         chat.ask("attempt 1 by user=ann")
     with chat.replay(volatile=[r"(?<=attempt )\d+", r"(?<=user=)\w+"]):
         assert chat.ask("attempt 2 by user=bob") == "Try 2, bob: the annual plan is $1.50, or 21.1 euros."
+
+
+def test_advice_adds_to_the_options_that_are_set(chat):
+    with chat.record():
+        chat.ask(user="a", metadata={"run": "1"})
+    message = chat.miss(lambda: chat.ask(user="b", metadata={"run": "2"}), ignore_fields=["user"])
+    assert "ignore_fields=['user', 'metadata.run']" in message
+
+
+def test_the_advice_for_a_recovery_from_a_fault_is_to_extend(chat):
+    def with_a_fallback():
+        with suppress(Exception):
+            return chat.ask()
+        return chat.ask(model="another")
+
+    with chat.record():
+        with_a_fallback()
+    assert 'mode="extend" and the same fault' in chat.miss(with_a_fallback, faults=["server_error(step=0)"])
+    assert "fault" not in chat.miss(lambda: chat.ask(model="another"))

@@ -1,5 +1,6 @@
 """What a project's recordings go through over many runs of pytest."""
 
+import shlex
 from itertools import count
 from pathlib import Path
 
@@ -201,3 +202,18 @@ def test_the_advice_for_a_tests_own_session_is_pytests_flag(project):
     project.write('@spanreel.session("own")\ndef test_a(): ask()')
     assert "`pytest TESTS --spanreel-mode=record`" in project.run("--spanreel-mode=replay").text
     assert project.run("--spanreel-mode=record").live == 1
+
+
+def test_the_advice_for_a_marked_test_keeps_the_runs_flags(project):
+    project.write("@pytest.mark.spanreel\ndef test_a(): ask('ann@example.com')")
+    flags = [
+        "--spanreel-dir=recs",
+        "--spanreel-redact=email",
+        "--spanreel-redact=card",
+        "--spanreel-freeze-time",
+    ]
+    text = project.run(*flags, "--spanreel-recording-format=jsonl", "--spanreel-mode=replay").text
+    project.run(*shlex.split(text.split("with `pytest ")[1].partition("`")[0])).assert_outcomes(passed=1)
+    assert "REDACTED-email" in Path("recs/test_agent/test_a.jsonl").read_text("utf-8")
+    project.write("@pytest.mark.spanreel(mode='replay')\ndef test_a(): ask()")
+    assert 'record it with mode="record"' in project.run().text

@@ -74,11 +74,15 @@ def _next_step(report: ReplayReport) -> tuple[str, str]:
         return f"spanreel diff {name} {shlex.quote(str(report.saved_to))}", "see what changed"
     if report.kept_at:
         return f"spanreel diff {name} {shlex.quote(str(report.kept_at))}", "see what changed"
+    if report.ok and report.calls and report.counts["missing"] == len(report.calls):
+        return _with_same_command("replay", report), "after checking the command, which made no call"
     if report.ok:
         return _with_same_command("generate-test", report), "keep this as a test"
     if report.verdict == "diverged" or any(call.outcome != "missing" for call in report.problems):
-        return report.record_command, "if the change is intended; this calls live"
-    return _with_same_command("replay", report), "after fixing the cause below"
+        return report.record_command, "if the change is intended; this calls live, and replaces it"
+    faults = ",".join(map(str, report.options.get("faults", ())))
+    verb = f"replay --faults {shlex.quote(faults)}" if faults else "replay"
+    return _with_same_command(verb, report), "after fixing the cause below"
 
 
 def _with_same_command(verb: str, report: ReplayReport) -> str:

@@ -17,6 +17,7 @@ from spanreel_instrumentation.options import Options, load_options
 from spanreel_instrumentation.span import Span, run_digest, to_json
 from spanreel_instrumentation.wording import plural
 from spanreel_replayer import verdict
+from spanreel_replayer.flag_words import flag_words, for_recording
 from spanreel_replayer.launcher import process, reports
 from spanreel_replayer.launcher.commands import Command, command_for, remember, remembered
 from spanreel_replayer.launcher.endings import Ending, answers_in, ending_of
@@ -122,7 +123,10 @@ def replay(
     is_new = bool(arguments) and not (known and known.made_the_recording)
     is_known = is_new or (known and (known.arguments, known.folder) == (command.arguments, command.folder))
     name = _reference(name, path, flags)
-    again = f"spanreel record {shlex.quote(name)}" + ("" if is_known else UNKNOWN_COMMAND)
+    kept = for_recording(flags, "dir", "redact")  # a saved report has this command, and no pattern
+    again = shlex.join(["spanreel", "record", name, *flag_words(kept)]) + (
+        "" if is_known else UNKNOWN_COMMAND
+    )
     report, _ = replay_command(name, command, command.flags | dict(flags), launch, input=input, again=again)
     if is_new:
         remember(path, command)
