@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from spanreel_instrumentation.options import load_options
 from spanreel_replayer.flag_words import flag_words, for_recording
 from spanreel_replayer.launcher.commands import Command
 from spanreel_replayer.launcher.diagnosis import diagnose
 from spanreel_replayer.launcher.generating import shape_of
 from spanreel_replayer.launcher.process import Launch
 from spanreel_replayer.launcher.reports import ReplayReport
-from spanreel_replayer.launcher.runs import replay_command, verdict_of
+from spanreel_replayer.launcher.runs import options_set, replay_command, verdict_of
 
 __all__ = ["assert_fails_like", "assert_replays"]
 
@@ -80,7 +81,10 @@ def _replay(
     recording: Path, arguments: Sequence[str], folder: Path, options: Mapping[str, Any] | None, sandbox: bool
 ) -> ReplayReport:
     command = Command([os.fspath(word) for word in arguments], folder)
-    record = shlex.join(["spanreel", "record", str(recording), *flag_words(for_recording(options or {}))])
+    plain = {
+        name: value for name, value in options_set(load_options(options)).items() if name in (options or {})
+    }
+    record = shlex.join(["spanreel", "record", str(recording), *flag_words(for_recording(plain))])
     again = f"cd {shlex.quote(str(folder))} && {record} -- {command}"
     flags = {**(options or {}), "mode": "replay"}
     return replay_command(str(recording), command, flags, Launch(sandbox, "capture"), again=again)[0]

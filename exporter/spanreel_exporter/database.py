@@ -159,6 +159,8 @@ def reading(path: Path) -> Iterator[None]:
             ) from None
         if "Could not set lock" in reason or "File is already open" in str(error):  # the second on Windows
             raise BusyFile(f"{path} is open for writing in another program. {reason}") from None
+        if "Unique file handle conflict" in reason:
+            raise BusyFile(f"{path} is open in another DuckDB connection of this program.") from None
         if "Cannot open file" in reason:
             raise TraceFileError(f"{path} can't be opened. {reason}") from None
         raise TraceFileError(f"{path} is cut or damaged. {reason}") from None

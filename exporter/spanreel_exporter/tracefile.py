@@ -62,7 +62,7 @@ def span_from_row(row: Iterable[Any], origin: object = "A trace file") -> Span:
 
 def is_foreign(path: Path) -> bool:
     """A missing or damaged file is not."""
-    if _bears_the_mark(path):
+    if path.suffix == ".duckdb" and _bears_the_mark(path):
         return False
     try:
         read_spans(path)
@@ -78,7 +78,7 @@ def _bears_the_mark(path: Path) -> bool:
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
-        return data.find(FORMAT_KEY.encode()) >= 0
+        return data.find(f'{{"{FORMAT_KEY}": '.encode()) >= 0
     return False
 
 

@@ -4,15 +4,20 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-_NOT_FOR_RECORDING = ("mode", "faults", "fork_at_step", "fork_at_tool", "fork_name", "live", "override")
+from spanreel_replayer.budget import LIMITS
+
+_SHAPING_A_RECORDING = (
+    *("dir", "recording_format", "redact", "redact_keys", "providers", "allow_hosts", "freeze_time"),
+    *("prices", *LIMITS),
+)
 
 
 def flag_words(options: Mapping[str, Any], prefix: str = "") -> list[str]:
     words = []
     for name, value in options.items():
         flag = name.replace("_", "-")
-        if value is True or (value is False and name not in ("freeze_time", "semantic")):
-            words.append(f"--{prefix}{'' if value else 'no-'}{flag}")
+        if name == "providers" and isinstance(value, list):  # a table has no spelling as an array
+            words += [f"--{prefix}{flag}={item}" for item in value]
         elif isinstance(value, list | tuple | dict):
             words.append(f"--{prefix}{flag}={json.dumps(value, default=str)}")
         elif value is not None:
@@ -21,5 +26,12 @@ def flag_words(options: Mapping[str, Any], prefix: str = "") -> list[str]:
 
 
 def for_recording(options: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
-    """Without its budget or its rules for scrubbing, recording again would do harm."""
-    return {name: value for name, value in options.items() if name not in (*_NOT_FOR_RECORDING, *left_out)}
+    """Without its budget or its rules for scrubbing, recording again would do harm.
+
+    So would a looser way of matching, which `spanreel record` remembers.
+    """
+    return {
+        name: value
+        for name, value in options.items()
+        if name in _SHAPING_A_RECORDING and name not in left_out
+    }

@@ -1,7 +1,6 @@
 """What becomes of a session's spans: a recording, or an unsaved run in the private store."""
 
 import shutil
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from spanreel_exporter.lines import HEADER
 from spanreel_exporter.spool import spools_in
 from spanreel_exporter.tracefile import read_spans, write_spans
 from spanreel_instrumentation import attributes as attr
-from spanreel_instrumentation.errors import SpanreelError, SpanreelWarning, TraceFileError
+from spanreel_instrumentation.errors import SpanreelError, TraceFileError
 from spanreel_instrumentation.redaction import Redactor
 from spanreel_instrumentation.span import CALL_CATEGORIES, Span, run_digest, sha256_hex, without
 from spanreel_replayer.recording import Recording
@@ -90,12 +89,13 @@ def save(path: Path, spans: list[Span]) -> None:
     write_spans(path, spans)
 
 
-def keep_replaced(recording: Path, folder: Path, reason: str) -> None:
-    """A run that failed for a bad key or an outage must not cost the only copy of a trace."""
+def keep_replaced(recording: Path, folder: Path) -> Path | None:
+    """A run that a bad key, an outage or a budget ended must not cost the only copy of a trace."""
     with suppress(OSError):  # there may be no earlier recording
         copy = shutil.copyfile(recording, folder.with_name(f"{folder.name}-replaced{recording.suffix}"))
         make_private(copy)
-        warnings.warn(f"{reason}. The earlier recording is kept in {copy}.", SpanreelWarning, stacklevel=1)
+        return copy
+    return None
 
 
 def keep_unsaved(folder: Path, spans: list[Span]) -> Path | None:

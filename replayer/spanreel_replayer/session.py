@@ -39,6 +39,7 @@ from spanreel_replayer.session_clock import (
 )
 from spanreel_replayer.stragglers import awaiting_stragglers
 
+_REPLACED = "A call of this run failed or was stopped. The earlier recording is kept in {}."
 _SCRUBBED_INPUT = "This live run is given the earlier input, with {} for a scrubbed value. Give it --input."
 _WAYS_TO_RUN_LATER = ("__await__", "__next__", "__anext__", "__enter__", "__aenter__", "add_done_callback")
 
@@ -238,10 +239,12 @@ class Session(Block):
             elif keep:
                 if director.player:
                     saving.note_recorded_starts(keep, director.player.recording)
-                if save_anyway and (reasons := passing_failures(keep)):
-                    saving.keep_replaced(self._target, director.journal.folder, next(iter(reasons.values())))
+                is_cut_short = save_anyway and (director.first_error() or passing_failures(keep))
+                earlier = is_cut_short and saving.keep_replaced(self._target, director.journal.folder)
                 saving.save(self._target, keep)
                 self._saved_to = self._target
+                if earlier:
+                    warnings.warn(_REPLACED.format(earlier), SpanreelWarning, stacklevel=4)
         finally:
             is_all_saved = self._saved_to and not failures
             if not is_all_saved and any(map(saving.is_unrecorded, spans)):

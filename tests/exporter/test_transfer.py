@@ -83,7 +83,7 @@ def test_an_export_may_leave_out_payloads(recorded, cli):
 def test_a_database_of_the_users_own_is_never_replaced(cli):
     save("run.jsonl", [llm()])
     with duckdb.connect("mine.duckdb") as mine:
-        mine.execute("create table orders as select 1")
+        mine.execute("create table orders as select 1 as spanreel_format; checkpoint")
         assert "did not make" in cli("export", "run.jsonl", "-o", "mine.duckdb").err
     before = Path("mine.duckdb").read_bytes()
     result = cli("export", "run.jsonl", "-o", "mine.duckdb")

@@ -278,7 +278,7 @@ def test_a_flags_path_inside_the_checkout_moves_with_it(cli, recorded, tmp_path)
 
 def test_a_generated_tests_advice_records_with_its_options(cli, provider):
     options = {
-        "redact": ["email", r"A\d{1,3}"],
+        "redact": ["email", re.compile(r"A\d{1,3}")],
         "freeze_time": True,
         "match_parameters": False,
         "max_tokens": 999,

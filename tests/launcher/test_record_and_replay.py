@@ -422,13 +422,15 @@ def test_the_next_command_repeats_the_budget_or_the_fault_that_failed(cli, provi
     assert failed.code == cli(*next_command(failed)).code == 1
 
 
-def test_a_recording_that_an_outage_replaces_is_kept(cli, provider):
+@pytest.mark.parametrize("budget", [[], ["--max-tokens=1"]])
+def test_a_recording_that_an_outage_or_a_budget_replaces_is_kept(cli, provider, budget):
     write_app(TWO_CALLS)
     cli("record", "run", *RUN)
     good = Path(".spanreel/recordings/run.duckdb").read_bytes()
-    provider.stop()
+    if not budget:
+        provider.stop()
     with pytest.warns(spanreel.SpanreelWarning, match="The earlier recording is kept in"):
-        cli("record", "run")
+        cli("record", "run", *budget)
     assert [file.read_bytes() for file in Path(".spanreel/unsaved").glob("*.duckdb")] == [good]
 
 
@@ -436,3 +438,11 @@ def test_recording_again_warns_of_an_input_that_was_scrubbed(cli, provider):
     write_app("import spanreel\nask(spanreel.run_input())")
     assert "REDACTED" not in cli("record", "run", "--redact=email", "--input=ann@example.com", *RUN).err
     assert "with REDACTED-email-" in cli("record", "run").err
+
+
+def test_the_command_that_records_again_keeps_a_budget_and_no_looser_matching(cli, provider):
+    write_app(TWO_CALLS)
+    cli("record", "run", *RUN)
+    write_app("ask('gamma')")
+    diverged = cli("replay", "run", "--allow-unused", "--payloads=none", "--max-tokens=900")
+    assert next_command(diverged) == ["record", "run", "--max-tokens=900"]

@@ -212,8 +212,10 @@ def test_the_advice_for_a_marked_test_keeps_the_runs_flags(project):
         "--spanreel-redact=card",
         "--spanreel-freeze-time",
     ]
+    flags += ["--spanreel-providers=127.0.0.1=groq", "--spanreel-providers=other.test=mistral"]
     text = project.run(*flags, "--spanreel-recording-format=jsonl", "--spanreel-mode=replay").text
     project.run(*shlex.split(text.split("with `pytest ")[1].partition("`")[0])).assert_outcomes(passed=1)
-    assert "REDACTED-email" in Path("recs/test_agent/test_a.jsonl").read_text("utf-8")
+    stored = Path("recs/test_agent/test_a.jsonl").read_text("utf-8")
+    assert "REDACTED-email" in stored and '"groq"' in stored
     project.write("@pytest.mark.spanreel(mode='replay')\ndef test_a(): ask()")
     assert 'record it with mode="record"' in project.run().text

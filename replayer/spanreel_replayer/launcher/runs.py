@@ -123,7 +123,7 @@ def replay(
     is_new = bool(arguments) and not (known and known.made_the_recording)
     is_known = is_new or (known and (known.arguments, known.folder) == (command.arguments, command.folder))
     name = _reference(name, path, flags)
-    kept = for_recording(flags, "dir", "redact")  # a saved report has this command, and no pattern
+    kept = for_recording(flags, "dir", "allow_hosts", "redact")  # saved reports hold this, and no pattern
     again = shlex.join(["spanreel", "record", name, *flag_words(kept)]) + (
         "" if is_known else UNKNOWN_COMMAND
     )
