@@ -1,4 +1,4 @@
-"""The docs' code runs with no key, and the docs' links lead somewhere."""
+"""The docs' links lead somewhere, and their lists are whole. Their code runs among the real tests."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from spanreel.scripted import ScriptedProvider
 from spanreel_instrumentation.options import Options
 
 ROOT = Path(__file__).parents[1]
@@ -20,33 +19,11 @@ def named(path):
     return path.relative_to(ROOT).as_posix()
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
-
-
-def run(*arguments, **variables):
-    programs = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    command, variables = [sys.executable, *arguments], os.environ | programs | {"PYTHONUTF8": "1"} | variables
-    done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8", check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def test_pythons_development_mode_has_no_complaint():
     command = [sys.executable, "-X", "dev", "-X", "warn_default_encoding", ROOT / "examples/agent_tools.py"]
     variables = os.environ | {"PYTHONIOENCODING": "utf-8"}
     done = subprocess.run(command, capture_output=True, encoding="utf-8", env=variables, check=True)
     assert not [line for line in done.stderr.splitlines() if re.search(r"spanreel[_/\\]", line)]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=named)
-def test_a_pages_code_runs(page):
-    Path("test_page.py").write_text(code := code_of(page), "utf-8")
-    with ScriptedProvider() as provider:
-        urls = {"OPENAI_BASE_URL": f"{provider.url}/v1", "ANTHROPIC_BASE_URL": provider.url}
-        keys = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "dummy")
-        pytest_run = ["-m", "pytest", "--disable-plugin-autoload", "-p", "spanreel.pytest_plugin"]
-        run(*pytest_run * ("def test_" in code), "test_page.py", OLLAMA_HOST=provider.url, **urls, **keys)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=named)

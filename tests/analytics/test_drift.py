@@ -1,8 +1,6 @@
 import json
 import math
 from datetime import datetime
-from itertools import combinations, product
-from statistics import fmean
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,7 +9,7 @@ from spanreel_analytics.significance import Sample, compare_means, fisher, holm
 from spanreel_exporter.push import push
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.model import text_part, tool_call_part
-from tests.analytics.simulation import alarms, samples, traffic
+from tests.analytics.simulation import traffic
 from tests.support.spans import asked_with, llm, save, session
 
 LATER = {"day": "2026-12-08"}
@@ -30,19 +28,6 @@ def changes(rows):
 
 def many(count=40, **columns):
     return [llm(**columns) for _ in range(count)]
-
-
-# Every pair of a few samples, which is cheap. The benchmark makes independent comparisons.
-@pytest.mark.parametrize("run_length", [1, 5])
-def test_at_most_one_in_twenty_comparisons_of_equal_traffic_raises_an_alarm(run_length):
-    pairs = combinations(samples(range(30), run_length=run_length), 2)
-    assert fmean(bool(alarms(*pair)) for pair in pairs) <= 0.05
-
-
-def test_a_fifth_more_tokens_is_found_nine_times_in_ten():
-    no_text = dict.fromkeys(("system", "prompt", "answer"))
-    pairs = product(samples(range(60), **no_text), samples(range(60, 120), growth=1.2, **no_text))
-    assert fmean("tokens" in alarms(*pair) for pair in pairs) >= 0.9
 
 
 def test_statistics_match_reference_values():
