@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spanreel_instrumentation.options import load_options
-from spanreel_replayer.flag_words import flag_words, for_recording
+from spanreel_replayer.flag_words import recording_flags
 from spanreel_replayer.launcher.commands import Command
 from spanreel_replayer.launcher.diagnosis import diagnose
 from spanreel_replayer.launcher.generating import shape_of
@@ -84,7 +84,7 @@ def _replay(
     plain = {
         name: value for name, value in options_set(load_options(options)).items() if name in (options or {})
     }
-    record = shlex.join(["spanreel", "record", str(recording), *flag_words(for_recording(plain))])
+    record = shlex.join(["spanreel", "record", str(recording), *recording_flags(plain)])
     again = f"cd {shlex.quote(str(folder))} && {record} -- {command}"
     flags = {**(options or {}), "mode": "replay"}
     return replay_command(str(recording), command, flags, Launch(sandbox, "capture"), again=again)[0]

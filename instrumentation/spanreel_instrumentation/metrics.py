@@ -31,12 +31,16 @@ def measure(call: OpenSpan, was_left: bool) -> None:
         return
     attributes = call.described
     if other and other.name.startswith("pydantic-ai"):  # which keeps all but the duration
-        attributes = {name: attributes[name] for name in _DIMENSIONS if name in attributes}
+        attributes = _dimensions_in(attributes)
     taken = histograms, attributes, (call.end_ns - call.start_ns) / 1e9
     if was_left and _is_inside_the_sdk():
         _thread.start_new_thread(_record, taken)  # `Thread.start` waits, and takes locks of its own
     else:
         _record(*taken)
+
+
+def _dimensions_in(attributes: Attributes) -> Attributes:
+    return {name: attributes[name] for name in _DIMENSIONS if name in attributes}
 
 
 def _is_inside_the_sdk() -> bool:
@@ -47,7 +51,7 @@ def _is_inside_the_sdk() -> bool:
 
 def _record(histograms: list[Any], attributes: Attributes, seconds: float) -> None:
     duration, first_chunk, tokens = histograms
-    dimensions = {name: attributes[name] for name in _DIMENSIONS if name in attributes}
+    dimensions = _dimensions_in(attributes)
     duration.record(seconds, dimensions)
     if attr.TIME_TO_FIRST_CHUNK in attributes:
         first_chunk.record(attributes[attr.TIME_TO_FIRST_CHUNK], dimensions)

@@ -1,7 +1,7 @@
-"""Options as the flags of a command that a message advises."""
+"""Options as the flags of the command that records again."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from spanreel_replayer.budget import LIMITS
@@ -12,26 +12,20 @@ _SHAPING_A_RECORDING = (
 )
 
 
-def flag_words(options: Mapping[str, Any], prefix: str = "") -> list[str]:
-    words = []
-    for name, value in options.items():
-        flag = name.replace("_", "-")
-        if name == "providers" and isinstance(value, list):  # a table has no spelling as an array
-            words += [f"--{prefix}{flag}={item}" for item in value]
-        elif isinstance(value, list | tuple | dict):
-            words.append(f"--{prefix}{flag}={json.dumps(value, default=str)}")
-        elif value is not None:
-            words.append(f"--{prefix}{flag}={value}")
-    return words
-
-
-def for_recording(options: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
-    """Without its budget or its rules for scrubbing, recording again would do harm.
+def recording_flags(options: Mapping[str, Any], prefix: str = "", without: Container[str] = ()) -> list[str]:
+    """Recording again would do harm without its budget or its rules for scrubbing.
 
     So would a looser way of matching, which `spanreel record` remembers.
     """
-    return {
-        name: value
-        for name, value in options.items()
-        if name in _SHAPING_A_RECORDING and name not in left_out
-    }
+    words = []
+    for name, value in options.items():
+        if name not in _SHAPING_A_RECORDING or name in without or value is None:
+            continue
+        flag = f"--{prefix}{name.replace('_', '-')}"
+        if name == "providers" and isinstance(value, list):  # a table has no spelling as an array
+            words += [f"{flag}={item}" for item in value]
+        elif isinstance(value, list | tuple | dict):
+            words.append(f"{flag}={json.dumps(value, default=str)}")
+        else:
+            words.append(f"{flag}={value}")
+    return words

@@ -92,13 +92,11 @@ def _result(response: Json, is_pydantic_ai: bool) -> tuple[str, list[Part]]:
         parts = list(map(tidy_part, response))
         text = "\n\n".join(part["content"] for part in parts if part["type"] == "text")
         return _data(text), [part for part in parts if part["type"] != "text"]
-    match parsed_or_text(response):
-        # Of its errors only a validation's, as the record of any other looks like that of a result.
-        case {"error": [{"type": _, "loc": _, "msg": _}, *_] as bare, **more} | {
-            "return_value": bare,
-            **more,
-        }:
-            response = bare if is_pydantic_ai and not more else response
+    if is_pydantic_ai and isinstance(value := parsed_or_text(response), dict) and len(value) == 1:
+        match value:
+            # Of its errors only a validation's, as the record of any other looks like that of a result.
+            case {"return_value": bare} | {"error": [{"type": _, "loc": _, "msg": _}, *_] as bare}:
+                response = bare
     return "" if response is None else _data(response), []
 
 

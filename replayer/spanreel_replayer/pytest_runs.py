@@ -17,7 +17,7 @@ from spanreel_exporter.tracefile import SUFFIXES
 from spanreel_instrumentation import attributes as attr
 from spanreel_instrumentation.errors import Halt, SpanreelError
 from spanreel_replayer import ambient, verdict
-from spanreel_replayer.flag_words import flag_words, for_recording
+from spanreel_replayer.flag_words import recording_flags
 from spanreel_replayer.pytest_names import folder_beside, name_of_test
 from spanreel_replayer.pytest_summary import Summary
 from spanreel_replayer.read_ahead import ReadAhead
@@ -71,10 +71,13 @@ class Runs:
         here = item.config.invocation_params.dir
         file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
         test = "::".join([file.as_posix(), *item.nodeid.split("::", 1)[1:]])
-        flags = flag_words(for_recording(ambient.runner.flags) | {"mode": "record"}, "spanreel-")
-        command = (
-            shlex.join(["pytest", test, *flags]) if options.get("mode") is None else None
-        )  # a marker's wins
+        words = [
+            "pytest",
+            test,
+            *recording_flags(ambient.runner.flags, "spanreel-"),
+            "--spanreel-mode=record",
+        ]
+        command = shlex.join(words) if options.get("mode") is None else None  # a marker's mode beats the flag
         named = partial(self._kind, defaults={"dir": folder_beside(item.path)}, record_command=command)
         session = named(name, options)
         if not names and session.options.dir != folder_beside(item.path):  # other modules share that folder

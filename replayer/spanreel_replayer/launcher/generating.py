@@ -129,9 +129,12 @@ def generate_test(
     elif answers_in(spans) and not (latest.answer_changed if latest and latest.ok else "volatile" in chosen):
         given["same_answer"] = True
     text = _source(function, given, diagnostic)
-    losses = [f"{path} exists and differs."] * (path.exists() and path.read_text("utf-8", "replace") != text)
-    losses += [f"{copy} was recorded later than {source}."] * _is_later(copy, spans)
-    if losses and not force:
+    losses = []
+    if not force and path.exists() and path.read_text("utf-8", "replace") != text:
+        losses.append(f"{path} exists and differs.")
+    if not force and _is_later(copy, spans):
+        losses.append(f"{copy} was recorded later than {source}.")
+    if losses:
         raise SpanreelError(f"{' '.join(losses)} Replace it with --force, or choose another with -o.")
     if copy.resolve() != source.resolve():
         with replacing(copy) as draft:

@@ -17,7 +17,7 @@ from spanreel_instrumentation.options import Options, load_options
 from spanreel_instrumentation.span import Span, run_digest, to_json
 from spanreel_instrumentation.wording import plural
 from spanreel_replayer import verdict
-from spanreel_replayer.flag_words import flag_words, for_recording
+from spanreel_replayer.flag_words import recording_flags
 from spanreel_replayer.launcher import process, reports
 from spanreel_replayer.launcher.commands import Command, command_for, remember, remembered
 from spanreel_replayer.launcher.endings import Ending, answers_in, ending_of
@@ -123,10 +123,8 @@ def replay(
     is_new = bool(arguments) and not (known and known.made_the_recording)
     is_known = is_new or (known and (known.arguments, known.folder) == (command.arguments, command.folder))
     name = _reference(name, path, flags)
-    kept = for_recording(flags, "dir", "allow_hosts", "redact")  # saved reports hold this, and no pattern
-    again = shlex.join(["spanreel", "record", name, *flag_words(kept)]) + (
-        "" if is_known else UNKNOWN_COMMAND
-    )
+    kept = recording_flags(flags, without=("dir", "allow_hosts", "redact"))  # a saved report holds no pattern
+    again = shlex.join(["spanreel", "record", name, *kept]) + ("" if is_known else UNKNOWN_COMMAND)
     report, _ = replay_command(name, command, command.flags | dict(flags), launch, input=input, again=again)
     if is_new:
         remember(path, command)
